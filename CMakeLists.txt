@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.18)
+project(ablegate VERSION 0.1.0 LANGUAGES C)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+find_package(Threads REQUIRED)
+
+# Without contraction a multiply and an add round the same way on every target; kernels ask for FMA by name.
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Werror -ffp-contract=off -fno-math-errno)
+add_compile_definitions(_GNU_SOURCE)
+include_directories(src include)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER sources EXCLUDE REGEX "/src/backends/cpu/kernels/")
+add_library(core OBJECT ${sources})
+set(objects $<TARGET_OBJECTS:core>)
+include(src/backends/cpu/kernels/kernels.cmake OPTIONAL)
+
+add_library(ablegate SHARED ${objects})
+target_link_libraries(ablegate PRIVATE m Threads::Threads ${CMAKE_DL_LIBS})

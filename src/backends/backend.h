@@ -1,0 +1,84 @@
+// What a backend provides. Backends know the graph and nothing of TFLite.
+//
+// Planning goes: each node goes to the first backend that `supports` it; nodes are grouped into steps by
+// `joins`; slices and concatenations become views where every step concerned `takes_pitch`; each step is
+// built; and then memory is laid out. A tensor both written and read inside one step gets no memory.
+#pragma once
+
+#include "base/options.h"
+#include "base/pool.h"
+#include "graph/constant.h"
+#include "graph/graph.h"
+
+enum { MAX_STEP_NODES = 16, SCRATCH_SLACK = 256 };
+
+typedef struct Step Step;
+typedef struct Backend Backend;
+
+// What a running step may use. Scratch is aligned, holds anything, and has SCRATCH_SLACK bytes to spare.
+typedef struct {
+    Pool *pool;
+    char *shared_scratch;
+    char *thread_scratch;
+    size_t thread_stride;
+    Error *error;
+} Run;
+
+static inline void *thread_scratch(const Run *run, int thread) {
+    return run->thread_scratch + (size_t)thread * run->thread_stride;
+}
+
+// A chain of nodes that runs as one. Each node after the first is the only reader of the one before.
+struct Step {
+    const Backend *backend;
+    Node *nodes[MAX_STEP_NODES];
+    int node_count;
+
+    // Set by `build`. A step whose outputs are all empty is neither built nor run.
+    const char *kernel; // its name in profiles
+    bool (*run)(const Step *step, const Run *run);
+    void *state;
+    size_t shared_scratch, thread_scratch; // bytes
+    const Tensor *overwrites; // an input, of the output's size and pitch, whose memory the output may take
+};
+
+typedef struct {
+    void *device; // from the backend's `open`
+    Arena *arena; // lives as long as the plan
+    int threads;
+    const Options *options;
+    struct PackSet *packs;
+    Error *error;
+} Planner;
+
+struct Backend {
+    const char *name;
+    // Both optional. A device serves several plans at once. Fails if this machine lacks the backend.
+    bool (*open)(const Options *options, void **device, Error *error);
+    void (*close)(void *device);
+    // Asked before shapes are known: a yes holds for every shape. A constant input may be relied on.
+    bool (*supports)(const void *device, const Node *node, Error *reason);
+    // Optional. Whether `next`, also this backend's, should run as part of `step`.
+    bool (*joins)(const Planner *planner, const Step *step, const Node *next);
+    // Optional. Whether an input or output of the step may have gaps between its rows.
+    bool (*takes_pitch)(const Step *step, const Tensor *tensor);
+    // Shapes and pitches are final; `data` is not. A constant input has `data` at run time only if it is
+    // stored in its own type or the backend has asked for planner_keep.
+    bool (*build)(Planner *planner, Step *step);
+};
+
+extern const Backend CPU_REF, CPU_ACC;
+
+// Sets the tensor's `data` if it is a constant. Accepts NULL.
+bool planner_keep(Planner *planner, Tensor *tensor);
+
+// Weights in a backend's own layout, made once and shared by every plan that asks for the same `layout`
+// (any number that identifies it, given these weights) and the same `fill`. `fill` gets zeroed, aligned
+// memory with SCRATCH_SLACK bytes to spare. NULL, with the planner's error set, if out of memory.
+typedef void (*PackFill)(const void *context, void *packed);
+const void *planner_pack(Planner *planner, const Tensor *weights, uint64_t layout, size_t bytes,
+                         PackFill fill, const void *context);
+
+static inline Tensor *step_output(const Step *step) {
+    return step->nodes[step->node_count - 1]->outputs[0];
+}

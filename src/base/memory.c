@@ -1,0 +1,70 @@
+#include "base/memory.h"
+
+#include "base/maths.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { FIRST_BLOCK = 16 << 10, LARGEST_BLOCK = 256 << 10, HUGE_PAGE = 2 << 20, MAPPED_SIZE = 128 << 10 };
+
+struct ArenaBlock {
+    struct ArenaBlock *next;
+    size_t size, used; // both count this header
+};
+
+static size_t align_size(size_t size, size_t alignment) {
+    return (size + alignment - 1) & ~(alignment - 1);
+}
+
+void *arena_alloc(Arena *arena, size_t count, size_t size) {
+    size_t bytes = 0;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) return NULL;
+    const size_t alignment = bytes >= BUFFER_ALIGNMENT ? BUFFER_ALIGNMENT : _Alignof(max_align_t);
+    struct ArenaBlock *block = arena->blocks;
+    if (!block || align_size(block->used, alignment) + bytes > block->size) {
+        const size_t usual = block ? MIN(2 * block->size, LARGEST_BLOCK) : FIRST_BLOCK;
+        const size_t capacity = MAX(usual, BUFFER_ALIGNMENT + bytes);
+        block = buffer_alloc(capacity);
+        if (!block) return NULL;
+        // An oversized block is full at once, so the current one stays in front.
+        struct ArenaBlock **link = arena->blocks && capacity > usual ? &arena->blocks->next : &arena->blocks;
+        *block = (struct ArenaBlock){.next = *link, .size = capacity, .used = sizeof *block};
+        *link = block;
+    }
+    const size_t start = align_size(block->used, alignment);
+    block->used = start + bytes;
+    return (char *)block + start;
+}
+
+void *arena_copy(Arena *arena, const void *data, size_t size) {
+    void *copy = arena_alloc(arena, size, 1);
+    return copy && size ? memcpy(copy, data, size) : copy;
+}
+
+void arena_free(Arena *arena) {
+    while (arena->blocks) {
+        struct ArenaBlock *block = arena->blocks;
+        arena->blocks = block->next;
+        buffer_free(block, block->size);
+    }
+}
+
+void *buffer_alloc(size_t size) {
+    if (size > PTRDIFF_MAX / 2) return NULL;
+    if (size < MAPPED_SIZE) {
+        void *buffer = aligned_alloc(BUFFER_ALIGNMENT, align_size(size + 1, BUFFER_ALIGNMENT));
+        return buffer ? memset(buffer, 0, size) : NULL;
+    }
+    void *buffer = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (buffer == MAP_FAILED) return NULL;
+    if (size >= HUGE_PAGE) madvise(buffer, size, MADV_HUGEPAGE);
+    return buffer;
+}
+
+void buffer_free(void *buffer, size_t size) {
+    if (size < MAPPED_SIZE)
+        free(buffer);
+    else if (buffer)
+        munmap(buffer, size);
+}

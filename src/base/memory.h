@@ -1,0 +1,23 @@
+// Arenas, for things that die together, and buffers, for bulk data.
+#pragma once
+
+#include <stddef.h>
+
+enum { BUFFER_ALIGNMENT = 64 };
+
+// Zero-initialise one to start.
+typedef struct {
+    struct ArenaBlock *blocks;
+} Arena;
+
+// Zeroed memory, aligned to BUFFER_ALIGNMENT from that size up. NULL if there is none or the size overflows.
+void *arena_alloc(Arena *arena, size_t count, size_t size);
+void *arena_copy(Arena *arena, const void *data, size_t size);
+void arena_free(Arena *arena);
+
+#define ARENA_NEW(arena, type, count) ((type *)arena_alloc(arena, count, sizeof(type)))
+
+// Zeroed and aligned. A large buffer is mapped, on huge pages where the system has them: they are several
+// times cheaper to fault in, and go back to the system when freed. Pass the same size to both calls.
+void *buffer_alloc(size_t size);
+void buffer_free(void *buffer, size_t size);

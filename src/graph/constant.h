@@ -1,0 +1,27 @@
+// The values of constant tensors. They stay as the model stores them (fp16, int8 or int4) until someone
+// reads them, so that packing weights never needs a float copy of the whole model.
+#pragma once
+
+#include "graph/tensor.h"
+
+typedef struct Constant {
+    const void *stored; // aligned to its element size
+    Type stored_type;   // differs from the tensor's type behind a DEQUANTIZE
+    Quantisation stored_quant;
+    int64_t count;
+    int64_t channel_stride; // elements between the channels of a per-channel stored_quant
+    bool per_plan;          // computed from shapes, so it dies with its plan
+    void *_Atomic expanded; // see constant_data
+} Constant;
+
+// Elements [first, first + count) of a float32 constant.
+void constant_read_floats(const Tensor *tensor, int64_t first, int64_t count, float *out);
+// The same for an int4, int8, uint8, int16 or int32 constant, with no zero point taken off.
+void constant_read_integers(const Tensor *tensor, int64_t first, int64_t count, int32_t *out);
+
+// All the values in the tensor's own type (int4 as one int8 each), converted on first use and kept until
+// constant_release. Thread safe. NULL if out of memory.
+const void *constant_data(const Tensor *tensor);
+void constant_release(Constant *constant);
+
+float half_to_float(uint16_t half);

@@ -1,0 +1,43 @@
+// A graph: nodes in an order that can be run, and the tensors between them.
+#pragma once
+
+#include "base/memory.h"
+#include "graph/node.h"
+
+typedef struct {
+    Arena arena; // holds the nodes, the tensors and what they point to
+    Node *first, *last;
+    int node_count;
+    Tensor **tensors;
+    int tensor_count, tensor_capacity;
+    Tensor **inputs, **outputs; // variables are among the inputs; constants are not
+    int input_count, output_count;
+} Graph;
+
+#define FOR_EACH_NODE(node, graph) for (Node *node = (graph)->first; node; node = node->next)
+
+// Whatever allocates returns NULL or false when out of memory.
+Graph *graph_create(void);
+// A copy that can be rewritten freely. It shares the original's constants, so it must not outlive it.
+Graph *graph_clone(const Graph *graph);
+void graph_destroy(Graph *graph);
+
+Tensor *graph_add_tensor(Graph *graph, Type type);
+// Makes `tensor`, whose type and shape are set, a constant over `data`, which must outlive the graph.
+bool graph_set_constant(Graph *graph, Tensor *tensor, const void *data);
+
+// A node with no activation and all its tensors NULL, placed before `before`, or last if that is NULL.
+Node *graph_add_node(Graph *graph, Node *before, Op op, int input_count, int output_count);
+void graph_remove_node(Graph *graph, Node *node);
+// Removes the nodes whose results nothing reads, except those that update a variable.
+void graph_remove_dead_nodes(Graph *graph);
+
+void node_set_input(Node *node, int index, Tensor *tensor);
+void node_set_output(Node *node, int index, Tensor *tensor);
+// Replaces all the inputs, which may be more than before.
+bool node_set_inputs(Graph *graph, Node *node, Tensor *const *inputs, int count);
+
+// Whether a rewrite may drop the tensor along with its one reader.
+static inline bool tensor_is_private(const Tensor *tensor) {
+    return tensor->writer && tensor->readers == 1 && !tensor->is_output;
+}

@@ -1,0 +1,151 @@
+// Nodes. The graph has fewer operations than TFLite: the importer maps each operator onto one of them and
+// gives it a shape rule, which works out the output shapes and the geometry that backends need.
+#pragma once
+
+#include "base/error.h"
+#include "graph/tensor.h"
+
+// Inputs are listed in order; [brackets] mark those that may be NULL. Shape operands, which only the shape
+// rule reads, come after these and are dropped once it has run.
+typedef enum {
+    OP_VIEW,            // x: the same elements under another shape
+    OP_COPY,            // x: gathered by `copy`
+    OP_CONCAT,          // x...: along `axis` of the output, each input giving whole rows of what follows it
+    OP_PAD,             // x, [value]: by `pad`; without a value, with real zero
+    OP_ELEMENTWISE,     // one to three operands, broadcast: `function`
+    OP_CONV,            // x NHWC, weights OHWI, [bias]: over `window`; grouped if I is less than C
+    OP_DEPTHWISE,       // x NHWC, weights 1HWO, [bias]: over `window`; O is a multiple of C
+    OP_TRANSPOSE_CONV,  // x NHWC, weights OHWI, [bias]: `window` slides over the output
+    OP_FULLY_CONNECTED, // x read as [rows, I], weights OI, [bias]
+    OP_MATMUL,          // a, b: `product`
+    OP_POOL,            // x NHWC or NDHWC: `reduction` over `window`, leaving out the padding
+    OP_REDUCE,          // x: `reduction` over `axes`
+    OP_RESIZE,          // x NHWC: `resize`
+    OP_SOFTMAX,         // x: over the last axis, of alpha * x
+    OP_LOG_SOFTMAX,     // x
+    OP_NORMALISE,       // x, [gain], [shift]: over the last axis, by `norm`, with epsilon alpha
+    OP_ATTENTION,       // q, k, v, [mask]: softmax(alpha * q k + mask) v, by `attention`
+    OP_LSTM,            // TFLite's 24 inputs, in its order
+    OP_GATHER,          // x, indices
+    OP_COUNT
+} Op;
+
+typedef enum {
+    FN_CONVERT, // to the output's type and quantisation, keeping the real value
+    FN_CLAMP,   // nothing but the node's own clamp: the RELU family
+    FN_ABS,
+    FN_NEG,
+    FN_SQUARE,
+    FN_SQRT,
+    FN_RSQRT,
+    FN_EXP,
+    FN_TANH,
+    FN_SIGMOID,
+    FN_SILU,
+    FN_GELU,
+    FN_GELU_TANH,
+    FN_HARD_SWISH,
+    FN_LEAKY_RELU, // slope alpha
+    FN_ADD,
+    FN_SUB,
+    FN_MUL,
+    FN_DIV,
+    FN_MIN,
+    FN_MAX,
+    FN_SQUARED_DIFFERENCE,
+    FN_PRELU,
+    FN_COUNT
+} Function;
+
+typedef enum {
+    REDUCE_SUM,
+    REDUCE_MEAN,
+    REDUCE_MAX,
+    REDUCE_MIN,
+    REDUCE_PRODUCT,
+    REDUCE_ROOT_MEAN_SQUARE,
+} Reduction;
+
+typedef enum { NORM_LAYER, NORM_RMS, NORM_L2 } Norm;
+
+// Output position o covers input positions o * stride - pad + i * dilation, for i in [0, size).
+typedef struct {
+    int32_t size, stride, dilation, pad;
+} WindowAxis;
+
+typedef struct {
+    WindowAxis z, y, x; // z has size 1 in two dimensions
+} Window;
+
+// The output is dense over `extent`; element i reads the input at offset + sum(i[d] * stride[d]).
+typedef struct {
+    int rank;
+    int64_t offset;
+    int64_t extent[2 * MAX_RANK], stride[2 * MAX_RANK];
+} StridedCopy;
+
+typedef struct {
+    enum { PAD_CONSTANT, PAD_REFLECT, PAD_SYMMETRIC } mode;
+    int32_t before[MAX_RANK];
+} Padding;
+
+typedef struct {
+    bool bilinear, align_corners, half_pixel_centres;
+} Resize;
+
+// Where a stack of matrices lies in its tensor, in elements. A stride of 0 broadcasts.
+typedef struct {
+    int64_t batch[MAX_RANK], row, column;
+} MatrixLayout;
+
+// c[m, n] = a[m, k] b[k, n] for each index of `batch`. The columns of c are adjacent.
+typedef struct {
+    Shape batch;
+    int32_t m, n, k;
+    MatrixLayout a, b, c;
+} Product;
+
+// For each index of `batch`: q[queries, depth], k[depth, keys], mask[queries, keys], v[keys, width] and
+// out[queries, width]. The columns of q and out are adjacent.
+typedef struct {
+    Shape batch;
+    int32_t queries, keys, depth, width;
+    MatrixLayout q, k, v, mask, out;
+} Attention;
+
+typedef struct Node Node;
+typedef bool (*ShapeRule)(Node *node, Error *error);
+
+struct Node {
+    Node *previous, *next;
+    const char *name; // the model's operator, or the pattern that replaced several
+    int source;       // the operator's index in the model
+    Op op;
+    int input_count, output_count;
+    Tensor **inputs, **outputs; // change them through graph.h, which keeps the counts
+
+    ShapeRule infer;
+
+    float low, high; // the result is clamped to these real values; infinite for no activation
+    float alpha;
+    Function function;
+    Reduction reduction;
+    Norm norm;
+    Resize resize;
+
+    // Set by the shape rule, or by the pass that made the node.
+    union {
+        int axis;
+        uint32_t axes; // bit i for dimension i of the input
+        Window window;
+        StridedCopy copy;
+        Padding pad;
+        Product product;
+        Attention attention;
+    };
+};
+
+// NULL if the input is absent.
+static inline Tensor *node_input(const Node *node, int index) {
+    return index < node->input_count ? node->inputs[index] : NULL;
+}

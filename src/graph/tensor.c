@@ -1,0 +1,45 @@
+#include "graph/tensor.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    size_t size;
+} TYPES[] = {
+    [TYPE_NONE] = {"unknown", 0}, [TYPE_F32] = {"float32", 4}, [TYPE_F16] = {"float16", 2},
+    [TYPE_I4] = {"int4", 1},      [TYPE_I8] = {"int8", 1},     [TYPE_U8] = {"uint8", 1},
+    [TYPE_I16] = {"int16", 2},    [TYPE_I32] = {"int32", 4},   [TYPE_I64] = {"int64", 8},
+    [TYPE_BOOL] = {"bool", 1},
+};
+
+const char *type_name(Type type) {
+    return TYPES[type].name;
+}
+
+size_t type_size(Type type) {
+    return TYPES[type].size;
+}
+
+int64_t shape_span(const Shape *shape, int first, int last) {
+    int64_t count = 1;
+    for (int i = first; i < last; i++) count *= shape->dim[i];
+    return count;
+}
+
+int64_t shape_count(const Shape *shape) {
+    return shape_span(shape, 0, shape->rank);
+}
+
+bool shape_equal(const Shape *a, const Shape *b) {
+    return a->rank == b->rank && !memcmp(a->dim, b->dim, (size_t)a->rank * sizeof *a->dim);
+}
+
+ShapeText shape_text(const Shape *shape) {
+    ShapeText out = {"["};
+    size_t used = 1;
+    for (int i = 0; i < shape->rank; i++)
+        used += (size_t)snprintf(out.text + used, sizeof out.text - used, i ? ",%d" : "%d", shape->dim[i]);
+    out.text[used] = ']';
+    return out;
+}

@@ -1,0 +1,60 @@
+// A read-only view of a TFLite subgraph. The classic delegate, the opaque delegate and the file reader each
+// present one, and the importer reads nothing else.
+#pragma once
+
+#include "base/error.h"
+#include "graph/tensor.h"
+
+enum { BUILTIN_CUSTOM = 32, MAX_SPARSE_LEVELS = 2 * MAX_RANK };
+
+// Indices of 1, 2 or 4 bytes each; unsigned below 4.
+typedef struct {
+    const void *data;
+    int count, width;
+} IndexList;
+
+typedef struct {
+    int levels; // 0 for a dense tensor
+    IndexList traversal_order, block_map;
+    struct {
+        bool compressed;
+        int32_t dense_size;
+        IndexList segments, indices;
+    } level[MAX_SPARSE_LEVELS];
+} SparsityView;
+
+typedef struct {
+    const char *name;
+    Type type; // TYPE_NONE for one that the graph lacks
+    Shape shape;
+    const void *data; // constants only; outlives the graph, with any alignment
+    size_t bytes;
+    bool is_constant, is_variable;
+    int scale_count, zero_point_count, quantised_axis;
+    const float *scales;
+    const void *zero_points;
+    int zero_point_width; // 4 bytes in the host, 8 in a file
+    SparsityView sparsity;
+} TensorView;
+
+typedef struct {
+    int builtin_code, version;
+    const char *custom_name;
+    int input_count, output_count, intermediate_count;
+    const int32_t *inputs, *outputs, *intermediates; // -1 for an absent tensor
+    const void *options; // the host's parameter struct, or the file's options table; may be NULL
+    const void *custom_options;
+    size_t custom_options_size;
+} NodeView;
+
+typedef struct SubgraphView SubgraphView;
+struct SubgraphView {
+    void *context;
+    int tensor_count;
+    // These fail, with a reason, on what the view cannot describe, such as a rank above MAX_RANK.
+    bool (*node)(const SubgraphView *view, int index, NodeView *node, Error *error);
+    bool (*tensor)(const SubgraphView *view, int index, TensorView *tensor, Error *error);
+    // NULL in a host. In a file: field `id` of the node's options table, which is a scalar of `size` bytes,
+    // or with a size of 0 a vector of int32 whose length goes to `count`. NULL if absent.
+    const void *(*table_field)(const SubgraphView *view, const NodeView *node, int id, int size, int *count);
+};
