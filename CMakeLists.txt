@@ -10,9 +10,14 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Threads REQUIRED)
+set(system_libraries m Threads::Threads ${CMAKE_DL_LIBS})
+
+option(ABLEGATE_WERROR "Treat warnings as errors" ON)
+option(BUILD_TESTING "Build the C tests and the development tools" ON)
 
 # Without contraction a multiply and an add round the same way on every target; kernels ask for FMA by name.
-add_compile_options(-Wall -Wextra -Wshadow -Wvla -Werror -ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -ffp-contract=off -fno-math-errno)
+add_compile_options($<$<BOOL:${ABLEGATE_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE)
 include_directories(src include)
 
@@ -23,4 +28,10 @@ set(objects $<TARGET_OBJECTS:core>)
 include(src/backends/cpu/kernels/kernels.cmake OPTIONAL)
 
 add_library(ablegate SHARED ${objects})
-target_link_libraries(ablegate PRIVATE m Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(ablegate PRIVATE ${system_libraries})
+target_link_options(ablegate PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(ablegate PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+
+if(BUILD_TESTING)
+  include(cmake/programs.cmake)
+endif()
