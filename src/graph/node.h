@@ -7,6 +7,10 @@
 
 // Inputs are listed in order; [brackets] mark those that may be NULL. Shape operands, which only the shape
 // rule reads, come after these and are dropped once it has run.
+//
+// Indices, starts and axes are int16, int32 or int64, and a kernel fails on one that is out of range; only an
+// axis may count from the end. Operations that only move elements ignore quantisation. In the products, a
+// float32 x with int8 or int4 weights is "hybrid": x is quantised while running.
 typedef enum {
     OP_VIEW,            // x: the same elements under another shape
     OP_COPY,            // x: gathered by `copy`
@@ -25,8 +29,22 @@ typedef enum {
     OP_LOG_SOFTMAX,     // x
     OP_NORMALISE,       // x, [gain], [shift]: over the last axis, by `norm`, with epsilon alpha
     OP_ATTENTION,       // q, k, v, [mask]: softmax(alpha * q k + mask) v, by `attention`
-    OP_LSTM,            // TFLite's 24 inputs, in its order
-    OP_GATHER,          // x, indices
+    OP_LSTM,            // TFLite's 24 inputs, in its order: `lstm`. An x of rank 2 is one time step
+    OP_GATHER,          // x, indices: by `gather`
+    OP_GATHER_ND,       // x, indices: each row of indices picks a block by the leading dimensions of x
+    OP_SCATTER_ND,      // indices, updates: the reverse of that, adding each block into zeros
+    OP_DYNAMIC_SLICE,   // x, start: the block of the output's shape at `start`, which must lie inside x
+    OP_UPDATE_SLICE,    // x, block, start: x with the block replaced; `start` is clamped so that it fits
+    OP_DYNAMIC_REVERSE, // x, axes: x reversed along each of the axes
+    OP_CUMSUM,          // x, axis: running sums, by `cumsum`
+    OP_ARG,             // x: the position along `axis` of the first REDUCE_MAX or REDUCE_MIN, by `reduction`
+    OP_TOP_K,           // x: outputs each row's largest values, falling, and their positions; ties keep order
+    OP_ONE_HOT,         // indices, on, off: `on` where the position along the output's `axis` is the index
+    OP_RANGE,           // start, delta: start, then each element is the one before plus delta
+    OP_SHAPE,           // nothing: the first tensor_count(output) numbers of `literal.dim`, as int32 or int64
+    OP_CONV_3D,         // x NDHWC, weights DHWIO, [bias]: over `window`
+    OP_LOCAL_NORM,      // x: by `local_norm`, over the last axis
+    OP_DETECT,          // boxes [1, N, 4 or more], scores [1, N, C], anchors [N, 4]: by `detection`
     OP_COUNT
 } Op;
 
@@ -46,6 +64,16 @@ typedef enum {
     FN_GELU_TANH,
     FN_HARD_SWISH,
     FN_LEAKY_RELU, // slope alpha
+    FN_ELU,
+    FN_LOG,
+    FN_SIN,
+    FN_COS,
+    FN_FLOOR,
+    FN_CEIL,
+    FN_ROUND, // half to even
+    FN_SIGN,
+    FN_NOT,
+    FN_CAST, // the stored number as the output's type, whatever the quantisation
     FN_ADD,
     FN_SUB,
     FN_MUL,
@@ -54,14 +82,26 @@ typedef enum {
     FN_MAX,
     FN_SQUARED_DIFFERENCE,
     FN_PRELU,
+    FN_POW,
+    FN_FLOOR_DIV,
+    FN_FLOOR_MOD,
+    FN_AND,
+    FN_OR,
+    FN_EQUAL,
+    FN_NOT_EQUAL,
+    FN_LESS,
+    FN_LESS_EQUAL,
+    FN_GREATER,
+    FN_GREATER_EQUAL,
+    FN_SELECT, // condition, a, b: moves the stored numbers
     FN_COUNT
 } Function;
 
 typedef enum {
     REDUCE_SUM,
     REDUCE_MEAN,
-    REDUCE_MAX,
-    REDUCE_MIN,
+    REDUCE_MAX, // of bool: any
+    REDUCE_MIN, // of bool: all
     REDUCE_PRODUCT,
     REDUCE_ROOT_MEAN_SQUARE,
 } Reduction;
@@ -113,6 +153,38 @@ typedef struct {
     MatrixLayout q, k, v, mask, out;
 } Attention;
 
+// x is [batch..., outer..., axis, inner...] and indices [batch..., any...], with `batch_rank` batch
+// dimensions.
+typedef struct {
+    int axis, batch_rank;
+} Gather;
+
+typedef struct {
+    bool exclusive, reverse;
+} Cumsum;
+
+// x / (bias + alpha * sum of squares over channels [c - radius, c + radius]) ^ beta
+typedef struct {
+    int32_t radius;
+    float bias, alpha, beta;
+} LocalNorm;
+
+typedef struct {
+    Function activation; // FN_TANH, FN_SIGMOID, or FN_CLAMP to [low, high]
+    float low, high;
+    float cell_clip, projection_clip; // 0 for none
+    bool time_major;
+    // If x is quantised:
+    Quantisation intermediates[5]; // the input, forget, cell and output gates, and the hidden state
+} Lstm;
+
+// TFLite_Detection_PostProcess. Outputs float32 boxes [1, D, 4], classes [1, D], scores [1, D] and count [1].
+typedef struct {
+    int32_t max_detections, max_classes_per_detection, detections_per_class, classes;
+    bool regular_nms;
+    float score_threshold, iou_threshold, y_scale, x_scale, h_scale, w_scale;
+} Detection;
+
 typedef struct Node Node;
 typedef bool (*ShapeRule)(Node *node, Error *error);
 
@@ -125,6 +197,9 @@ struct Node {
     Tensor **inputs, **outputs; // change them through graph.h, which keeps the counts
 
     ShapeRule infer;
+    const struct Settings *settings; // the operator's options, for the rule; shared with clones
+    uint32_t shape_operands;    // bit i: the rule reads input i's values, so they must be constant by then
+    uint32_t measured_operands; // bit i: only input i's shape matters, and the rule drops it
 
     float low, high; // the result is clamped to these real values; infinite for no activation
     float alpha;
@@ -132,8 +207,9 @@ struct Node {
     Reduction reduction;
     Norm norm;
     Resize resize;
+    bool asymmetric_inputs; // hybrid: x is quantised with a zero point
 
-    // Set by the shape rule, or by the pass that made the node.
+    // Set by the importer, the shape rule, or by the pass that made the node.
     union {
         int axis;
         uint32_t axes; // bit i for dimension i of the input
@@ -142,6 +218,12 @@ struct Node {
         Padding pad;
         Product product;
         Attention attention;
+        Gather gather;
+        Cumsum cumsum;
+        Shape literal;
+        LocalNorm local_norm;
+        Lstm lstm;
+        Detection detection;
     };
 };
 

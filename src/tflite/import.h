@@ -11,6 +11,9 @@ typedef struct Importer Importer;
 
 Importer *importer_create(const SubgraphView *view, NodeFilter filter, void *context, Error *error);
 void importer_destroy(Importer *importer);
+// For building a partition of nodes that were all accepted before: a shape operand may then be computed from
+// the graph's inputs, as when the host has put SHAPE in another partition.
+void importer_trust_inputs(Importer *importer);
 
 // Adds the view's node to the graph; call it in execution order. On a refusal the graph is as it was, and the
 // node's outputs are inputs to whatever follows.
