@@ -1,0 +1,63 @@
+// What each operation makes of single values. For quantised tensors these rules are exact: every backend
+// does the same float operations in the same order, unfused, and ends with round_to (graph/quantise.h).
+#pragma once
+
+#include "graph/quantise.h"
+
+// ---- Elementwise: q = round_to(function(real_value(a), real_value(b)) * output_multiplier)
+
+// The node's function, before its clamp. A unary function ignores `b`.
+float scalar_function(const Node *node, float a, float b);
+
+static inline float real_value(const Quantisation *quant, int32_t value) {
+    return (float)(value - quant->zero_point) * quant->scale;
+}
+
+static inline float output_multiplier(const Node *node) {
+    return 1.0f / node->outputs[0]->quant.scale;
+}
+
+// The node's activation, for a float result. NaN stays NaN.
+static inline float clamp_result(const Node *node, float x) {
+    return x < node->low ? node->low : x > node->high ? node->high : x;
+}
+
+// The output byte for each input byte of a unary node between 8-bit tensors.
+void unary_table(const Node *node, uint8_t table[256]);
+
+// ---- Sums, means and average pools: q = round_to((float)sum(x - zero_point) * sum_multiplier)
+// Maxima and minima are the same with a count of 1, where the input's quantisation is not the output's.
+
+// `count` is the number of values in a mean, and 1 for a sum.
+static inline float sum_multiplier(const Node *node, int64_t count) {
+    return node->inputs[0]->quant.scale / (node->outputs[0]->quant.scale * (float)count);
+}
+
+// ---- Softmax: with e = softmax_weight(largest in the row - x), q = round_to((float)e * softmax_multiplier)
+// The weights are integers so that their sum, which needs 64 bits, does not depend on its order.
+
+enum { SOFTMAX_ONE = 1 << 23 }; // the weight of the largest value
+
+int32_t softmax_weight(const Node *node, int32_t distance);
+// The weight of each distance between 8-bit values.
+void softmax_table(const Node *node, int32_t table[256]);
+
+static inline float softmax_multiplier(const Node *node, int64_t sum) {
+    return 1.0f / ((float)sum * node->outputs[0]->quant.scale);
+}
+
+// ---- Resizing. It works on stored values, as the output has the input's quantisation.
+// Bilinear: q = round_half_to_even(blend(blend along x in the first row, the same in the second, y weight))
+
+// The input positions that one output position reads. Nearest neighbour reads only `first`.
+typedef struct {
+    int32_t first, second;
+    float weight; // of the second
+} ResizeTap;
+
+// `axis` is 1 for y and 2 for x.
+ResizeTap resize_tap(const Node *node, int axis, int32_t position);
+
+static inline float blend(float first, float second, float weight) {
+    return first + (second - first) * weight;
+}
