@@ -5,8 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
-enum { FIRST_BLOCK = 16 << 10, LARGEST_BLOCK = 256 << 10, HUGE_PAGE = 2 << 20, MAPPED_SIZE = 128 << 10 };
+enum { FIRST_BLOCK = 16 << 10, LARGEST_BLOCK = 256 << 10, MAPPED_SIZE = 128 << 10 };
 
 struct ArenaBlock {
     struct ArenaBlock *next;
@@ -56,10 +57,21 @@ void *buffer_alloc(size_t size) {
         void *buffer = aligned_alloc(BUFFER_ALIGNMENT, align_size(size + 1, BUFFER_ALIGNMENT));
         return buffer ? memset(buffer, 0, size) : NULL;
     }
-    void *buffer = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (buffer == MAP_FAILED) return NULL;
-    if (size >= HUGE_PAGE) madvise(buffer, size, MADV_HUGEPAGE);
-    return buffer;
+    // Only aligned stretches become huge pages, so map more than is needed and cut both ends off.
+    const size_t spare = size >= HUGE_PAGE ? HUGE_PAGE : 0;
+    char *mapped = mmap(NULL, size + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED) return NULL;
+    if (!spare) return mapped;
+    const size_t skipped = -(uintptr_t)mapped % HUGE_PAGE;
+    if (skipped) munmap(mapped, skipped);
+    buffer_shrink(mapped + skipped, size + spare - skipped, size);
+    madvise(mapped + skipped, size, MADV_HUGEPAGE);
+    return mapped + skipped;
+}
+
+size_t buffer_shrink(void *buffer, size_t size, size_t needed) {
+    const size_t kept = align_size(MAX(needed, MAPPED_SIZE), (size_t)getpagesize());
+    return kept < size && !munmap((char *)buffer + kept, size - kept) ? kept : size;
 }
 
 void buffer_free(void *buffer, size_t size) {

@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-enum { BUFFER_ALIGNMENT = 64 };
+enum { BUFFER_ALIGNMENT = 64, HUGE_PAGE = 2 << 20 };
 
 // Zero-initialise one to start.
 typedef struct {
@@ -21,3 +21,5 @@ void arena_free(Arena *arena);
 // times cheaper to fault in, and go back to the system when freed. Pass the same size to both calls.
 void *buffer_alloc(size_t size);
 void buffer_free(void *buffer, size_t size);
+// Gives back what it can beyond the first `needed` bytes, and returns the buffer's new size.
+size_t buffer_shrink(void *buffer, size_t size, size_t needed);

@@ -9,10 +9,17 @@ typedef struct Constant {
     Type stored_type;   // differs from the tensor's type behind a DEQUANTIZE
     Quantisation stored_quant;
     int64_t count;
-    int64_t channel_stride; // elements between the channels of a per-channel stored_quant
-    bool per_plan;          // computed from shapes, so it dies with its plan
-    void *_Atomic expanded; // see constant_data
+    int64_t channel_stride;  // elements between the channels of a per-channel stored_quant
+    bool per_plan;           // computed from shapes, so it dies with its plan
+    void *_Atomic expanded;  // see constant_data
+    size_t expanded_element; // bytes
+    struct Constant *next;   // in the graph that owns it
 } Constant;
+
+// Whether the constant is stored just as constant_data returns it.
+static inline bool constant_is_plain(const Tensor *tensor) {
+    return tensor->constant->stored_type == tensor->type && tensor->type != TYPE_I4;
+}
 
 // Elements [first, first + count) of a float32 constant.
 void constant_read_floats(const Tensor *tensor, int64_t first, int64_t count, float *out);

@@ -12,6 +12,7 @@ typedef struct {
     int tensor_count, tensor_capacity;
     Tensor **inputs, **outputs; // variables are among the inputs; constants are not
     int input_count, output_count;
+    struct Constant *constants; // those it owns
 } Graph;
 
 #define FOR_EACH_NODE(node, graph) for (Node *node = (graph)->first; node; node = node->next)
@@ -21,6 +22,8 @@ Graph *graph_create(void);
 // A copy that can be rewritten freely. It shares the original's constants, so it must not outlive it.
 Graph *graph_clone(const Graph *graph);
 void graph_destroy(Graph *graph);
+// Frees what constant_data has made of the graph's own constants.
+void graph_release_constants(Graph *graph);
 
 Tensor *graph_add_tensor(Graph *graph, Type type);
 // Makes `tensor`, whose type and shape are set, a constant over `data`, which must outlive the graph.
@@ -28,7 +31,9 @@ bool graph_set_constant(Graph *graph, Tensor *tensor, const void *data);
 
 // A node with no activation and all its tensors NULL, placed before `before`, or last if that is NULL.
 Node *graph_add_node(Graph *graph, Node *before, Op op, int input_count, int output_count);
+// A removed node keeps its `previous` and `next`, so a loop over the nodes may remove the current one.
 void graph_remove_node(Graph *graph, Node *node);
+void graph_move_node(Graph *graph, Node *node, Node *before);
 // Removes the nodes whose results nothing reads, except those that update a variable.
 void graph_remove_dead_nodes(Graph *graph);
 
@@ -36,6 +41,8 @@ void node_set_input(Node *node, int index, Tensor *tensor);
 void node_set_output(Node *node, int index, Tensor *tensor);
 // Replaces all the inputs, which may be more than before.
 bool node_set_inputs(Graph *graph, Node *node, Tensor *const *inputs, int count);
+// Such a node may update the variable, so it keeps its place in the order.
+bool node_reads_variable(const Node *node);
 
 // Whether a rewrite may drop the tensor along with its one reader.
 static inline bool tensor_is_private(const Tensor *tensor) {
