@@ -1,0 +1,45 @@
+// CpuAcc: the backend with packed weights, vector kernels and threads.
+#include "backends/cpu/cpu.h"
+
+#include <stdlib.h>
+
+static const CpuOp *const OPS[OP_COUNT] = {
+    NULL,
+};
+
+static bool cpu_open(const Options *options, void **device, Error *error) {
+    Machine machine;
+    if (!machine_detect(&machine, options->isa, error)) return false;
+    Machine *kept = malloc(sizeof *kept);
+    if (!kept) return OUT_OF_MEMORY(error);
+    *kept = machine;
+    *device = kept;
+    return true;
+}
+
+static bool cpu_supports(const void *device, const Node *node, Error *reason) {
+    (void)device;
+    return OPS[node->op] ? OPS[node->op]->supports(node, reason) : FAIL(reason, "no vector kernel");
+}
+
+static bool cpu_joins(const Planner *planner, const Step *step, const Node *next) {
+    const CpuOp *op = OPS[step->nodes[0]->op];
+    return op->joins && op->joins(planner, step, next);
+}
+
+static bool cpu_takes_pitch(const Step *step, const Tensor *tensor) {
+    const CpuOp *op = OPS[step->nodes[0]->op];
+    return op->takes_pitch && op->takes_pitch(step, tensor);
+}
+
+static bool cpu_build(Planner *planner, Step *step) {
+    return OPS[step->nodes[0]->op]->build(planner, step);
+}
+
+const Backend CPU_ACC = {.name = "CpuAcc",
+                         .open = cpu_open,
+                         .close = free,
+                         .supports = cpu_supports,
+                         .joins = cpu_joins,
+                         .takes_pitch = cpu_takes_pitch,
+                         .build = cpu_build};

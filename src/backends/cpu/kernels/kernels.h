@@ -1,0 +1,22 @@
+// The table of kernels for one instruction set.
+#pragma once
+
+#include "backends/cpu/kernels/products.h"
+
+typedef struct {
+    ProductKernels products;
+} Kernels;
+
+// Each kernel source fills in its own entries.
+#define KERNEL_SOURCES(X)                                                                                    \
+    X(gemm)                                                                                                  \
+    X(gemm_integer)                                                                                          \
+    X(operands)                                                                                              \
+    X(winograd)
+
+#ifdef ISA
+#include "backends/cpu/vector/vector.h"
+
+#define DECLARE_SOURCE(name) void PER_ISA(add_##name)(Kernels * kernels);
+KERNEL_SOURCES(DECLARE_SOURCE)
+#endif

@@ -1,0 +1,117 @@
+// The kernels that multiply by weights. A kernel never allocates, starts a thread or fails.
+//
+// Weights are packed in panels of `panel` output columns; the last is narrower, a whole number of vectors
+// wide and filled up with zeros. Per-column arrays (bias, slope, multipliers) are padded likewise.
+#pragma once
+
+#include "graph/quantise.h"
+
+// What happens to float results while they are still in registers, in this order.
+typedef struct {
+    const float *addend; // NULL, or a row of values for each row of results
+    int64_t addend_pitch;
+    const float *slope; // NULL, or PReLU's slope for each column
+    bool clamps, hard_swish;
+    float low, high;
+} Finish;
+
+// Some rows times one panel. Row r of the left operand is `segments` runs of `length` elements, run s
+// starting at a + a_rows[r] + a_segments[s]; its results go to c + c_rows[r]. All offsets are in bytes. A
+// matrix has one segment; a convolution has one for each row of its window, and so needs no im2col.
+typedef struct {
+    int rows, columns, segments, length;
+    const char *a;
+    const int32_t *a_rows, *a_segments;
+    const void *weights;
+    const void *bias; // float or int32, as the results are
+    char *c;
+    const int32_t *c_rows;
+    const void *next_weights; // fetched into the cache meanwhile; NULL if they are there already
+    Finish finish;            // float kernels only
+} Gemm;
+
+typedef void (*GemmKernel)(const Gemm *gemm);
+
+// The forms in which quantised values are held.
+typedef enum {
+    FORM_BYTES,  // as in the tensor
+    FORM_SHORTS, // int16, less the zero point: the integer GEMM's operand
+    FORM_FLOATS, // float, less the zero point: the depthwise kernel's operand
+    FORM_COUNT
+} Form;
+
+// Exact sums, `panel` apart, to quantised values. Only FORM_BYTES stops exactly at `columns`; the other forms
+// write whole vectors.
+typedef struct {
+    int rows, columns;
+    const int32_t *sums;
+    const int32_t *bias; // NULL if already added
+    const float *multipliers;
+    Rounding rounding;
+    char *to;
+    const int32_t *to_rows;
+} Requantise;
+
+// Rows of a tensor to an operand, which has room for whole vectors after each row. Pitches are in bytes.
+typedef struct {
+    int64_t rows, columns;
+    const void *from;
+    int64_t from_pitch;
+    void *to;
+    int64_t to_pitch;
+    Type type;
+    int32_t zero_point;
+} Stage;
+
+struct WinogradOutput;
+
+// Winograd's F(m x m, 3 x 3) works on tiles of (m + 2)^2 positions. Strides are in bytes.
+typedef struct {
+    // The tile's pixels, whose channels may be read in whole vectors, to one row of `channels` per position.
+    void (*input)(const char *pixels, int64_t row_stride, int64_t pixel_stride, int channels, char *to,
+                  int64_t position_stride);
+    // One tile's products for one panel, to `height` x `width` pixels.
+    void (*output)(const struct WinogradOutput *tile);
+    // Taps [9][count] to positions, `count` a multiple of the vector length. Integer weights come as floats.
+    void (*weights)(const float *taps, int count, float *to, int64_t position_stride);
+} WinogradKernels;
+
+typedef struct WinogradOutput {
+    const char *products;
+    int64_t position_stride;
+    int height, width, columns;
+    char *to;
+    int64_t row_stride, pixel_stride;
+    const float *bias; // from here on, float kernels only
+    Finish finish;
+    int64_t addend_row_pitch;
+} WinogradOutput;
+
+typedef struct {
+    int lanes, panel, tile_rows;
+
+    GemmKernel gemm; // float; weights [k][column]
+    GemmKernel
+        gemm_i16[2]; // int16 to int32, `length` even; weights [k / 2][column][2], int16 or, in [1], int8
+    // As gemm, but a segment is one tap: a vector of channels that multiplies the weights lane by lane. The
+    // second takes whole numbers and stores int32, with no bias or finish.
+    GemmKernel depthwise, depthwise_exact;
+
+    // Packs `length` x `columns` floats, which are `k_stride` and `column_stride` apart, as part of one
+    // panel.
+    void (*pack)(const float *from, int64_t k_stride, int64_t column_stride, int length, int columns,
+                 float *to);
+    void (*stage_shorts)(const Stage *stage); // from int8, uint8 or int16
+    void (*stage_floats)(const Stage *stage); // from int8, uint8 or float32
+    void (*requantise[FORM_COUNT])(const Requantise *job);
+
+    // Dynamic range: widens [*low, *high] to hold the values; quantises them, less their zero point; and
+    // turns gemm->a, sums `panel` apart, into floats with gemm->weights as the columns' scales, then finishes
+    // them.
+    void (*range)(const float *values, int64_t count, float *low, float *high);
+    void (*quantise)(const float *values, int64_t count, float multiplier, const Rounding *rounding,
+                     int16_t *to);
+    void (*dequantise)(const Gemm *gemm, const float *row_scales);
+
+    WinogradKernels winograd2, winograd4, winograd2_exact;
+} ProductKernels;

@@ -1,0 +1,16 @@
+// The processor: which kernels it runs, and how large its caches are.
+#pragma once
+
+#include "backends/cpu/kernels/kernels.h"
+
+typedef struct {
+    const char *isa;
+    Kernels kernels;
+    int64_t l1, l2; // bytes of data cache that one core can count on
+} Machine;
+
+// The best instruction set that this processor has, up to `cap`, which may be empty.
+bool machine_detect(Machine *machine, const char *cap, Error *error);
+
+// The names of this build's instruction sets, from the plainest; NULL past the last.
+const char *isa_name(int index);

@@ -1,0 +1,108 @@
+// AVX2 with FMA: 16 registers of 8 lanes. portable.h says what each function means.
+#pragma once
+
+#include <immintrin.h>
+
+enum { LANES = 8 };
+// 6 x 2 accumulators, 2 vectors of weights and a broadcast leave one register spare.
+#define PANEL_VECTORS 2
+#define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : 6)
+
+typedef float Vec __attribute__((vector_size(32)));
+typedef int32_t VecInt __attribute__((vector_size(32)));
+typedef int16_t VecShort __attribute__((vector_size(32)));
+
+INLINE Vec vec_splat(float x) {
+    return _mm256_set1_ps(x);
+}
+
+INLINE Vec vec_load_part(const float *from, int count) {
+    return _mm256_maskload_ps(from, (__m256i)((VecInt){0, 1, 2, 3, 4, 5, 6, 7} < count));
+}
+
+// A masked store takes dozens of micro-operations on AMD cores.
+INLINE void vec_store_part(float *to, Vec v, int count) {
+    __m128 rest = _mm256_castps256_ps128(v);
+    if (count & 4) {
+        _mm_storeu_ps(to, rest);
+        rest = _mm256_extractf128_ps(v, 1);
+        to += 4;
+    }
+    if (count & 2) {
+        memcpy(to, &rest, 2 * sizeof *to);
+        rest = _mm_movehl_ps(rest, rest);
+        to += 2;
+    }
+    if (count & 1) _mm_store_ss(to, rest);
+}
+
+INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE Vec vec_select(VecInt mask, Vec yes, Vec no) {
+    return _mm256_blendv_ps(no, yes, (Vec)mask);
+}
+
+INLINE Vec vec_select_negative(Vec x, Vec yes, Vec no) {
+    return _mm256_blendv_ps(no, yes, x);
+}
+
+INLINE Vec vec_max(Vec a, Vec b) {
+    return _mm256_max_ps(a, b);
+}
+
+INLINE Vec vec_min(Vec a, Vec b) {
+    return _mm256_min_ps(a, b);
+}
+
+INLINE Vec vec_clamp(Vec x, Vec low, Vec high) {
+    return vec_min(high, vec_max(low, x));
+}
+
+INLINE Vec vec_round(Vec x) {
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+INLINE VecInt vec_round_to_int(Vec x) {
+    return (VecInt)_mm256_cvtps_epi32(x);
+}
+
+INLINE VecInt vec_to_int(Vec x) {
+    return vec_round_to_int(x);
+}
+
+INLINE VecInt vec_load_i8(const int8_t *from) {
+    return (VecInt)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)from));
+}
+
+INLINE VecInt vec_load_u8(const uint8_t *from) {
+    return (VecInt)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from));
+}
+
+INLINE VecInt vec_load_i16(const int16_t *from) {
+    return (VecInt)_mm256_cvtepi16_epi32(_mm_loadu_si128((const void *)from));
+}
+
+INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
+    const __m256i halves = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0c080400));
+    _mm_storel_epi64((void *)to,
+                     _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+}
+
+INLINE void vec_store_i16(int16_t *to, VecInt v) {
+    _mm_storeu_si128((void *)to, _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v),
+                                                 _mm256_extracti128_si256((__m256i)v, 1)));
+}
+
+INLINE VecShort vec_widen_i8(const int8_t *from) {
+    return (VecShort)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
+}
+
+INLINE VecShort vec_widen_u8(const uint8_t *from) {
+    return (VecShort)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)from));
+}
+
+INLINE VecInt vec_dot_pairs(VecShort a, VecShort b, VecInt sum) {
+    return (VecInt)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
+}

@@ -1,0 +1,112 @@
+// Vectors in plain C, for any processor.
+#pragma once
+
+enum { LANES = 4 };
+// A panel of weights is up to PANEL_VECTORS wide, and a tile over `vectors` of them has this many rows.
+#define PANEL_VECTORS 2
+#define TILE_ROWS(vectors) 4
+
+typedef float Vec __attribute__((vector_size(16)));
+typedef int32_t VecInt __attribute__((vector_size(16)));
+
+INLINE Vec vec_splat(float x) {
+    return (Vec){x, x, x, x};
+}
+
+// 0 < count < LANES. Touches no memory past those lanes; the others load as zero.
+INLINE Vec vec_load_part(const float *from, int count) {
+    return (Vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+}
+
+INLINE void vec_store_part(float *to, Vec v, int count) {
+    to[0] = v[0];
+    if (count > 1) to[1] = v[1];
+    if (count > 2) to[2] = v[2];
+}
+
+// a * b + c, rounded once or twice.
+INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
+    return a * b + c;
+}
+
+// `mask` is the result of a comparison.
+INLINE Vec vec_select(VecInt mask, Vec yes, Vec no) {
+    return (Vec)((mask & (VecInt)yes) | (~mask & (VecInt)no));
+}
+
+// By the sign bit of x.
+INLINE Vec vec_select_negative(Vec x, Vec yes, Vec no) {
+    return vec_select((VecInt)x >> 31, yes, no);
+}
+
+// Both give b where a is NaN.
+INLINE Vec vec_max(Vec a, Vec b) {
+    return vec_select(a > b, a, b);
+}
+
+INLINE Vec vec_min(Vec a, Vec b) {
+    return vec_select(a < b, a, b);
+}
+
+// Keeps NaN.
+INLINE Vec vec_clamp(Vec x, Vec low, Vec high) {
+    return vec_min(high, vec_max(low, x));
+}
+
+// To the nearest whole number, ties to even, for |x| < 2^22.
+INLINE Vec vec_round(Vec x) {
+    return (x + 0x1.8p23F) - 0x1.8p23F;
+}
+
+INLINE VecInt vec_round_to_int(Vec x) {
+    return __builtin_convertvector(vec_round(x), VecInt);
+}
+
+// For whole numbers, of any size that fits.
+INLINE VecInt vec_to_int(Vec x) {
+    return __builtin_convertvector(x, VecInt);
+}
+
+// LANES narrow integers, widened.
+INLINE VecInt vec_load_i8(const int8_t *from) {
+    return (VecInt){from[0], from[1], from[2], from[3]};
+}
+
+INLINE VecInt vec_load_u8(const uint8_t *from) {
+    return (VecInt){from[0], from[1], from[2], from[3]};
+}
+
+INLINE VecInt vec_load_i16(const int16_t *from) {
+    return (VecInt){from[0], from[1], from[2], from[3]};
+}
+
+// The low byte of each lane, so it serves int8 and uint8 alike.
+INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
+    UNROLL for (int i = 0; i < LANES; i++) to[i] = (uint8_t)v[i];
+}
+
+// For values that fit.
+INLINE void vec_store_i16(int16_t *to, VecInt v) {
+    UNROLL for (int i = 0; i < LANES; i++) to[i] = (int16_t)v[i];
+}
+
+// 2 * LANES int16 values; a lane is a pair of them.
+typedef int16_t VecShort __attribute__((vector_size(16)));
+
+INLINE VecShort vec_widen_i8(const int8_t *from) {
+    int8_t narrow __attribute__((vector_size(8)));
+    memcpy(&narrow, from, sizeof narrow);
+    return __builtin_convertvector(narrow, VecShort);
+}
+
+INLINE VecShort vec_widen_u8(const uint8_t *from) {
+    return vec_widen_i8((const int8_t *)from) & 0xff;
+}
+
+// sum + a.first * b.first + a.second * b.second in each lane, wrapping.
+INLINE VecInt vec_dot_pairs(VecShort a, VecShort b, VecInt sum) {
+    typedef uint32_t Wrapping __attribute__((vector_size(16)));
+    const VecInt first = ((VecInt)((Wrapping)a << 16) >> 16) * ((VecInt)((Wrapping)b << 16) >> 16);
+    const VecInt second = ((VecInt)a >> 16) * ((VecInt)b >> 16);
+    return (VecInt)((Wrapping)sum + (Wrapping)first + (Wrapping)second);
+}

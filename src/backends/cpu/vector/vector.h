@@ -1,0 +1,67 @@
+// The thin layer that kernels are written over. Vec and VecInt are compiler vectors of LANES 32-bit lanes, so
+// + - * / & | << and comparisons work on them; each instruction set's header adds the rest and its tile
+// sizes. portable.h is the plainest, and says what each function means.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+// Tiles are arrays of vectors, which stay in registers only if every loop over them is unrolled.
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 64")
+#endif
+
+#include VECTOR_HEADER
+
+// Kernel sources are compiled once for each set: PER_ISA(add_gemm) is add_gemm_avx2, and so on.
+#define PASTE_(name, isa) name##_##isa
+#define PASTE(name, isa) PASTE_(name, isa)
+#define PER_ISA(name) PASTE(name, ISA)
+
+INLINE Vec vec_load(const float *from) {
+    Vec v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+INLINE void vec_store(float *to, Vec v) {
+    memcpy(to, &v, sizeof v);
+}
+
+INLINE VecInt vec_load_i32(const int32_t *from) {
+    VecInt v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+INLINE void vec_store_i32(int32_t *to, VecInt v) {
+    memcpy(to, &v, sizeof v);
+}
+
+INLINE Vec vec_from_int(VecInt v) {
+    return __builtin_convertvector(v, Vec);
+}
+
+// The first min(count, LANES) lanes, for count >= 1.
+INLINE Vec vec_load_some(const float *from, int count) {
+    return count >= LANES ? vec_load(from) : vec_load_part(from, count);
+}
+
+INLINE void vec_store_some(float *to, Vec v, int count) {
+    if (count >= LANES)
+        vec_store(to, v);
+    else
+        vec_store_part(to, v, count);
+}
+
+INLINE Vec vec_prelu(Vec x, Vec slope) {
+    return vec_select_negative(x, x * slope, x);
+}
+
+INLINE Vec vec_hard_swish(Vec x) {
+    return x * vec_clamp(vec_fma(x, vec_splat(1.0F / 6), vec_splat(0.5F)), vec_splat(0), vec_splat(1));
+}
