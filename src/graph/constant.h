@@ -18,7 +18,7 @@ typedef struct Constant {
 
 // Whether the constant is stored just as constant_data returns it.
 static inline bool constant_is_plain(const Tensor *tensor) {
-    return tensor->constant->stored_type == tensor->type && tensor->type != TYPE_I4;
+    return tensor->constant->stored_type == (tensor->type == TYPE_I4 ? TYPE_I8 : tensor->type);
 }
 
 // Elements [first, first + count) of a float32 constant.

@@ -140,6 +140,10 @@ void graph_move_node(Graph *graph, Node *node, Node *before) {
     link_node(graph, node, before);
 }
 
+bool node_clamps(const Node *node) {
+    return node->low > -INFINITY || node->high < INFINITY;
+}
+
 bool node_reads_variable(const Node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && node->inputs[i]->is_variable) return true;

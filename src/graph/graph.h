@@ -41,6 +41,8 @@ void node_set_input(Node *node, int index, Tensor *tensor);
 void node_set_output(Node *node, int index, Tensor *tensor);
 // Replaces all the inputs, which may be more than before.
 bool node_set_inputs(Graph *graph, Node *node, Tensor *const *inputs, int count);
+// Whether the node has an activation.
+bool node_clamps(const Node *node);
 // Such a node may update the variable, so it keeps its place in the order.
 bool node_reads_variable(const Node *node);
 
