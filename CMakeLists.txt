@@ -18,7 +18,7 @@ option(BUILD_TESTING "Build the C tests and the development tools" ON)
 # Without contraction a multiply and an add round the same way on every target; kernels ask for FMA by name.
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -ffp-contract=off -fno-math-errno)
 add_compile_options($<$<BOOL:${ABLEGATE_WERROR}>:-Werror>)
-add_compile_definitions(_GNU_SOURCE)
+add_compile_definitions(_GNU_SOURCE ABLEGATE_VERSION="${PROJECT_VERSION}")
 include_directories(src include)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)

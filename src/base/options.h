@@ -2,10 +2,13 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/log.h"
 
 #include <stdint.h>
 
-enum { MAX_BACKENDS = 4, OPTION_NAME_SIZE = 32 };
+enum { MAX_BACKENDS = 8, OPTION_NAME_SIZE = 32, OPTION_VALUE_SIZE = 1024 };
+
+typedef enum { PROFILE_TIMES, PROFILE_DETAILS_AND_TIMES, PROFILE_DETAILS } ProfileDetail;
 
 typedef struct {
     char backends[MAX_BACKENDS][OPTION_NAME_SIZE]; // in order of preference; unused entries are empty
@@ -13,7 +16,32 @@ typedef struct {
     int threads;                                   // 0 follows the host
     bool optimise;                                 // graph passes and fusion
     bool fast_math;
+    LogLevel log_level;
+
+    bool strict;        // a declined operator is an error
+    int max_nodes;      // in each subgraph; -1 for no limit
+    int max_partitions; // in each subgraph; 0 for no limit
+
+    bool profile, debug_data;
+    ProfileDetail profile_detail;
+    char profile_file[OPTION_VALUE_SIZE], dot_file[OPTION_VALUE_SIZE];
+
+    uint64_t unheeded; // bit i: the i-th option asks for something that is not done
 } Options;
 
 void options_init(Options *options);
+// Space around a key or a value is ignored.
 bool options_set(Options *options, const char *key, const char *value, Error *error);
+// Sets each "key=value" of a list that ends with NULL. Accepts NULL.
+bool options_set_list(Options *options, const char *const *list, Error *error);
+// Sets each of "key=value,key=value". What follows a comma belongs to the value before unless it has a "=".
+bool options_set_text(Options *options, const char *text, Error *error);
+// Logs what will not be heeded. It comes after the last option, which may be the log level.
+void options_warn(const Options *options);
+
+typedef struct {
+    const char *key, *values, *fallback, *help;
+} OptionHelp;
+
+// False past the last option.
+bool options_help(int index, OptionHelp *help);

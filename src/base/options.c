@@ -1,0 +1,248 @@
+#include "base/options.h"
+
+#include "base/maths.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+typedef struct Kind Kind;
+struct Kind {
+    const char *values; // for help and errors; for a choice, also the list itself
+    bool (*parse)(const Kind *kind, const char *text, void *field);
+    int low, high; // of a number, or of the length of a text
+};
+
+static bool parse_boolean(const Kind *kind, const char *text, void *field) {
+    (void)kind;
+    const bool yes = !strcasecmp(text, "true") || !strcmp(text, "1");
+    if (!yes && strcasecmp(text, "false") != 0 && strcmp(text, "0") != 0) return false;
+    *(bool *)field = yes;
+    return true;
+}
+
+// Arm NN's own examples write "100u".
+static bool parse_number(const Kind *kind, const char *text, void *field) {
+    char *end;
+    const long long number = strtoll(text, &end, 10);
+    if (end == text || end[*end == 'u'] || number < kind->low || number > kind->high) return false;
+    *(int *)field = (int)number;
+    return true;
+}
+
+static bool parse_choice(const Kind *kind, const char *text, void *field) {
+    const char *choice = kind->values;
+    for (int index = 0; *choice; index++) {
+        const size_t length = strcspn(choice, ",");
+        if (strlen(text) == length && !strncasecmp(text, choice, length)) {
+            *(int *)field = index;
+            return true;
+        }
+        choice += length + strspn(choice + length, ", ");
+    }
+    return false;
+}
+
+static bool parse_text(const Kind *kind, const char *text, void *field) {
+    const size_t size = strlen(text) + 1;
+    if (size > (size_t)kind->high) return false;
+    memcpy(field, text, size);
+    return true;
+}
+
+// The engine judges the names: one that it lacks is skipped, as in Arm NN.
+static bool parse_backends(const Kind *kind, const char *text, void *field) {
+    (void)kind;
+    char names[MAX_BACKENDS][OPTION_NAME_SIZE] = {{0}};
+    int count = 0;
+    for (text += strspn(text, ", "); *text; text += strspn(text, ", ")) {
+        const size_t length = strcspn(text, ", ");
+        if (count == MAX_BACKENDS || length >= OPTION_NAME_SIZE) return false;
+        memcpy(names[count++], text, length);
+        text += length;
+    }
+    if (count) memcpy(field, names, sizeof names);
+    return count > 0;
+}
+
+static const Kind BOOLEAN = {"true, false, 1, 0", parse_boolean, 0, 0};
+static const Kind BACKENDS = {"a list of CpuAcc, CpuRef, GpuAcc", parse_backends, 0, 0};
+static const Kind SEVERITY = {"trace, debug, info, warning, error, fatal", parse_choice, 0, 0};
+static const Kind THREADS = {"0 to 256", parse_number, 0, 256};
+static const Kind DETAIL = {"0, 1, 2", parse_number, 0, 2};
+static const Kind TUNING = {"0, 1, 2, 3", parse_number, 0, 3};
+static const Kind COUNT = {"0 or more", parse_number, 0, INT_MAX};
+static const Kind LIMIT = {"-1 or more", parse_number, -1, INT_MAX};
+static const Kind NAME = {"a name", parse_text, 0, OPTION_NAME_SIZE};
+static const Kind PATH = {"a path", parse_text, 0, OPTION_VALUE_SIZE};
+
+// Options that are checked and then dropped have these in place of a field.
+enum { ALWAYS_DONE = -1, NEVER_DONE = -2 };
+#define FIELD(name) ((int)offsetof(Options, name))
+
+#define NO_TUNING "Kernels are chosen by shape, without tuning."
+#define NO_CACHE "Nothing is cached on disk; weights are packed when the model is loaded."
+#define NO_TIMELINE "There is no Streamline connection; use `profile-file`."
+#define NO_GPU_PROFILE "There is no separate GPU profile; use `enable-internal-profiling`."
+
+static const struct {
+    const char *key;
+    const Kind *kind;
+    int field;
+    const char *fallback, *help;
+} OPTIONS[] = {
+    {"backends", &BACKENDS, FIELD(backends), "CpuAcc,CpuRef",
+     "Each node goes to the first backend that supports it. One that this machine lacks is skipped."},
+    {"number-of-threads", &THREADS, FIELD(threads), "0", "0 follows the interpreter."},
+    {"logging-severity", &SEVERITY, FIELD(log_level), "warning",
+     "The least level written to standard error. `info` gives each declined operator and the reason."},
+    {"disable-tflite-runtime-fallback", &BOOLEAN, FIELD(strict), "false",
+     "Fails, listing every declined operator, instead of leaving them to the interpreter."},
+    {"enable-fast-math", &BOOLEAN, FIELD(fast_math), "false",
+     "Allows float algorithms that are faster and less accurate."},
+    {"isa", &NAME, FIELD(isa), "", "Caps CpuAcc's instruction set, as in `portable` or `avx2`."},
+    {"optimise", &BOOLEAN, FIELD(optimise), "true", "Rewrites the graph and fuses operators."},
+    {"max-delegated-nodes", &LIMIT, FIELD(max_nodes), "-1",
+     "Takes only the first so many supported nodes of each subgraph, to bisect a fault. -1 takes all."},
+    {"max-delegated-partitions", &COUNT, FIELD(max_partitions), "0",
+     "Keeps only the largest so many partitions of each subgraph. 0 keeps all."},
+    {"enable-internal-profiling", &BOOLEAN, FIELD(profile), "false",
+     "Writes a table of steps to standard error when the model is resized or released."},
+    {"internal-profiling-detail", &DETAIL, FIELD(profile_detail), "1",
+     "The table's columns: 0 times, 1 times, kernels and shapes, 2 kernels and shapes."},
+    {"profile-file", &PATH, FIELD(profile_file), "", "Writes every step of every run as a Perfetto trace."},
+    {"debug-data", &BOOLEAN, FIELD(debug_data), "false",
+     "Writes statistics of each step's outputs to standard error."},
+    {"serialize-to-dot", &PATH, FIELD(dot_file), "",
+     "Writes the optimised graph, with backends and kernels, for Graphviz."},
+
+    {"infer-output-shape", &BOOLEAN, ALWAYS_DONE, "", "Shapes are always inferred."},
+    {"allow-expanded-dims", &BOOLEAN, ALWAYS_DONE, "", "Dimensions of size 1 never cause a mismatch."},
+    {"memory-import", &BOOLEAN, ALWAYS_DONE, "", "The interpreter's buffers are always used directly."},
+    {"reduce-fp32-to-fp16", &BOOLEAN, NEVER_DONE, "", "Float arithmetic stays in 32 bits."},
+    {"reduce-fp32-to-bf16", &BOOLEAN, NEVER_DONE, "", "Float arithmetic stays in 32 bits."},
+    {"dynamic-backends-path", &PATH, NEVER_DONE, "", "Only the built-in backends are used."},
+    {"save-cached-network", &BOOLEAN, NEVER_DONE, "", NO_CACHE},
+    {"cached-network-filepath", &PATH, NEVER_DONE, "", NO_CACHE},
+    {"gpu-tuning-level", &TUNING, NEVER_DONE, "", NO_TUNING},
+    {"gpu-tuning-file", &PATH, NEVER_DONE, "", NO_TUNING},
+    {"gpu-mlgo-tuning-file", &PATH, NEVER_DONE, "", NO_TUNING},
+    {"gpu-enable-profiling", &BOOLEAN, NEVER_DONE, "", NO_GPU_PROFILE},
+    {"gpu-kernel-profiling-enabled", &BOOLEAN, NEVER_DONE, "", NO_GPU_PROFILE},
+    {"enable-external-profiling", &BOOLEAN, NEVER_DONE, "", NO_TIMELINE},
+    {"timeline-profiling", &BOOLEAN, NEVER_DONE, "", NO_TIMELINE},
+    {"outgoing-capture-file", &PATH, NEVER_DONE, "", NO_TIMELINE},
+    {"incoming-capture-file", &PATH, NEVER_DONE, "", NO_TIMELINE},
+    {"file-only-external-profiling", &BOOLEAN, NEVER_DONE, "", NO_TIMELINE},
+    {"counter-capture-period", &COUNT, NEVER_DONE, "", NO_TIMELINE},
+    {"profiling-file-format", &NAME, NEVER_DONE, "", NO_TIMELINE},
+};
+_Static_assert(COUNT_OF(OPTIONS) <= 64, "Options.unheeded has a bit for each");
+
+static bool set_option(Options *options, int index, const char *value, Error *error) {
+    const Kind *kind = OPTIONS[index].kind;
+    const int field = OPTIONS[index].field;
+    union {
+        char text[OPTION_VALUE_SIZE];
+        int number; // nonzero for true and for any text, too
+    } dropped = {{0}};
+    if (!kind->parse(kind, value, field >= 0 ? (char *)options + field : dropped.text))
+        return FAIL(error, "option %s cannot be '%.100s'; it takes %s", OPTIONS[index].key, value,
+                    kind->values);
+    options->unheeded &= ~(UINT64_C(1) << index);
+    if (field == NEVER_DONE && dropped.number) options->unheeded |= UINT64_C(1) << index;
+    return true;
+}
+
+void options_init(Options *options) {
+    *options = (Options){0};
+    for (int i = 0; i < COUNT_OF(OPTIONS); i++)
+        if (*OPTIONS[i].fallback) set_option(options, i, OPTIONS[i].fallback, NULL);
+}
+
+typedef struct {
+    const char *begin, *end;
+} Span;
+
+static Span trim(Span span) {
+    while (span.begin < span.end && isspace((unsigned char)*span.begin)) span.begin++;
+    while (span.begin < span.end && isspace((unsigned char)span.end[-1])) span.end--;
+    return span;
+}
+
+static Span whole(const char *text) {
+    return (Span){text, text + strlen(text)};
+}
+
+static bool refuse_key(Span key, Error *error) {
+    Error keys = {{0}};
+    for (int i = 0; i < COUNT_OF(OPTIONS); i++) {
+        const size_t used = strlen(keys.text);
+        snprintf(keys.text + used, sizeof keys.text - used, "%s%s", i ? ", " : "", OPTIONS[i].key);
+    }
+    return FAIL(error, "unknown option '%.*s'; the options are %s", (int)MIN(key.end - key.begin, 100),
+                key.begin, keys.text);
+}
+
+static bool set_spans(Options *options, Span key, Span value, Error *error) {
+    key = trim(key);
+    value = trim(value);
+    // One character too many for any kind, so that what is cut short is refused.
+    char text[OPTION_VALUE_SIZE + 1] = {0};
+    memcpy(text, value.begin, (size_t)MIN(value.end - value.begin, OPTION_VALUE_SIZE));
+    const size_t length = (size_t)(key.end - key.begin);
+    for (int i = 0; i < COUNT_OF(OPTIONS); i++)
+        if (strlen(OPTIONS[i].key) == length && !memcmp(OPTIONS[i].key, key.begin, length))
+            return set_option(options, i, text, error);
+    return refuse_key(key, error);
+}
+
+static bool assign(Options *options, Span pair, Error *error) {
+    const char *equals = memchr(pair.begin, '=', (size_t)(pair.end - pair.begin));
+    if (!equals)
+        return FAIL(error, "option '%.*s' is not of the form key=value", (int)MIN(pair.end - pair.begin, 100),
+                    pair.begin);
+    return set_spans(options, (Span){pair.begin, equals}, (Span){equals + 1, pair.end}, error);
+}
+
+bool options_set(Options *options, const char *key, const char *value, Error *error) {
+    if (!key || !value) return FAIL(error, "an option's key or value is NULL");
+    return set_spans(options, whole(key), whole(value), error);
+}
+
+bool options_set_list(Options *options, const char *const *list, Error *error) {
+    for (; list && *list; list++)
+        if (!assign(options, whole(*list), error)) return false;
+    return true;
+}
+
+bool options_set_text(Options *options, const char *text, Error *error) {
+    for (text += strspn(text, ", \t\n"); *text; text += strspn(text, ", \t\n")) {
+        Span pair = {text, text + strcspn(text, ",")};
+        for (text = pair.end; *text && text[1 + strcspn(text + 1, ",=")] != '=';) {
+            const Span more = trim((Span){text + 1, text + 1 + strcspn(text + 1, ",")});
+            text += 1 + strcspn(text + 1, ",");
+            if (more.begin < more.end) pair.end = more.end;
+        }
+        if (!assign(options, pair, error)) return false;
+    }
+    return true;
+}
+
+void options_warn(const Options *options) {
+    for (int i = 0; i < COUNT_OF(OPTIONS); i++)
+        if (options->unheeded >> i & 1)
+            log_message(options->log_level, LOG_WARNING, "option %s has no effect. %s", OPTIONS[i].key,
+                        OPTIONS[i].help);
+}
+
+bool options_help(int index, OptionHelp *help) {
+    if (index < 0 || index >= COUNT_OF(OPTIONS)) return false;
+    *help = (OptionHelp){OPTIONS[index].key, OPTIONS[index].kind->values, OPTIONS[index].fallback,
+                         OPTIONS[index].help};
+    return true;
+}

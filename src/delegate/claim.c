@@ -1,0 +1,181 @@
+#include "delegate/claim.h"
+
+#include "base/maths.h"
+#include "tflite/import.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    int index;
+    NodeView view;
+    bool taken, is_source;
+    const char *reason; // why it was declined, if it was
+    int stage;          // its place in the host's sequence of partitions, ours and its own in turn
+} Candidate;
+
+// The subgraph's nodes, in execution order.
+typedef struct {
+    Candidate *nodes;
+    int count, tensor_count;
+    Claim *claim;
+    const Options *options;
+} Survey;
+
+static bool reads_only_constants(const Claim *claim, const SubgraphView *view, const NodeView *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        const int input = node->inputs[i];
+        TensorView tensor;
+        if (input < 0 || claim->source[input] >= 0) continue;
+        if (!view->tensor(view, input, &tensor, NULL) || !tensor.is_constant) return false;
+    }
+    return true;
+}
+
+static bool ask_importer(Survey *survey, const SubgraphView *view, Importer *importer, Error *error) {
+    Claim *claim = survey->claim;
+    int taken = 0;
+    for (Candidate *node = survey->nodes; node < survey->nodes + survey->count; node++) {
+        if (!view->node(view, node->index, &node->view, error)) return false;
+        if (node->view.builtin_code == BUILTIN_DELEGATE) continue; // another delegate's, so nothing to report
+        Error reason = {"max-delegated-nodes is reached"};
+        node->taken = taken != survey->options->max_nodes && importer_add(importer, node->index, &reason);
+        if (!node->taken) {
+            node->reason = arena_copy(&claim->arena, reason.text, strlen(reason.text) + 1);
+            if (!node->reason) return OUT_OF_MEMORY(error);
+            continue;
+        }
+        taken++;
+        node->is_source = reads_only_constants(claim, view, &node->view);
+        for (int i = 0; node->is_source && i < node->view.output_count; i++)
+            claim->source[node->view.outputs[i]] = node->index;
+    }
+    return true;
+}
+
+// The host forms partitions greedily: a node joins the first one of its side that has all its inputs.
+static bool find_stages(Survey *survey) {
+    int *written = ARENA_NEW(&survey->claim->arena, int, survey->tensor_count);
+    if (!written) return false;
+    for (Candidate *node = survey->nodes; node < survey->nodes + survey->count; node++) {
+        for (int i = 0; i < node->view.input_count; i++)
+            if (node->view.inputs[i] >= 0) node->stage = MAX(node->stage, written[node->view.inputs[i]]);
+        const bool on_first_side = node->taken == survey->nodes->taken;
+        if ((node->stage % 2 == 0) != on_first_side) node->stage++;
+        for (int i = 0; i < node->view.output_count; i++)
+            if (node->view.outputs[i] >= 0) written[node->view.outputs[i]] = node->stage;
+    }
+    return true;
+}
+
+static bool keep_largest_partitions(Survey *survey, Error *error) {
+    enum { KEPT = -1 };
+    const int limit = survey->options->max_partitions;
+    if (!limit) return true;
+    int *weight = ARENA_NEW(&survey->claim->arena, int, survey->count);
+    if (!weight || !find_stages(survey)) return OUT_OF_MEMORY(error);
+    for (const Candidate *node = survey->nodes; node < survey->nodes + survey->count; node++)
+        weight[node->stage] += node->taken && !node->is_source;
+    for (int kept = 0; kept < MIN(limit, survey->count); kept++) {
+        int largest = 0;
+        for (int stage = 1; stage < survey->count; stage++)
+            if (weight[stage] > weight[largest]) largest = stage;
+        weight[largest] = KEPT;
+    }
+    for (Candidate *node = survey->nodes; node < survey->nodes + survey->count; node++) {
+        if (!node->taken || weight[node->stage] == KEPT) continue;
+        node->taken = false;
+        node->reason = "max-delegated-partitions is reached";
+    }
+    return true;
+}
+
+static bool any_marked(const bool *marks, const int32_t *tensors, int count) {
+    for (int i = 0; i < count; i++)
+        if (marks[tensors[i]]) return true;
+    return false;
+}
+
+// A source that feeds only the host's nodes stays with them, or XNNPACK would not see their weights as
+// static.
+static bool return_sources(Survey *survey, Error *error) {
+    bool *we_read = ARENA_NEW(&survey->claim->arena, bool, survey->tensor_count);
+    if (!we_read) return OUT_OF_MEMORY(error);
+    bool *host_reads = survey->claim->host_reads;
+    for (int n = survey->count - 1; n >= 0; n--) {
+        Candidate *node = &survey->nodes[n];
+        const NodeView *view = &node->view;
+        if (node->is_source && any_marked(host_reads, view->outputs, view->output_count) &&
+            !any_marked(we_read, view->outputs, view->output_count))
+            node->taken = false;
+        for (int i = 0; i < view->input_count; i++)
+            if (view->inputs[i] >= 0) (node->taken ? we_read : host_reads)[view->inputs[i]] = true;
+    }
+    return true;
+}
+
+// One line for each operator, with the first node's reason. Returns whether there was any.
+static bool report_declines(Survey *survey, const Host *host) {
+    const Options *options = survey->options;
+    Candidate *end = survey->nodes + survey->count;
+    bool any = false;
+    for (Candidate *first = survey->nodes; first < end; first++) {
+        if (!first->reason) continue;
+        const char *name = operator_name(&first->view), *reason = first->reason;
+        int count = 0;
+        for (Candidate *node = first; node < end; node++) {
+            if (!node->reason || strcmp(operator_name(&node->view), name) != 0) continue;
+            log_message(options->log_level, LOG_DEBUG, "node %d, %s: %s", node->index, name, node->reason);
+            node->reason = NULL;
+            count++;
+        }
+        Error line;
+        if (count == 1)
+            error_set(&line, "declined %s (node %d): %s", name, first->index, reason);
+        else
+            error_set(&line, "declined %s (node %d and %d more): %s", name, first->index, count - 1, reason);
+        log_message(options->log_level, LOG_INFO, "%s", line.text);
+        if (options->strict) host_report(host, &line);
+        any = true;
+    }
+    return any;
+}
+
+static int compare_indices(const void *a, const void *b) {
+    return *(const int32_t *)a - *(const int32_t *)b;
+}
+
+static void list_taken(const Survey *survey, TfLiteIntArray *list) {
+    for (int i = 0; i < survey->count; i++)
+        if (survey->nodes[i].taken) list->data[list->size++] = survey->nodes[i].index;
+    qsort(list->data, (size_t)list->size, sizeof *list->data, compare_indices);
+    log_message(survey->options->log_level, LOG_INFO, "took %d of %d nodes", list->size, survey->count);
+}
+
+bool claim_nodes(Claim *claim, Host *host, Engine *engine, const Options *options, Error *error) {
+    *claim = (Claim){0};
+    const TfLiteIntArray *plan;
+    if (!host->calls->plan(host->context, &plan))
+        return FAIL(error, "the interpreter gave no execution plan");
+    const SubgraphView view = host_view(host);
+    Survey survey = {ARENA_NEW(&claim->arena, Candidate, plan->size), plan->size, view.tensor_count, claim,
+                     options};
+    claim->nodes = arena_alloc(&claim->arena, (size_t)plan->size + 1, sizeof(int32_t));
+    claim->source = ARENA_NEW(&claim->arena, int32_t, view.tensor_count);
+    claim->host_reads = ARENA_NEW(&claim->arena, bool, view.tensor_count);
+    if (!survey.nodes || !claim->nodes || !claim->source || !claim->host_reads) return OUT_OF_MEMORY(error);
+    for (int i = 0; i < survey.count; i++) survey.nodes[i].index = plan->data[i];
+    for (int i = 0; i < view.tensor_count; i++) claim->source[i] = -1;
+
+    Importer *importer = importer_create(&view, engine_supports, engine, error);
+    if (!importer) return false;
+    const bool asked = ask_importer(&survey, &view, importer, error);
+    importer_destroy(importer);
+    if (!asked || !keep_largest_partitions(&survey, error) || !return_sources(&survey, error)) return false;
+    if (!host->calls->mark_outputs(host->context, claim->host_reads))
+        return FAIL(error, "the interpreter did not list the outputs");
+    if (report_declines(&survey, host) && options->strict)
+        return FAIL(error, "disable-tflite-runtime-fallback is set, so no operator may be declined");
+    list_taken(&survey, claim->nodes);
+    return true;
+}

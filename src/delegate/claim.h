@@ -1,0 +1,23 @@
+// Deciding which nodes of a subgraph to take.
+//
+// Weights often reach their reader through nodes that read only constants, such as DEQUANTIZE and DENSIFY.
+// The host gathers those into the first partition, wherever their readers go. So that a reader always sees a
+// constant, each partition imports these "sources" for itself, and their results are written out only if the
+// host reads them.
+#pragma once
+
+#include "base/memory.h"
+#include "base/options.h"
+#include "delegate/host.h"
+#include "runtime/runtime.h"
+
+typedef struct {
+    Arena arena;
+    TfLiteIntArray *nodes; // those to take, sorted
+    // By tensor index:
+    int32_t *source;  // the node that makes it from constants alone, or -1
+    bool *host_reads; // a node left to the host reads it, or it is an output of the subgraph
+} Claim;
+
+// Logs what is declined; in strict mode, reports it to the host and fails. Free the arena in either case.
+bool claim_nodes(Claim *claim, Host *host, Engine *engine, const Options *options, Error *error);

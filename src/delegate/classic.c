@@ -1,0 +1,159 @@
+#include "delegate/adapters.h"
+#include "delegate/partition.h"
+
+#include <stdlib.h>
+
+static const HostCalls CALLS;
+
+static TfLiteTensor *tensor_at(void *context, int index) {
+    return &((TfLiteContext *)context)->tensors[index];
+}
+
+static bool get_plan(void *context, const TfLiteIntArray **nodes) {
+    return ((TfLiteContext *)context)->get_execution_plan(context, nodes) == STATUS_OK;
+}
+
+static bool get_node(void *context, int index, NodeView *view) {
+    TfLiteNode *node;
+    TfLiteRegistration *registration;
+    if (((TfLiteContext *)context)->get_node(context, index, &node, &registration) != STATUS_OK) return false;
+    const bool is_custom = registration->builtin_code == BUILTIN_CUSTOM;
+    *view = (NodeView){
+        .builtin_code = registration->builtin_code,
+        .version = registration->version,
+        .custom_name = is_custom ? registration->custom_name : NULL,
+        .inputs = node->inputs->data,
+        .input_count = node->inputs->size,
+        .outputs = node->outputs->data,
+        .output_count = node->outputs->size,
+        .intermediates = node->intermediates ? node->intermediates->data : NULL,
+        .intermediate_count = node->intermediates ? node->intermediates->size : 0,
+        .options = node->builtin_data,
+        .custom_options = is_custom ? node->custom_data : NULL,
+        .custom_options_size = is_custom ? (size_t)node->custom_data_size : 0,
+    };
+    return true;
+}
+
+// The context does not list them, but they are the outputs of a partition made of every node.
+static bool mark_outputs(void *context, bool *is_output) {
+    const TfLiteIntArray *plan;
+    TfLiteDelegateParams *partitions;
+    int count;
+    if (!get_plan(context, &plan) ||
+        ((TfLiteContext *)context)->preview_partitions(context, plan, &partitions, &count) != STATUS_OK)
+        return false;
+    for (int p = 0; p < count; p++)
+        for (int i = 0; i < partitions[p].outputs->size; i++)
+            is_output[partitions[p].outputs->data[i]] = true;
+    return true;
+}
+
+static void *kernel_init(TfLiteContext *context, const char *parameters, size_t length) {
+    (void)length;
+    const TfLiteDelegateParams *partition = (const void *)parameters;
+    return partition_create(partition->delegate->data, (Host){&CALLS, context}, partition->nodes,
+                            partition->inputs, partition->outputs);
+}
+
+static void kernel_free(TfLiteContext *context, void *partition) {
+    (void)context;
+    partition_destroy(partition);
+}
+
+static Status kernel_prepare(TfLiteContext *context, TfLiteNode *node) {
+    return partition_prepare(node->user_data, (Host){&CALLS, context});
+}
+
+static Status kernel_invoke(TfLiteContext *context, TfLiteNode *node) {
+    return partition_invoke(node->user_data, (Host){&CALLS, context});
+}
+
+static bool replace(void *context, const TfLiteIntArray *nodes, Delegate *delegate) {
+    const TfLiteRegistration kernel = {.init = kernel_init,
+                                       .free = kernel_free,
+                                       .prepare = kernel_prepare,
+                                       .invoke = kernel_invoke,
+                                       .builtin_code = BUILTIN_DELEGATE,
+                                       .custom_name = DELEGATE_NAME,
+                                       .version = 1};
+    return ((TfLiteContext *)context)->replace_nodes(context, kernel, nodes, delegate->handle) == STATUS_OK;
+}
+
+static int count_tensors(void *context) {
+    return (int)((TfLiteContext *)context)->tensor_count;
+}
+
+static void get_tensor(void *context, int index, HostTensor *out) {
+    const TfLiteTensor *tensor = tensor_at(context, index);
+    *out =
+        (HostTensor){tensor->name, tensor->type, tensor->is_variable, tensor->quantization, tensor->sparsity};
+}
+
+static void get_buffer(void *context, int index, HostBuffer *buffer) {
+    const TfLiteTensor *tensor = tensor_at(context, index);
+    buffer->data = tensor->data;
+    buffer->bytes = tensor->bytes;
+    buffer->allocation = tensor->allocation_type;
+    buffer->shape.rank = tensor->dims ? tensor->dims->size : 0;
+    for (int d = 0; d < buffer->shape.rank && d < MAX_RANK; d++) buffer->shape.dim[d] = tensor->dims->data[d];
+}
+
+static bool resize(void *context, int index, TfLiteIntArray *dims) {
+    return ((TfLiteContext *)context)->resize_tensor(context, tensor_at(context, index), dims) == STATUS_OK;
+}
+
+static void make_dynamic(void *context, int index) {
+    TfLiteTensor *tensor = tensor_at(context, index);
+    if (tensor->allocation_type == ALLOCATION_DYNAMIC) return;
+    // Of the other kinds only this one owns its memory.
+    if (tensor->allocation_type == ALLOCATION_SET_IN_PREPARE) free(tensor->data);
+    tensor->allocation_type = ALLOCATION_DYNAMIC;
+    tensor->data = NULL;
+}
+
+static int get_threads(void *context) {
+    return ((TfLiteContext *)context)->recommended_threads;
+}
+
+static void report(void *context, const char *message) {
+    ((TfLiteContext *)context)->report_error(context, "%s", message);
+}
+
+static const HostCalls CALLS = {
+    .plan = get_plan,
+    .node = get_node,
+    .mark_outputs = mark_outputs,
+    .replace = replace,
+    .tensor_count = count_tensors,
+    .tensor = get_tensor,
+    .buffer = get_buffer,
+    .resize = resize,
+    .make_dynamic = make_dynamic,
+    .threads = get_threads,
+    .report = report,
+};
+
+static Status apply(TfLiteContext *context, TfLiteDelegate *handle) {
+    return delegate_apply(handle->data, (Host){&CALLS, context});
+}
+
+static TfLiteDelegate *new_handle(Delegate *delegate) {
+    TfLiteDelegate *handle = malloc(sizeof *handle);
+    if (handle)
+        *handle =
+            (TfLiteDelegate){.data = delegate, .prepare = apply, .flags = DELEGATE_ALLOWS_DYNAMIC_TENSORS};
+    return handle;
+}
+
+static void free_handle(TfLiteDelegate *handle) {
+    free(handle);
+}
+
+TfLiteDelegate *classic_create(const Options *options, Error *error) {
+    return delegate_create(options, new_handle, free_handle, error);
+}
+
+Delegate *classic_delegate(const TfLiteDelegate *handle) {
+    return handle->prepare == apply ? handle->data : NULL;
+}

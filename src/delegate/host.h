@@ -1,0 +1,53 @@
+// What the delegate needs from the interpreter, its host. The classic and the opaque adapter each fill in one
+// table of calls; everything else in this folder is written once, over that table.
+#pragma once
+
+#include "delegate/abi.h"
+#include "tflite/view.h"
+
+// What may change between two runs.
+typedef struct {
+    Shape shape; // only the rank, if that is above MAX_RANK
+    void *data;
+    size_t bytes;
+    int allocation;
+} HostBuffer;
+
+// What never does.
+typedef struct {
+    const char *name;
+    int type;
+    bool is_variable;
+    TfLiteQuantization quantization;
+    const TfLiteSparsity *sparsity;
+} HostTensor;
+
+typedef struct Delegate Delegate;
+
+// `context` is the host's handle on one subgraph.
+typedef struct {
+    // These work only while the delegate is being applied.
+    bool (*plan)(void *context, const TfLiteIntArray **nodes);
+    bool (*node)(void *context, int index, NodeView *node);
+    bool (*mark_outputs)(void *context, bool *is_output); // the subgraph's own, by tensor index
+    bool (*replace)(void *context, const TfLiteIntArray *nodes, Delegate *delegate);
+
+    int (*tensor_count)(void *context);
+    void (*tensor)(void *context, int index, HostTensor *tensor);
+    void (*buffer)(void *context, int index, HostBuffer *buffer);
+    bool (*resize)(void *context, int index, TfLiteIntArray *dims); // takes `dims`, which is from malloc
+    void (*make_dynamic)(void *context, int index);
+    int (*threads)(void *context); // below 1 if not set
+    void (*report)(void *context, const char *message);
+} HostCalls;
+
+typedef struct {
+    const HostCalls *calls;
+    void *context;
+} Host;
+
+// The view refers to `host`, which must outlive it.
+SubgraphView host_view(Host *host);
+bool host_resize(const Host *host, int tensor, const Shape *shape, Error *error);
+// Adds a line to the error that the host will give its user.
+void host_report(const Host *host, const Error *error);
