@@ -101,7 +101,7 @@ def settle_shapes(model, host=optimised):
     computed = {x for op in model.operators for x in op.outputs}
     for details in host(model).get_tensor_details():
         if details["index"] < len(tensors) and tensors[details["index"]] in computed:
-            tensors[details["index"]].shape = tuple(details["shape"])
+            tensors[details["index"]].shape = tuple(details["shape"].tolist())
     return model
 
 

@@ -1,7 +1,7 @@
 """The version that the converter gives an operator, from the features that it uses."""
 
-# For each operator, features and the version that each implies. The first that applies wins, and 1 if none does.
-# A type names the first operand's, and "+" joins features that must all be present; _features() has the rest.
+# For each operator, features (see _features) and the version that each implies. "+" joins features that must
+# all be present. The first rule that applies wins, and version 1 if none does.
 _RULES = {
     "ABS": "int32:5 int16+plain:4 int16:3 int8:2 uint8:2",
     "ADD": "float16:6 int16+plain:5 int64:4 int16+rescaled:3 int8:2",
@@ -21,8 +21,8 @@ _RULES = {
     "FILL": "then_int8:3 then_int16:3 then_bool:2",
     "FLOOR_DIV": "int8:3 int16:3 float32:2",
     "FLOOR_MOD": "int8:2 int16:2",
-    "FULLY_CONNECTED": "int16+then_int4:13 hybrid+per_channel:12 quantized_bias_type:11 sparse:8 two_inputs:6 "
-    "keep_num_dims:5 int8+then_int4:10 int8:4 hybrid+asymmetric_quantize_inputs:9 hybrid:3",
+    "FULLY_CONNECTED": "int16+then_int4:13 hybrid+per_channel:12 quantized_bias_type:11 sparse:8 "
+    "two_inputs:6 keep_num_dims:5 int8+then_int4:10 int8:4 hybrid+asymmetric_quantize_inputs:9 hybrid:3",
     "GATHER": "int4:7 then_int16:6 batch_dims:5 int16:4 bool:3 int8:2",
     "GATHER_ND": "bool:5 then_int16:4 int16:3",
     "GELU": "int16:3 int8:2 uint8:2",
@@ -51,8 +51,8 @@ _RULES = {
     "TOPK_V2": "int16:3 then_int16:3 int8:2",
     "TRANSPOSE": "rank7:8 rank6:6 int16:5 rank5:4 bool:3 int8:2",
     "TRANSPOSE_CONV": "quantized_bias_type:5 activation:4 fourth_input:3 then_int8:2",
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": "int16:5 diagonal_recurrent_tensors:4 hybrid+asymmetric_quantize_inputs:3 "
-    "hybrid:2",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "int16:5 diagonal_recurrent_tensors:4 "
+    "hybrid+asymmetric_quantize_inputs:3 hybrid:2",
     "UNPACK": "int8:2 uint8:2 bool:3 int16:4",
 }
 _RULES_BY_NAME = {name: rules.split() for names, rules in _RULES.items() for name in names.split()}
