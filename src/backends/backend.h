@@ -53,7 +53,7 @@ typedef struct {
 
 struct Backend {
     const char *name;
-    // Both optional. A device serves several plans at once. Fails if this machine lacks the backend.
+    // Both optional. A device serves several plans at once. Fails on a bad option.
     bool (*open)(const Options *options, void **device, Error *error);
     void (*close)(void *device);
     // Asked before shapes are known: a yes holds for every shape. A constant input may be relied on.

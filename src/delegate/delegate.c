@@ -11,7 +11,6 @@ TfLiteDelegate *delegate_create(const Options *options, TfLiteDelegate *(*new_ha
                            .free_handle = free_handle,
                            .references = 1,
                            .applying = PTHREAD_MUTEX_INITIALIZER};
-    options_warn(options);
     delegate->engine = engine_create(&delegate->options, error);
     if (delegate->engine) delegate->handle = new_handle(delegate);
     if (delegate->handle) return delegate->handle;

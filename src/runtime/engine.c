@@ -1,5 +1,5 @@
 #include "base/maths.h"
-#include "runtime/plan.h"
+#include "runtime/observe.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -7,16 +7,31 @@
 
 static const Backend *const BACKENDS[] = {&CPU_ACC, &CPU_REF};
 
-static bool open_backend(Engine *engine, const char *name, Error *error) {
-    for (int i = 0; i < COUNT_OF(BACKENDS); i++) {
-        const Backend *backend = BACKENDS[i];
-        if (strcmp(backend->name, name) != 0) continue;
-        if (backend->open && !backend->open(&engine->options, &engine->devices[engine->backend_count], error))
+static const Backend *find_backend(const char *name) {
+    for (int i = 0; i < COUNT_OF(BACKENDS); i++)
+        if (!strcmp(BACKENDS[i]->name, name)) return BACKENDS[i];
+    return NULL;
+}
+
+// The list is one of preferences, so a backend that is lacking is passed over.
+static bool open_backends(Engine *engine, Error *error) {
+    const Options *options = &engine->options;
+    char skipped[MAX_BACKENDS * OPTION_NAME_SIZE + 1] = "";
+    for (int i = 0; i < MAX_BACKENDS && options->backends[i][0]; i++) {
+        const Backend *backend = find_backend(options->backends[i]);
+        if (!backend) {
+            log_message(options->log_level, LOG_INFO, "skipped backend %s: not available",
+                        options->backends[i]);
+            snprintf(skipped + strlen(skipped), sizeof skipped - strlen(skipped), "%s%s", i ? "," : "",
+                     options->backends[i]);
+            continue;
+        }
+        if (backend->open && !backend->open(options, &engine->devices[engine->backend_count], error))
             return false;
         engine->backends[engine->backend_count++] = backend;
-        return true;
     }
-    return FAIL(error, "the backend %s is not available", name);
+    return engine->backend_count ||
+           FAIL(error, "option backends: none of '%s' is available; CpuAcc and CpuRef always are", skipped);
 }
 
 Engine *engine_create(const Options *options, Error *error) {
@@ -26,11 +41,9 @@ Engine *engine_create(const Options *options, Error *error) {
         return NULL;
     }
     engine->options = *options;
-    error_set(error, "no backend was named");
-    // The list is one of preferences, so a backend that this machine lacks is passed over.
-    for (int i = 0; i < MAX_BACKENDS && options->backends[i][0]; i++)
-        open_backend(engine, options->backends[i], error);
-    if (engine->backend_count) return engine;
+    options_warn(options);
+    if (open_backends(engine, error)) engine->files = report_files_open(options, error);
+    if (engine->files) return engine;
     engine_destroy(engine);
     return NULL;
 }
@@ -44,6 +57,7 @@ void engine_destroy(Engine *engine) {
     }
     for (int i = 0; i < engine->backend_count; i++)
         if (engine->backends[i]->close) engine->backends[i]->close(engine->devices[i]);
+    report_files_close(engine->files);
     free(engine);
 }
 

@@ -1,6 +1,6 @@
 #include "base/float_mode.h"
 #include "base/maths.h"
-#include "runtime/plan.h"
+#include "runtime/observe.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -15,8 +15,13 @@ Execution *execution_create(Program *program, Error *error) {
     return execution;
 }
 
+static void retire(Plan *plan) {
+    if (plan) observe_end_of_plan(plan->observer);
+    plan_destroy(plan);
+}
+
 void execution_destroy(Execution *execution) {
-    if (execution) plan_destroy(execution->plan);
+    if (execution) retire(execution->plan);
     free(execution);
 }
 
@@ -38,6 +43,14 @@ static int choose_threads(const Options *options, int asked) {
     return CLAMP(asked, 1, cpus);
 }
 
+// Only the first plan is drawn, or the drawing would grow with every resize.
+static bool start_observing(Execution *execution, bool is_first_plan) {
+    Plan *plan = execution->plan;
+    plan->observer = observer_create(plan, execution->program->engine);
+    if (plan->observer && is_first_plan) write_dot(plan->observer);
+    return plan->observer != NULL;
+}
+
 bool execution_plan(Execution *execution, const Shape *shapes, void *const *values, int threads,
                     Error *error) {
     Plan *old = execution->plan;
@@ -46,8 +59,16 @@ bool execution_plan(Execution *execution, const Shape *shapes, void *const *valu
     execution->threads_asked = threads;
     execution->plan =
         plan_create(program, shapes, values, choose_threads(&program->engine->options, threads), error);
-    plan_destroy(old); // only now, so that the new plan has found the old one's packs
+    retire(old); // only now, so that the new plan has found the old one's packs
     if (!execution->plan) return false;
+    if (options_need_observer(&program->engine->options) && !start_observing(execution, !old)) {
+        plan_destroy(execution->plan);
+        execution->plan = NULL;
+        return OUT_OF_MEMORY(error);
+    }
+    log_message(program->engine->options.log_level, LOG_INFO,
+                "planned %d steps: threads %d, working memory %zu bytes", execution->plan->step_count,
+                execution->plan->threads, execution->plan->memory_size);
 
     // Make the pool now, as a run allocates nothing. Without one, the caller does all the work.
     Loan *loan =
@@ -60,6 +81,13 @@ const Graph *execution_graph(const Execution *execution) {
     return execution->plan ? execution->plan->graph : NULL;
 }
 
+const StepReport *execution_steps(Execution *execution, int *count) {
+    const Plan *plan = execution->plan;
+    if (!plan || (!plan->observer && !start_observing(execution, false))) return NULL;
+    *count = plan->step_count;
+    return plan->observer->steps;
+}
+
 static void bind_buffers(const Plan *plan, void *const *inputs, void *const *outputs) {
     for (const Binding *binding = plan->bindings; binding < plan->bindings + plan->binding_count; binding++)
         binding->tensor->data =
@@ -70,8 +98,11 @@ static bool run_steps(const Plan *plan, Run *run) {
     for (const PlannedStep *planned = plan->steps; planned < plan->steps + plan->step_count; planned++) {
         const Step *step = &planned->step;
         run->shared_scratch = planned->shared_scratch;
-        if (!step->run(step, run)) return blame(step->nodes[0], run->error);
+        const bool ran = plan->observer ? observe_step(plan->observer, (int)(planned - plan->steps), run)
+                                        : step->run(step, run);
+        if (!ran) return blame(step->nodes[0], run->error);
     }
+    if (plan->observer) observe_end_of_run(plan->observer);
     return true;
 }
 

@@ -11,6 +11,7 @@ struct Engine {
     const Backend *backends[MAX_BACKENDS]; // those that opened, in order of preference
     void *devices[MAX_BACKENDS];
     struct Loan *_Atomic loans;
+    struct ReportFiles *files;
 };
 
 // The position of the first backend that takes the node, or -1.
@@ -71,6 +72,8 @@ typedef struct {
     size_t thread_stride; // of the thread scratch, which starts the memory
     Binding *bindings;
     int binding_count;
+
+    struct Observer *observer; // or NULL
 } Plan;
 
 struct Execution {

@@ -35,3 +35,15 @@ bool execution_plan(Execution *execution, const Shape *shapes, void *const *valu
 const Graph *execution_graph(const Execution *execution);
 // Reads and writes the caller's buffers directly, nothing outside them, and allocates nothing.
 bool execution_run(Execution *execution, void *const *inputs, void *const *outputs, Error *error);
+
+typedef struct {
+    int node;              // the model's index of the step's first operator
+    const char *operators; // as in "CONV_2D+ADD"
+    const char *backend, *kernel, *shapes;
+    double multiply_adds;
+    double seconds; // the mean of the timed runs, leaving out the first if there are more
+} StepReport;
+
+// The plan's steps, in order; valid and kept up to date until the next plan. The plan's runs are timed from
+// the first call on. NULL without a plan, or if out of memory.
+const StepReport *execution_steps(Execution *execution, int *count);
