@@ -23,6 +23,9 @@ include_directories(src include)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/backends/cpu/kernels/")
+# Plain loops, which count on the compiler to vectorise them.
+file(GLOB plain_loops src/backends/ref/*.c src/backends/scalar.c)
+set_source_files_properties(${plain_loops} PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;$<$<CONFIG:Release>:-O3>")
 add_library(core OBJECT ${sources})
 set(objects $<TARGET_OBJECTS:core>)
 include(src/backends/cpu/kernels/kernels.cmake OPTIONAL)

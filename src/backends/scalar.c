@@ -9,31 +9,61 @@ static float gelu_tanh(float x) {
     return 0.5f * x * (1 + tanhf(root_two_over_pi * (x + 0.044715f * x * x * x)));
 }
 
-float scalar_function(const Node *node, float a, float b) {
-    switch (node->function) {
-    case FN_ABS: return fabsf(a);
-    case FN_NEG: return -a;
-    case FN_SQUARE: return a * a;
-    case FN_SQRT: return sqrtf(a);
-    case FN_RSQRT: return 1 / sqrtf(a);
-    case FN_EXP: return expf(a);
-    case FN_TANH: return tanhf(a);
-    case FN_SIGMOID: return sigmoid(a);
-    case FN_SILU: return a * sigmoid(a);
-    case FN_GELU: return 0.5f * a * erfcf(-a * (float)M_SQRT1_2);
-    case FN_GELU_TANH: return gelu_tanh(a);
-    case FN_HARD_SWISH: return a * CLAMP(a + 3, 0, 6) / 6;
-    case FN_LEAKY_RELU: return a > 0 ? a : a * node->alpha;
-    case FN_ADD: return a + b;
-    case FN_SUB: return a - b;
-    case FN_MUL: return a * b;
-    case FN_DIV: return a / b;
-    case FN_MIN: return a < b ? a : b;
-    case FN_MAX: return a > b ? a : b;
-    case FN_SQUARED_DIFFERENCE: return (a - b) * (a - b);
-    case FN_PRELU: return a >= 0 ? a : a * b;
-    default: return a;
+// The remainder takes the divisor's sign.
+static float floor_mod(float a, float b) {
+    const float rest = fmodf(a, b);
+    return rest != 0 && (b < 0) != (rest < 0) ? rest + b : rest;
+}
+
+#define EACH(expression)                                                                                     \
+    for (int64_t i = 0; i < count; i++) {                                                                    \
+        const float a = as[i], b __attribute__((unused)) = bs[i];                                            \
+        out[i] = (expression);                                                                               \
     }
+
+void map_function(const Node *node, int64_t count, const float *as, const float *bs, float *out) {
+    const float alpha = node->alpha;
+    switch (node->function) {
+    case FN_ABS: EACH(fabsf(a)) break;
+    case FN_NEG: EACH(-a) break;
+    case FN_SQUARE: EACH(a * a) break;
+    case FN_SQRT: EACH(sqrtf(a)) break;
+    case FN_RSQRT: EACH(1 / sqrtf(a)) break;
+    case FN_EXP: EACH(expf(a)) break;
+    case FN_TANH: EACH(tanhf(a)) break;
+    case FN_SIGMOID: EACH(sigmoid(a)) break;
+    case FN_SILU: EACH(a * sigmoid(a)) break;
+    case FN_GELU: EACH(0.5f * a * erfcf(-a * (float)M_SQRT1_2)) break;
+    case FN_GELU_TANH: EACH(gelu_tanh(a)) break;
+    case FN_HARD_SWISH: EACH(a * CLAMP(a + 3, 0, 6) / 6) break;
+    case FN_LEAKY_RELU: EACH(a > 0 ? a : a * alpha) break;
+    case FN_ELU: EACH(a < 0 ? expm1f(a) : a) break;
+    case FN_LOG: EACH(logf(a)) break;
+    case FN_SIN: EACH(sinf(a)) break;
+    case FN_COS: EACH(cosf(a)) break;
+    case FN_FLOOR: EACH(floorf(a)) break;
+    case FN_CEIL: EACH(ceilf(a)) break;
+    case FN_ROUND: EACH(rintf(a)) break;
+    case FN_SIGN: EACH((float)((a > 0) - (a < 0))) break;
+    case FN_ADD: EACH(a + b) break;
+    case FN_SUB: EACH(a - b) break;
+    case FN_MUL: EACH(a * b) break;
+    case FN_DIV: EACH(a / b) break;
+    case FN_MIN: EACH(a < b ? a : b) break;
+    case FN_MAX: EACH(a > b ? a : b) break;
+    case FN_SQUARED_DIFFERENCE: EACH((a - b) * (a - b)) break;
+    case FN_PRELU: EACH(a >= 0 ? a : a * b) break;
+    case FN_POW: EACH(powf(a, b)) break;
+    case FN_FLOOR_DIV: EACH((float)floor((double)a / b)) break;
+    case FN_FLOOR_MOD: EACH(floor_mod(a, b)) break;
+    default: EACH(a) break;
+    }
+}
+
+float scalar_function(const Node *node, float a, float b) {
+    float result;
+    map_function(node, 1, &a, &b, &result);
+    return result;
 }
 
 void unary_table(const Node *node, uint8_t table[256]) {

@@ -8,6 +8,8 @@
 
 // The node's function, before its clamp. A unary function ignores `b`.
 float scalar_function(const Node *node, float a, float b);
+// The same for arrays.
+void map_function(const Node *node, int64_t count, const float *as, const float *bs, float *out);
 
 static inline float real_value(const Quantisation *quant, int32_t value) {
     return (float)(value - quant->zero_point) * quant->scale;

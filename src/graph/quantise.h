@@ -23,15 +23,18 @@ static inline int32_t round_to(const Rounding *rounding, float scaled) {
     return (int32_t)lrintf(above < rounding->high ? above : rounding->high) + rounding->zero_point;
 }
 
-// Onto the node's output, which is int8, uint8 or int16, within its activation's bounds.
-static inline Rounding output_rounding(const Node *node) {
-    const Tensor *out = node->outputs[0];
+// Onto a tensor that is int8, uint8 or int16, within the bounds of the node's activation.
+static inline Rounding tensor_rounding(const Node *node, const Tensor *out) {
     const int32_t lowest = out->type == TYPE_I16 ? INT16_MIN : out->type == TYPE_I8 ? INT8_MIN : 0;
     const int32_t highest = out->type == TYPE_I16 ? INT16_MAX : out->type == TYPE_I8 ? INT8_MAX : UINT8_MAX;
     const float low = (float)lowest - (float)out->quant.zero_point;
     const float high = (float)highest - (float)out->quant.zero_point;
     const float floor = roundf(node->low / out->quant.scale), ceiling = roundf(node->high / out->quant.scale);
     return (Rounding){CLAMP(floor, low, high), CLAMP(ceiling, low, high), out->quant.zero_point};
+}
+
+static inline Rounding output_rounding(const Node *node) {
+    return tensor_rounding(node, node->outputs[0]);
 }
 
 // The multiplier for sums of input 0 times input 1, in one output channel.

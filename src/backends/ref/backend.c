@@ -1,0 +1,71 @@
+// CpuRef: plain loops for every operation. It is the oracle for the other backends, folds constants, and runs
+// what they decline.
+#include "backends/backend.h"
+#include "backends/ref/kernels.h"
+
+static const struct {
+    const char *name;
+    RefKernel *run;
+    RefScratch *scratch;
+} KERNELS[OP_COUNT] = {
+    [OP_VIEW] = {"view", ref_view, NULL},
+    [OP_COPY] = {"copy", ref_copy, NULL},
+    [OP_CONCAT] = {"concat", ref_concat, NULL},
+    [OP_PAD] = {"pad", ref_pad, NULL},
+    [OP_ELEMENTWISE] = {"elementwise", ref_elementwise, NULL},
+    [OP_CONV] = {"convolution", ref_convolution, ref_convolution_scratch},
+    [OP_DEPTHWISE] = {"convolution", ref_convolution, ref_convolution_scratch},
+    [OP_TRANSPOSE_CONV] = {"convolution", ref_convolution, ref_convolution_scratch},
+    [OP_CONV_3D] = {"convolution", ref_convolution, ref_convolution_scratch},
+    [OP_FULLY_CONNECTED] = {"product", ref_product, ref_product_scratch},
+    [OP_MATMUL] = {"product", ref_product, ref_product_scratch},
+    [OP_ATTENTION] = {"attention", ref_attention, ref_attention_scratch},
+    [OP_POOL] = {"pool", ref_pool, NULL},
+    [OP_REDUCE] = {"reduce", ref_reduce, NULL},
+    [OP_CUMSUM] = {"cumsum", ref_cumsum, NULL},
+    [OP_RESIZE] = {"resize", ref_resize, ref_resize_scratch},
+    [OP_SOFTMAX] = {"softmax", ref_softmax, ref_row_scratch},
+    [OP_LOG_SOFTMAX] = {"log-softmax", ref_log_softmax, ref_row_scratch},
+    [OP_NORMALISE] = {"normalise", ref_normalise, ref_row_scratch},
+    [OP_LOCAL_NORM] = {"local-norm", ref_local_norm, ref_row_scratch},
+    [OP_LSTM] = {"lstm", ref_lstm, ref_lstm_scratch},
+    [OP_GATHER] = {"gather", ref_gather, NULL},
+    [OP_GATHER_ND] = {"gather-nd", ref_gather_nd, NULL},
+    [OP_SCATTER_ND] = {"scatter-nd", ref_scatter_nd, NULL},
+    [OP_DYNAMIC_SLICE] = {"dynamic-slice", ref_dynamic_slice, NULL},
+    [OP_UPDATE_SLICE] = {"update-slice", ref_update_slice, NULL},
+    [OP_DYNAMIC_REVERSE] = {"dynamic-reverse", ref_dynamic_reverse, NULL},
+    [OP_ARG] = {"arg", ref_arg, NULL},
+    [OP_TOP_K] = {"top-k", ref_top_k, ref_top_k_scratch},
+    [OP_ONE_HOT] = {"one-hot", ref_one_hot, NULL},
+    [OP_RANGE] = {"range", ref_range, NULL},
+    [OP_SHAPE] = {"shape", ref_shape, NULL},
+    [OP_DETECT] = {"detect", ref_detect, ref_detect_scratch},
+};
+
+// The importer has checked the types of each operator.
+static bool supports(const void *device, const Node *node, Error *reason) {
+    (void)device;
+    if (!KERNELS[node->op].run) return FAIL(reason, "no reference kernel");
+    if (node->op == OP_SOFTMAX && tensor_is_quantised(node->inputs[0]) && node->alpha < 0)
+        return FAIL(reason, "a quantised softmax with a negative beta");
+    return true;
+}
+
+static bool run_step(const Step *step, const Run *run) {
+    const Node *node = step->nodes[0];
+    const Call call = {node, node_input(node, 0), node->outputs[0], run->shared_scratch, run->error};
+    return KERNELS[node->op].run(&call);
+}
+
+static bool build(Planner *planner, Step *step) {
+    const Node *node = step->nodes[0];
+    for (int i = 0; i < node->input_count; i++)
+        if (!planner_keep(planner, node->inputs[i])) return false;
+    step->kernel = KERNELS[node->op].name;
+    step->run = run_step;
+    step->shared_scratch = KERNELS[node->op].scratch ? KERNELS[node->op].scratch(node) : 0;
+    return true;
+}
+
+const Backend CPU_REF = {.name = "CpuRef", .supports = supports, .build = build};

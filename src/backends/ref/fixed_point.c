@@ -1,0 +1,77 @@
+#include "backends/ref/fixed_point.h"
+
+#include "base/maths.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+Multiplier make_multiplier(double real) {
+    if (!(real > 0x1p-32)) return (Multiplier){0, 0};
+    int exponent;
+    const int64_t significand = llround(ldexp(frexp(fmin(real, 0x1p29), &exponent), 31));
+    if (significand > INT32_MAX) return (Multiplier){1 << 30, exponent + 1};
+    return (Multiplier){(int32_t)significand, exponent};
+}
+
+int64_t shift_rounding(int64_t x, int bits) {
+    const int64_t size = (llabs(x) + ((int64_t)1 << bits >> 1)) >> bits;
+    return x < 0 ? -size : size;
+}
+
+int32_t multiply_fixed(int64_t x, Multiplier multiplier) {
+    const int64_t raised = CLAMP(x, INT32_MIN, INT32_MAX) * ((int64_t)1 << MAX(multiplier.exponent, 0));
+    const int64_t high = (CLAMP(raised, INT32_MIN, INT32_MAX) * multiplier.significand + (1 << 30)) >> 31;
+    return (int32_t)shift_rounding(high, MAX(-multiplier.exponent, 0));
+}
+
+int16_t saturate_int16(int64_t x) {
+    return (int16_t)CLAMP(x, INT16_MIN, INT16_MAX);
+}
+
+// Below, numbers have 15 fractional bits unless a comment says otherwise.
+enum { ONE = INT16_MAX, ONE_Q13 = 1 << 13 };
+
+// Keeps the fractional bits of `a`, if `b` has 15.
+static int32_t times(int32_t a, int32_t b) {
+    return saturate_int16((a * b + (1 << 14)) >> 15);
+}
+
+// For x in [-1/4, 0): four terms of the Taylor series around -1/8.
+static int32_t exp_near_zero(int32_t x) {
+    const int32_t at_centre = 28918, third = 10923;
+    const int32_t d = x + (1 << 12), d2 = times(d, d), d3 = times(d2, d), d4 = times(d2, d2);
+    const int32_t tail = (int32_t)shift_rounding(times((int32_t)shift_rounding(d4, 2) + d3, third) + d2, 1);
+    return saturate_int16(at_centre + times(at_centre, d + tail));
+}
+
+// exp(-size), for a size above 0: the part below a quarter by series, and one factor for each higher bit.
+static int32_t exp_of_negated(int32_t size, int fraction_bits) {
+    static const int32_t FACTORS[] = {25520, 19875, 12055, 4435, 600, 11}; // exp(-1/4), exp(-1/2), exp(-1)...
+    const int32_t quarter = 1 << (fraction_bits - 2), quarters = (size - 1) / quarter;
+    if (quarters >> COUNT_OF(FACTORS)) return 0;
+    int32_t result = exp_near_zero((quarters * quarter - size) * (1 << (15 - fraction_bits)));
+    for (int bit = 0; bit < COUNT_OF(FACTORS); bit++)
+        if (quarters >> bit & 1) result = times(result, FACTORS[bit]);
+    return result;
+}
+
+// 2 / (1 + x) with 13 fractional bits, for x in [0, 1], by Newton's method from the line 48/17 - 32/17 d.
+static int32_t two_over_one_plus(int32_t x) {
+    const int32_t d = (x + ONE + 1) / 2;
+    int32_t estimate = 23130 + times(d, -15420);
+    for (int i = 0; i < 3; i++) estimate += 4 * times(estimate, ONE_Q13 - times(d, estimate));
+    return estimate;
+}
+
+int16_t sigmoid_fixed(int16_t x) {
+    if (x == 0) return 1 << 14;
+    const int16_t upper = saturate_int16((int64_t)2 * two_over_one_plus(exp_of_negated(abs(x), 12)));
+    return (int16_t)(x > 0 ? upper : ONE - upper);
+}
+
+int16_t tanh_fixed(int16_t x, int fraction_bits) {
+    if (x == 0) return 0;
+    const int32_t doubled_sigmoid = two_over_one_plus(exp_of_negated(abs(x), fraction_bits - 1));
+    const int16_t size = saturate_int16((int64_t)4 * (doubled_sigmoid - ONE_Q13));
+    return (int16_t)(x > 0 ? size : -size);
+}

@@ -1,0 +1,141 @@
+// Operations on positions: gathering, scattering, and tensors made from indices.
+#include "backends/ref/kernels.h"
+#include "backends/ref/values.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static bool out_of_range(int64_t index, int32_t size, Error *error) {
+    return FAIL(error, "index %" PRId64 " is out of range for a dimension of size %d", index, size);
+}
+
+// Turns rows [first, first + count) of indices into the numbers of the blocks they pick. Each row indexes
+// `depth` dimensions, of the sizes in `dim`.
+static bool find_blocks(const Tensor *indices, int64_t first, int64_t count, int depth, const int32_t *dim,
+                        int64_t *blocks, Error *error) {
+    memset(blocks, 0, (size_t)count * sizeof *blocks);
+    for (int d = 0; d < depth; d++)
+        WITH_INTEGER(T, indices->type, {
+            const T *column = (const T *)indices->data + first * depth + d;
+            for (int64_t i = 0; i < count; i++) {
+                const int64_t index = column[i * depth];
+                if (index < 0 || index >= dim[d]) return out_of_range(index, dim[d], error);
+                blocks[i] = blocks[i] * dim[d] + index;
+            }
+        })
+    return true;
+}
+
+#define PICK(size)                                                                                           \
+    for (int64_t i = 0; i < count; i++) memcpy(out + i * (size), in + blocks[i] * (size), (size_t)(size))
+
+static void pick_blocks(char *out, const char *in, const int64_t *blocks, int64_t count, int64_t bytes) {
+    // With a constant size, memcpy is a load and a store.
+    switch (bytes) {
+    case 1: PICK(1); break;
+    case 2: PICK(2); break;
+    case 4: PICK(4); break;
+    case 8: PICK(8); break;
+    default: PICK(bytes); break;
+    }
+}
+
+bool ref_gather(const Call *call) {
+    const Tensor *indices = call->node->inputs[1];
+    const Shape *shape = &call->x->shape;
+    const int axis = call->node->gather.axis, batch_rank = call->node->gather.batch_rank;
+    const int64_t batches = shape_span(shape, 0, batch_rank), outer = shape_span(shape, batch_rank, axis);
+    const int64_t inner = shape_span(shape, axis + 1, shape->rank), picks = tensor_count(indices) / batches;
+    const int64_t bytes = inner * (int64_t)type_size(call->x->type);
+    int64_t blocks[CHUNK];
+    for (int64_t batch = 0; batch < batches; batch++)
+        for (int64_t first = 0; first < picks; first += CHUNK) {
+            const int64_t count = MIN(CHUNK, picks - first);
+            if (!find_blocks(indices, batch * picks + first, count, 1, &shape->dim[axis], blocks,
+                             call->error))
+                return false;
+            for (int64_t row = batch * outer; row < (batch + 1) * outer; row++)
+                pick_blocks(element(call->out, (row * picks + first) * inner),
+                            element(call->x, row * shape->dim[axis] * inner), blocks, count, bytes);
+        }
+    return true;
+}
+
+bool ref_gather_nd(const Call *call) {
+    const Tensor *indices = call->node->inputs[1];
+    const Shape *shape = &call->x->shape;
+    const int depth = tensor_columns(indices);
+    const int64_t picks = tensor_rows(indices), inner = shape_span(shape, depth, shape->rank);
+    int64_t blocks[CHUNK];
+    for (int64_t first = 0; first < picks; first += CHUNK) {
+        const int64_t count = MIN(CHUNK, picks - first);
+        if (!find_blocks(indices, first, count, depth, shape->dim, blocks, call->error)) return false;
+        pick_blocks(element(call->out, first * inner), call->x->data, blocks, count,
+                    inner * (int64_t)type_size(call->x->type));
+    }
+    return true;
+}
+
+static void add_blocks(Tensor *out, const void *updates, const int64_t *blocks, int64_t count,
+                       int64_t inner) {
+    const bool logical = out->type == TYPE_BOOL;
+    WITH_NUMBER(T, out->type, {
+        for (int64_t i = 0; i < count; i++) {
+            T *sums = (T *)out->data + blocks[i] * inner;
+            const T *terms = (const T *)updates + i * inner;
+            for (int64_t j = 0; j < inner; j++)
+                sums[j] = logical ? MAX(sums[j], terms[j]) : (T)(WRAPPING(sums[j]) + WRAPPING(terms[j]));
+        }
+    })
+}
+
+bool ref_scatter_nd(const Call *call) {
+    const Tensor *indices = call->x, *updates = call->node->inputs[1];
+    const Shape *shape = &call->out->shape;
+    const int depth = tensor_columns(indices);
+    const int64_t picks = tensor_rows(indices), inner = shape_span(shape, depth, shape->rank);
+    memset(call->out->data, 0, tensor_bytes(call->out));
+    int64_t blocks[CHUNK];
+    for (int64_t first = 0; first < picks; first += CHUNK) {
+        const int64_t count = MIN(CHUNK, picks - first);
+        if (!find_blocks(indices, first, count, depth, shape->dim, blocks, call->error)) return false;
+        add_blocks(call->out, element(updates, first * inner), blocks, count, inner);
+    }
+    return true;
+}
+
+// An index that matches no position is no error here: it gives a row of `off`.
+bool ref_one_hot(const Call *call) {
+    const Shape *shape = &call->out->shape;
+    const int axis = call->node->axis;
+    const int64_t outer = shape_span(shape, 0, axis), inner = shape_span(shape, axis + 1, shape->rank);
+    const size_t size = type_size(call->out->type);
+    fill_elements(call->out->data, tensor_count(call->out), call->node->inputs[2]->data, size);
+    for (int64_t row = 0; row < outer; row++)
+        for (int64_t i = 0; i < inner; i++) {
+            const int64_t index = integer_at(call->x, row * inner + i);
+            if (index < 0 || index >= shape->dim[axis]) continue;
+            memcpy(element(call->out, (row * shape->dim[axis] + index) * inner + i),
+                   call->node->inputs[1]->data, size);
+        }
+    return true;
+}
+
+bool ref_range(const Call *call) {
+    const int64_t count = tensor_count(call->out);
+    WITH_NUMBER(T, call->out->type, {
+        const T delta = *(const T *)call->node->inputs[1]->data;
+        T value = *(const T *)call->x->data;
+        for (int64_t i = 0; i < count; i++) {
+            ((T *)call->out->data)[i] = value;
+            value = (T)(WRAPPING(value) + WRAPPING(delta));
+        }
+    })
+    return true;
+}
+
+bool ref_shape(const Call *call) {
+    for (int64_t i = 0; i < tensor_count(call->out); i++)
+        set_integer(call->out, i, call->node->literal.dim[i]);
+    return true;
+}

@@ -1,0 +1,46 @@
+// CpuRef's kernels, by file. Each runs one node on dense tensors, with as many bytes of scratch as its
+// `_scratch` function asks for, and fails only on an operand's value: a bad index or divisor.
+#pragma once
+
+#include "graph/node.h"
+
+typedef struct {
+    const Node *node;
+    const Tensor *x; // the first input, if there is one
+    Tensor *out;     // the first output
+    void *scratch;
+    Error *error;
+} Call;
+
+typedef bool RefKernel(const Call *call);
+typedef size_t RefScratch(const Node *node);
+
+// copy.c
+RefKernel ref_view, ref_copy, ref_concat, ref_pad, ref_dynamic_slice, ref_update_slice, ref_dynamic_reverse;
+// index.c
+RefKernel ref_gather, ref_gather_nd, ref_scatter_nd, ref_one_hot, ref_range, ref_shape;
+// elementwise.c
+RefKernel ref_elementwise;
+// product.c
+RefKernel ref_convolution, ref_product, ref_attention;
+RefScratch ref_convolution_scratch, ref_product_scratch, ref_attention_scratch;
+// reduce.c
+RefKernel ref_reduce, ref_pool, ref_cumsum;
+// rank.c
+RefKernel ref_arg, ref_top_k;
+RefScratch ref_top_k_scratch;
+// normalise.c
+RefKernel ref_softmax, ref_log_softmax, ref_normalise, ref_local_norm;
+RefScratch ref_row_scratch;
+// Both may work in place.
+void softmax(const float *x, int64_t count, float beta, float *out);
+void normalise(const float *x, int64_t count, Norm norm, float epsilon, float *out);
+// resize.c
+RefKernel ref_resize;
+RefScratch ref_resize_scratch;
+// lstm.c
+RefKernel ref_lstm;
+RefScratch ref_lstm_scratch;
+// detect.c
+RefKernel ref_detect;
+RefScratch ref_detect_scratch;

@@ -1,0 +1,201 @@
+// Reductions, over axes or over a sliding window, and running sums.
+#include "backends/ref/kernels.h"
+#include "backends/ref/values.h"
+#include "backends/walk.h"
+
+#include <float.h>
+
+// A chunk of results in the making. Floats and levels accumulate in `reals`, plain integers in `integers`.
+typedef struct {
+    const Call *call;
+    Reduction reduction;
+    int64_t width;
+    union {
+        double reals[CHUNK];
+        int64_t integers[CHUNK];
+    };
+} Totals;
+
+static void start_totals(Totals *totals, const Call *call, int64_t width) {
+    const Reduction reduction = call->node->reduction;
+    const Type type = call->x->type;
+    const int64_t most = type == TYPE_BOOL ? 1 : INT64_MAX >> (64 - 8 * type_size(type) - (type == TYPE_U8));
+    const int64_t least = type == TYPE_BOOL || type == TYPE_U8 ? 0 : -most - 1;
+    const int neutral = reduction == REDUCE_PRODUCT;
+    totals->call = call;
+    totals->reduction = reduction;
+    totals->width = width;
+    if (holds_reals(call->x)) {
+        const double start = reduction == REDUCE_MAX   ? -FLT_MAX
+                             : reduction == REDUCE_MIN ? FLT_MAX
+                                                       : (float)neutral;
+        for (int64_t i = 0; i < width; i++) totals->reals[i] = start;
+    } else {
+        const int64_t start = reduction == REDUCE_MAX ? least : reduction == REDUCE_MIN ? most : neutral;
+        for (int64_t i = 0; i < width; i++) totals->integers[i] = start;
+    }
+}
+
+// Updates each `total`, kept as a T, by an expression of it and a `value`: all the values go into the only
+// total, or else one into each.
+#define FOLD(T, array, expression)                                                                           \
+    if (totals->width == 1) {                                                                                \
+        T total = (T)(array)[0];                                                                             \
+        for (int64_t i = 0; i < count; i++) {                                                                \
+            const T value = (T)values[i];                                                                    \
+            total = (T)(expression);                                                                         \
+        }                                                                                                    \
+        (array)[0] = total;                                                                                  \
+    } else {                                                                                                 \
+        for (int64_t i = 0; i < count; i++) {                                                                \
+            const T total = (T)(array)[i], value = (T)values[i];                                             \
+            (array)[i] = (T)(expression);                                                                    \
+        }                                                                                                    \
+    }
+
+static void add_reals(Totals *totals, int64_t first, int64_t count) {
+    const Tensor *x = totals->call->x;
+    float buffer[CHUNK];
+    const float *values = totals->reduction == REDUCE_PRODUCT
+                              ? read_reals(x, run_of(first, count), buffer)
+                              : read_levels(x, x->quant.zero_point, run_of(first, count), buffer);
+    switch (totals->reduction) {
+    case REDUCE_MAX: FOLD(double, totals->reals, MAX(total, value)) break;
+    case REDUCE_MIN: FOLD(double, totals->reals, MIN(total, value)) break;
+    case REDUCE_PRODUCT: FOLD(double, totals->reals, value *total) break;
+    case REDUCE_ROOT_MEAN_SQUARE: FOLD(double, totals->reals, total + value * value) break;
+    default: FOLD(double, totals->reals, total + value) break;
+    }
+}
+
+static void add_integers(Totals *totals, int64_t first, int64_t count) {
+    const Tensor *x = totals->call->x;
+    WITH_INTEGER(T, x->type, {
+        const T *values = element(x, first);
+        switch (totals->reduction) {
+        case REDUCE_MAX: FOLD(T, totals->integers, MAX(total, value)) break;
+        case REDUCE_MIN: FOLD(T, totals->integers, MIN(total, value)) break;
+        case REDUCE_PRODUCT: FOLD(T, totals->integers, WRAPPING(total) * WRAPPING(value)) break;
+        default: FOLD(int64_t, totals->integers, WRAPPING(total) + WRAPPING(value)) break;
+        }
+    })
+}
+
+// Takes in up to CHUNK adjacent elements of x.
+static void add_run(Totals *totals, int64_t first, int64_t count) {
+    if (holds_reals(totals->call->x))
+        add_reals(totals, first, count);
+    else
+        add_integers(totals, first, count);
+}
+
+// Writes the totals, each of `count` values, to adjacent outputs.
+static void write_totals(const Totals *totals, int64_t first, int64_t count) {
+    const Node *node = totals->call->node;
+    Tensor *out = totals->call->out;
+    const bool roots = totals->reduction == REDUCE_ROOT_MEAN_SQUARE;
+    const int64_t divisor = roots || totals->reduction == REDUCE_MEAN ? count : 1;
+    if (!holds_reals(totals->call->x)) {
+        for (int64_t i = 0; i < totals->width; i++)
+            set_integer(out, first + i, divisor > 1 ? totals->integers[i] / divisor : totals->integers[i]);
+    } else if (holds_floats(out) || totals->reduction == REDUCE_PRODUCT) {
+        float results[CHUNK];
+        for (int64_t i = 0; i < totals->width; i++) results[i] = (float)totals->reals[i] / (float)divisor;
+        for (int64_t i = 0; roots && i < totals->width; i++) results[i] = sqrtf(results[i]);
+        write_reals(node, out, first, totals->width, results);
+    } else {
+        const Rounding rounding = output_rounding(node);
+        const float multiplier = sum_multiplier(node, MAX(divisor, 1));
+        for (int64_t i = 0; i < totals->width; i++)
+            set_integer(out, first + i, round_to(&rounding, (float)totals->reals[i] * multiplier));
+    }
+}
+
+// The last dimension is contiguous in x. If it is kept, a chunk of neighbouring outputs is reduced at once.
+bool ref_reduce(const Call *call) {
+    Walk kept, reduced;
+    walk_reduction(call->node, &kept, &reduced);
+    const int64_t length = walk_length(&reduced), step = walk_step(&reduced, 1), outputs = walk_length(&kept);
+    const int64_t width = walk_step(&kept, 1) == 1 ? CHUNK : 1, run = step == 1 ? CHUNK : 1;
+    Totals totals;
+    Cursor at = walk_seek(&kept, 0), in = walk_seek(&reduced, 0);
+    for (int64_t row = 0; row < kept.rows; row++, walk_next(&kept, &at))
+        for (int64_t first = 0; first < outputs; first += width) {
+            const int64_t start = at.offset[1] + first * walk_step(&kept, 1);
+            start_totals(&totals, call, MIN(width, outputs - first));
+            for (int64_t part = 0; part < reduced.rows; part++, walk_next(&reduced, &in))
+                for (int64_t i = 0; i < length; i += run)
+                    add_run(&totals, start + in.offset[1] + i * step, totals.width * MIN(run, length - i));
+            write_totals(&totals, at.offset[0] + first, reduced.rows * length);
+        }
+    return true;
+}
+
+typedef struct {
+    int64_t first, end;
+} Range;
+
+// The part of the window at `position` that lies inside the input.
+static Range covered(const WindowAxis *axis, int64_t position, int32_t size) {
+    const int64_t start = position * axis->stride - axis->pad;
+    return (Range){MAX(start, 0), MIN(start + axis->size, size)};
+}
+
+static void pool_at(const Call *call, int64_t batch, Range zs, Range ys, Range xs, int64_t out_pixel) {
+    const Volume in = volume_of(call->x);
+    Totals totals;
+    for (int64_t channel = 0; channel < in.channels; channel += CHUNK) {
+        start_totals(&totals, call, MIN(CHUNK, in.channels - channel));
+        int64_t count = 0;
+        for (int64_t z = zs.first; z < zs.end; z++)
+            for (int64_t y = ys.first; y < ys.end; y++)
+                for (int64_t x = xs.first; x < xs.end; x++, count++)
+                    add_run(&totals, (((batch * in.z + z) * in.y + y) * in.x + x) * in.channels + channel,
+                            totals.width);
+        write_totals(&totals, out_pixel * in.channels + channel, count);
+    }
+}
+
+bool ref_pool(const Call *call) {
+    const Window *window = &call->node->window;
+    const Volume in = volume_of(call->x), out = volume_of(call->out);
+    int64_t pixel = 0;
+    for (int64_t batch = 0; batch < out.batches; batch++)
+        for (int64_t z = 0; z < out.z; z++)
+            for (int64_t y = 0; y < out.y; y++)
+                for (int64_t x = 0; x < out.x; x++)
+                    pool_at(call, batch, covered(&window->z, z, in.z), covered(&window->y, y, in.y),
+                            covered(&window->x, x, in.x), pixel++);
+    return true;
+}
+
+// The running sums of `length` slices of `inner` elements, taken `step` apart.
+static void accumulate(const Call *call, int64_t first, int64_t length, int64_t inner, int64_t step) {
+    const bool exclusive = call->node->cumsum.exclusive;
+    const int64_t lag = exclusive ? step : 0;
+    WITH_NUMBER(T, call->x->type, {
+        const T *x = (const T *)call->x->data + first;
+        T *out = (T *)call->out->data + first;
+        for (int64_t j = 0; j < inner; j++) out[j] = exclusive ? 0 : x[j];
+        T sum = out[0]; // a single sum stays in a register
+        for (int64_t i = 1, at = step; i < length; i++, at += step)
+            if (inner == 1)
+                out[at] = sum = (T)(WRAPPING(sum) + WRAPPING(x[at - lag]));
+            else
+                for (int64_t j = at; j < at + inner; j++)
+                    out[j] = (T)(WRAPPING(out[j - step]) + WRAPPING(x[j - lag]));
+    })
+}
+
+bool ref_cumsum(const Call *call) {
+    const Shape *shape = &call->x->shape;
+    int axis;
+    if (!read_axis(call->node->inputs[1], 0, shape->rank, &axis, call->error)) return false;
+    const int64_t outer = shape_span(shape, 0, axis), inner = shape_span(shape, axis + 1, shape->rank);
+    const int64_t length = shape->dim[axis];
+    const bool reverse = call->node->cumsum.reverse;
+    for (int64_t row = 0; row < outer; row++)
+        accumulate(call, (row * length + (reverse ? length - 1 : 0)) * inner, length, inner,
+                   reverse ? -inner : inner);
+    return true;
+}

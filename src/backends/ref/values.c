@@ -1,0 +1,132 @@
+#include "backends/ref/values.h"
+
+#include "graph/constant.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+const float *read_levels(const Tensor *tensor, int32_t zero_point, Span span, float *buffer) {
+    if (span.count == 0) return buffer;
+    const void *data = element(tensor, span.first);
+    if (tensor->type == TYPE_F32 && span.step == 1) return data;
+    if (tensor->type == TYPE_F16)
+        for (int64_t i = 0; i < span.count; i++)
+            buffer[i] = half_to_float(((const uint16_t *)data)[i * span.step]);
+    const float zero = holds_floats(tensor) ? 0 : (float)zero_point;
+    WITH_NUMBER(T, tensor->type, {
+        const T *values = data;
+        if (span.step == 1)
+            for (int64_t i = 0; i < span.count; i++) buffer[i] = (float)values[i] - zero;
+        else
+            for (int64_t i = 0; i < span.count; i++) buffer[i] = (float)values[i * span.step] - zero;
+    })
+    return buffer;
+}
+
+const float *read_reals(const Tensor *tensor, Span span, float *buffer) {
+    const float *levels = read_levels(tensor, tensor->quant.zero_point, span, buffer);
+    if (holds_floats(tensor) || !tensor_is_quantised(tensor)) return levels;
+    const float scale = tensor->quant.scale;
+    for (int64_t i = 0; i < span.count; i++) buffer[i] *= scale;
+    return buffer;
+}
+
+// Rounds half to even.
+static uint16_t float_to_half(float value) {
+    const uint16_t sign = signbit(value) ? 0x8000 : 0, infinity = 0x7c00, quiet_nan = 0x7e00;
+    const float size = fabsf(value);
+    if (isnan(value)) return sign | quiet_nan;
+    if (size >= 65520) return sign | infinity;
+    // A significand that rounds up to 2048 carries into the exponent.
+    const int exponent = size < 0x1p-14f ? -14 : ilogbf(size);
+    return (uint16_t)(sign | (((exponent + 14) << 10) + lrintf(ldexpf(size, 10 - exponent))));
+}
+
+static void write_int32(const Tensor *tensor, int64_t count, const float *values, int32_t *out) {
+    for (int64_t i = 0; i < count; i++) {
+        const double level = rint((double)values[i] / tensor->quant.scale) + tensor->quant.zero_point;
+        out[i] = (int32_t)fmin(fmax(level, INT32_MIN), INT32_MAX);
+    }
+}
+
+// round_to, in a form that compilers vectorise: adding 1.5 * 2^23 pushes the fraction out of a float.
+static inline int32_t round_level(Rounding rounding, float scaled) {
+    const float above = scaled > rounding.low ? scaled : rounding.low, shifter = 0x1.8p23f;
+    return (int32_t)((above < rounding.high ? above : rounding.high) + shifter - shifter) +
+           rounding.zero_point;
+}
+
+void write_reals(const Node *node, const Tensor *tensor, int64_t first, int64_t count, const float *values) {
+    void *out = element(tensor, first);
+    if (tensor->type == TYPE_F32) {
+        const float low = node->low, high = node->high;
+        for (int64_t i = 0; i < count; i++) ((float *)out)[i] = CLAMP(values[i], low, high);
+    } else if (tensor->type == TYPE_F16) {
+        for (int64_t i = 0; i < count; i++)
+            ((uint16_t *)out)[i] = float_to_half(clamp_result(node, values[i]));
+    } else if (tensor->type == TYPE_I32) {
+        write_int32(tensor, count, values, out);
+    } else {
+        const Rounding rounding = tensor_rounding(node, tensor);
+        const float multiplier = 1.0f / tensor->quant.scale;
+        if (tensor->type == TYPE_I16)
+            for (int64_t i = 0; i < count; i++)
+                ((int16_t *)out)[i] = (int16_t)round_level(rounding, values[i] * multiplier);
+        else
+            for (int64_t i = 0; i < count; i++)
+                ((uint8_t *)out)[i] = (uint8_t)round_level(rounding, values[i] * multiplier);
+    }
+}
+
+#define FILL(Bits)                                                                                           \
+    {                                                                                                        \
+        Bits bits;                                                                                           \
+        memcpy(&bits, value, sizeof bits);                                                                   \
+        for (int64_t i = 0; i < count; i++) memcpy((Bits *)out + i, &bits, sizeof bits);                     \
+    }
+
+void fill_elements(void *out, int64_t count, const void *value, size_t size) {
+    switch (size) {
+    case 1: FILL(uint8_t) break;
+    case 2: FILL(uint16_t) break;
+    case 4: FILL(uint32_t) break;
+    default: FILL(uint64_t) break;
+    }
+}
+
+void round_to_bytes(const float *values, int64_t count, bool asymmetric, float *out) {
+    float least = 0, most = 0;
+    for (int64_t i = 0; i < count; i++) {
+        least = MIN(least, values[i]);
+        most = MAX(most, values[i]);
+    }
+    const float scale = asymmetric ? (most - least) / 255 : MAX(most, -least) / 127;
+    const float inverse = scale > 0 ? 1 / scale : 0;
+    const float zero = asymmetric ? roundf(INT8_MIN - least * inverse) : 0;
+    for (int64_t i = 0; i < count; i++) {
+        const float level = roundf(zero + values[i] * inverse);
+        out[i] = (CLAMP(level, INT8_MIN, INT8_MAX) - zero) * scale;
+    }
+}
+
+double dot(const float *a, const float *b, int64_t count) {
+    enum { LANES = 8 }; // separate sums, so that one addition need not wait for the last
+    double sum = 0;
+    int64_t i = 0;
+    if (count >= LANES) {
+        double sums[LANES] = {0};
+        for (; i + LANES <= count; i += LANES)
+            for (int lane = 0; lane < LANES; lane++) sums[lane] += (double)a[i + lane] * b[i + lane];
+        for (int lane = 0; lane < LANES; lane++) sum += sums[lane];
+    }
+    for (; i < count; i++) sum += (double)a[i] * b[i];
+    return sum;
+}
+
+bool read_axis(const Tensor *axes, int64_t index, int rank, int *axis, Error *error) {
+    const int64_t value = integer_at(axes, index);
+    if (value < -rank || value >= rank)
+        return FAIL(error, "axis %" PRId64 " is out of range for rank %d", value, rank);
+    *axis = (int)(value < 0 ? value + rank : value);
+    return true;
+}
