@@ -131,23 +131,30 @@ static void compare_as(Type type, const void *as, const void *bs, const Chunk *c
     })
 }
 
-// 8-bit values are compared as real numbers rounded to 1/256.
-static const float *read_comparands(const Tensor *tensor, int64_t count, float *buffer) {
-    read_levels(tensor, tensor->quant.zero_point, run_of(0, count), buffer);
-    if (holds_floats(tensor)) return buffer;
+// Quantised values are compared as real numbers rounded to 1/256.
+static const int32_t *read_comparands(const Tensor *tensor, int64_t count, int32_t *out) {
     const Multiplier scale = make_multiplier(tensor->quant.scale);
-    for (int64_t i = 0; i < count; i++) buffer[i] = (float)multiply_fixed((int64_t)buffer[i] * 256, scale);
-    return buffer;
+    float buffer[CHUNK];
+    const float *levels = read_levels(tensor, tensor->quant.zero_point, run_of(0, count), buffer);
+    for (int64_t i = 0; i < count; i++) out[i] = multiply_fixed((int64_t)levels[i] * 256, scale);
+    return out;
 }
 
 static bool compare(const Chunk *chunk) {
     const Tensor *a = &chunk->in[0], *b = &chunk->in[1];
-    float as[CHUNK], bs[CHUNK];
-    if (a->type == TYPE_F16 || (holds_reals(a) && type_size(a->type) == 1))
-        compare_as(TYPE_F32, read_comparands(a, chunk->count, as), read_comparands(b, chunk->count, bs),
+    const bool is_equality = chunk->node->function == FN_EQUAL || chunk->node->function == FN_NOT_EQUAL;
+    if (holds_floats(a)) {
+        float as[CHUNK], bs[CHUNK];
+        const Span span = run_of(0, chunk->count);
+        compare_as(TYPE_F32, read_reals(a, span, as), read_reals(b, span, bs), chunk);
+    } else if (holds_reals(a) &&
+               (a->type != TYPE_I16 || is_equality)) { // TFLite orders int16 as it is stored
+        int32_t as[CHUNK], bs[CHUNK];
+        compare_as(TYPE_I32, read_comparands(a, chunk->count, as), read_comparands(b, chunk->count, bs),
                    chunk);
-    else
+    } else {
         compare_as(a->type, a->data, b->data, chunk);
+    }
     return true;
 }
 
@@ -161,14 +168,13 @@ static bool choose(const Chunk *chunk) {
     return true;
 }
 
-// Towards zero, and saturating.
+// Towards zero, and saturating. NaN gives 0.
 static void cast_floats(const float *as, int64_t count, Type type, void *out) {
-    const int bits = 8 * (int)type_size(type) - (type != TYPE_U8);
-    const int64_t most = INT64_MAX >> (63 - bits), least = type == TYPE_U8 ? 0 : -most - 1;
-    const float above = ldexpf(1, bits), below = (float)least;
+    const int64_t most = most_of(type);
+    const float above = (float)most, below = (float)least_of(type);
     WITH_INTEGER(Out, type, {
         for (int64_t i = 0; i < count; i++)
-            ((Out *)out)[i] = as[i] >= above ? (Out)most : as[i] > below ? (Out)as[i] : (Out)least;
+            ((Out *)out)[i] = as[i] >= above ? (Out)most : (Out)(isnan(as[i]) ? 0 : MAX(as[i], below));
     })
 }
 

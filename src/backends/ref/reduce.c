@@ -10,28 +10,39 @@ typedef struct {
     const Call *call;
     Reduction reduction;
     int64_t width;
+    double share; // for a quantised product
     union {
         double reals[CHUNK];
         int64_t integers[CHUNK];
     };
 } Totals;
 
+// TFLite keeps a quantised product in range by rounding after each factor, which carries an equal share of
+// the change of scale, to 15 bits.
+static double product_share(const Call *call) {
+    const double factors = fmax(1, (double)tensor_count(call->x) / (double)tensor_count(call->out));
+    int exponent;
+    const double fraction = frexp(call->x->quant.scale / pow(call->out->quant.scale, 1 / factors), &exponent);
+    return ldexp(round(ldexp(fraction, 15)), exponent - 15);
+}
+
 static void start_totals(Totals *totals, const Call *call, int64_t width) {
     const Reduction reduction = call->node->reduction;
     const Type type = call->x->type;
-    const int64_t most = type == TYPE_BOOL ? 1 : INT64_MAX >> (64 - 8 * type_size(type) - (type == TYPE_U8));
-    const int64_t least = type == TYPE_BOOL || type == TYPE_U8 ? 0 : -most - 1;
     const int neutral = reduction == REDUCE_PRODUCT;
     totals->call = call;
     totals->reduction = reduction;
     totals->width = width;
     if (holds_reals(call->x)) {
+        totals->share = reduction == REDUCE_PRODUCT && !holds_floats(call->x) ? product_share(call) : 1;
         const double start = reduction == REDUCE_MAX   ? -FLT_MAX
                              : reduction == REDUCE_MIN ? FLT_MAX
-                                                       : (float)neutral;
+                                                       : neutral / totals->share;
         for (int64_t i = 0; i < width; i++) totals->reals[i] = start;
     } else {
-        const int64_t start = reduction == REDUCE_MAX ? least : reduction == REDUCE_MIN ? most : neutral;
+        const int64_t start = reduction == REDUCE_MAX   ? least_of(type)
+                              : reduction == REDUCE_MIN ? most_of(type)
+                                                        : neutral;
         for (int64_t i = 0; i < width; i++) totals->integers[i] = start;
     }
 }
@@ -56,13 +67,17 @@ static void start_totals(Totals *totals, const Call *call, int64_t width) {
 static void add_reals(Totals *totals, int64_t first, int64_t count) {
     const Tensor *x = totals->call->x;
     float buffer[CHUNK];
-    const float *values = totals->reduction == REDUCE_PRODUCT
-                              ? read_reals(x, run_of(first, count), buffer)
-                              : read_levels(x, x->quant.zero_point, run_of(first, count), buffer);
+    const float *values = read_levels(x, x->quant.zero_point, run_of(first, count), buffer);
     switch (totals->reduction) {
     case REDUCE_MAX: FOLD(double, totals->reals, MAX(total, value)) break;
     case REDUCE_MIN: FOLD(double, totals->reals, MIN(total, value)) break;
-    case REDUCE_PRODUCT: FOLD(double, totals->reals, value *total) break;
+    case REDUCE_PRODUCT:
+        if (holds_floats(x)) {
+            FOLD(double, totals->reals, (float)(total * value))
+        } else {
+            FOLD(double, totals->reals, floor(total * value * totals->share + 0.5))
+        }
+        break;
     case REDUCE_ROOT_MEAN_SQUARE: FOLD(double, totals->reals, total + value * value) break;
     default: FOLD(double, totals->reals, total + value) break;
     }
@@ -98,14 +113,15 @@ static void write_totals(const Totals *totals, int64_t first, int64_t count) {
     if (!holds_reals(totals->call->x)) {
         for (int64_t i = 0; i < totals->width; i++)
             set_integer(out, first + i, divisor > 1 ? totals->integers[i] / divisor : totals->integers[i]);
-    } else if (holds_floats(out) || totals->reduction == REDUCE_PRODUCT) {
+    } else if (holds_floats(out)) {
         float results[CHUNK];
         for (int64_t i = 0; i < totals->width; i++) results[i] = (float)totals->reals[i] / (float)divisor;
         for (int64_t i = 0; roots && i < totals->width; i++) results[i] = sqrtf(results[i]);
         write_reals(node, out, first, totals->width, results);
     } else {
         const Rounding rounding = output_rounding(node);
-        const float multiplier = sum_multiplier(node, MAX(divisor, 1));
+        const float multiplier = totals->reduction == REDUCE_PRODUCT ? (float)totals->share
+                                                                     : sum_multiplier(node, MAX(divisor, 1));
         for (int64_t i = 0; i < totals->width; i++)
             set_integer(out, first + i, round_to(&rounding, (float)totals->reals[i] * multiplier));
     }

@@ -48,6 +48,15 @@ static inline bool holds_reals(const Tensor *tensor) {
                                     tensor->type != TYPE_I32 && tensor->type != TYPE_I64);
 }
 
+// The range of an integer or bool type.
+static inline int64_t most_of(Type type) {
+    return type == TYPE_BOOL ? 1 : INT64_MAX >> (64 - 8 * type_size(type) - (type == TYPE_U8));
+}
+
+static inline int64_t least_of(Type type) {
+    return type == TYPE_BOOL || type == TYPE_U8 ? 0 : -most_of(type) - 1;
+}
+
 static inline void *element(const Tensor *tensor, int64_t index) {
     return (char *)tensor->data + index * (int64_t)type_size(tensor->type);
 }
