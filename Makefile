@@ -1,0 +1,65 @@
+# A front for CMake that also sets up Python.
+#   make                        build/libablegate.so
+#   make run [MODEL=path]       time a model with and without ablegate
+#   make bench MODELS=folder    time a folder of models
+#   make test [TESTS='-k CONV'] the C tests, then the Python ones
+#   make lint
+
+BUILD ?= build
+PYTHON ?= python3
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+MODEL ?= $(BUILD)/example.tflite
+
+BIN := .venv/bin
+PIP := $(BIN)/pip --quiet --disable-pip-version-check
+CMAKE := $(or $(shell command -v cmake),$(BIN)/cmake)
+C_FILES = $(shell git ls-files '*.c' '*.h' '*.cl')
+export ABLEGATE_LIBRARY := $(abspath $(BUILD))/libablegate.so
+export PYTHONPATH := $(CURDIR)/python
+
+.PHONY: all run bench test lint clean
+all: $(BUILD)/CMakeCache.txt
+	$(CMAKE) --build $(BUILD) --parallel $(JOBS) -- $(if $(wildcard $(BUILD)/build.ninja),,--no-print-directory)
+
+run: all .venv/installed $(MODEL)
+	$(BIN)/python -m ablegate $(MODEL)
+
+bench: all .venv/installed
+	$(if $(MODELS),,$(error Name a folder of .tflite files: make bench MODELS=folder))
+	$(PIP) install openvino==2026.5.1
+	$(BIN)/python -m ablegate $(MODELS)/*.tflite
+
+test: all .venv/installed
+	cd $(BUILD) && $(abspath $(dir $(CMAKE)))/ctest --output-on-failure --parallel $(JOBS)
+	$(BIN)/pytest --numprocesses $(JOBS) $(TESTS)
+
+lint: $(BUILD)/CMakeCache.txt .venv/installed
+	clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy --strict python
+	run-clang-tidy -quiet -p $(BUILD) -j $(JOBS) >$(BUILD)/tidy.log 2>&1 || { cat $(BUILD)/tidy.log; false; }
+
+clean:
+	rm -rf $(BUILD)
+
+$(BUILD)/CMakeCache.txt: | $(CMAKE)
+	$(CMAKE) -S . -B $(BUILD) $(CMAKE_FLAGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+$(BIN)/cmake: | $(BIN)/pip
+	$(PIP) install cmake==4.5.1
+
+.venv/installed: requirements.txt | $(BIN)/pip
+	$(PIP) install -r requirements.txt
+	touch $@
+
+# MediaPipe's trained hand tracker. The file is the same in every wheel, so any platform's will do.
+$(BUILD)/example.tflite: | all .venv/installed
+	$(PIP) install --no-deps --only-binary :all: --platform manylinux2014_x86_64 --python-version 3.11 \
+	    --target $(BUILD)/wheel mediapipe==0.10.14 \
+	    && cp $(BUILD)/wheel/mediapipe/modules/hand_landmark/hand_landmark_lite.tflite $@ \
+	    || { echo "Using an untrained MobileNet instead."; $(BIN)/python tests/models.py mobilenet_f32 $@; }
+	rm -rf $(BUILD)/wheel
