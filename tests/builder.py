@@ -229,6 +229,14 @@ def _pack_nibbles(data):
     return nibbles[0::2] | nibbles[1::2] << 4
 
 
+class _Buffer(schema.BufferT):
+    """Aligned no better than its elements need, which is all that a model promises."""
+
+    def Pack(self, builder):
+        builder.Prep(max(self.data.itemsize, 4), self.data.nbytes)
+        return schema.BufferT(np.frombuffer(self.data.tobytes(), np.uint8)).Pack(builder)
+
+
 def _name(tensor, index):
     return tensor.name or f"t{index}"
 
@@ -251,7 +259,7 @@ def _tensor(tensor, index, buffers):
         if kind.name == "int4":
             data = _pack_nibbles(data)
         result.buffer = len(buffers)
-        buffers.append(schema.BufferT(np.frombuffer(data.tobytes(), np.uint8)))
+        buffers.append(_Buffer(data))
     return result
 
 

@@ -1,6 +1,6 @@
 """What a case is, and the vocabulary in which the families write theirs.
 
-A case is a recipe, which adds operators to a Sketch, in a form. The form is either an element type from TYPES,
+A case is a recipe, which adds operators to a Sketch, in a form. The form is either one of TYPES,
 which the recipe's operands then have, or one of the quantiser's, which converts the recipe's float model.
 """
 
@@ -138,7 +138,7 @@ def _ask_host(sketch):
 
 def _label(value):
     text = value.name if isinstance(value, Type) else str(value)
-    return re.sub(r"[^\w.~-]+", "x", re.sub(r"^[\[(]+|[\]),]+$", "", text)) or "none"
+    return re.sub(r"[^\w.-]+", "x", text.strip("[](),'")) or "none"
 
 
 def variants(recipe, forms, *arguments, **options):
