@@ -31,6 +31,16 @@ int64_t shape_count(const Shape *shape) {
     return shape_span(shape, 0, shape->rank);
 }
 
+bool shape_is_valid(const Shape *shape) {
+    if (shape->rank < 0 || shape->rank > MAX_RANK) return false;
+    int64_t count = 1;
+    for (int i = 0; i < shape->rank; i++) {
+        if (shape->dim[i]) count *= shape->dim[i];
+        if (count < 0 || count > INT32_MAX) return false;
+    }
+    return true;
+}
+
 bool shape_equal(const Shape *a, const Shape *b) {
     return a->rank == b->rank && !memcmp(a->dim, b->dim, (size_t)a->rank * sizeof *a->dim);
 }

@@ -61,6 +61,8 @@ size_t type_size(Type type); // 1 for TYPE_I4, which is unpacked when read
 int64_t shape_count(const Shape *shape);
 // The product of dimensions [first, last).
 int64_t shape_span(const Shape *shape, int first, int last);
+// No dimension is negative, and the product of those that are not 0 fits an int32_t.
+bool shape_is_valid(const Shape *shape);
 bool shape_equal(const Shape *a, const Shape *b);
 
 typedef struct {

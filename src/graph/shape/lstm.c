@@ -1,0 +1,44 @@
+// Rules for LSTMs.
+#include "graph/shape/common.h"
+
+// Every input among [first, first + count) that is present has this shape.
+static bool expect_group(const Node *node, int first, int count, Dims dims, Error *error) {
+    for (int i = first; i < first + count; i++)
+        if (node->inputs[i] && !dims_match(&dims, input_shape(node, i)))
+            return FAIL(error, "input %d has shape %s, which does not fit the others", i,
+                        shape_text(input_shape(node, i)).text);
+    return true;
+}
+
+static bool shape_lstm(Node *node, int rank, Error *error) {
+    const Tensor *x = node->inputs[0], *recurrent = node->inputs[LSTM_RECURRENT_WEIGHTS + 3];
+    if (!expect_rank(x, rank, "input", error) || !expect_rank(recurrent, 2, "recurrent weights", error))
+        return false;
+    const int64_t batch = x->shape.dim[node->lstm.time_major ? 1 : 0], depth = tensor_columns(x);
+    const int64_t cells = recurrent->shape.dim[0], width = recurrent->shape.dim[1];
+    if (!depth || !cells || !width) return FAIL(error, "the weights are empty");
+    if (!node->inputs[LSTM_PROJECTION] && width != cells)
+        return FAIL(error, "%d cells need a projection to give %d outputs", (int)cells, (int)width);
+
+    const Dims each_cell = {1, {cells}};
+    Dims dims = dims_of(&x->shape);
+    dims.dim[rank - 1] = width;
+    return expect_group(node, LSTM_INPUT_WEIGHTS, 4, (Dims){2, {cells, depth}}, error) &&
+           expect_group(node, LSTM_RECURRENT_WEIGHTS, 4, (Dims){2, {cells, width}}, error) &&
+           expect_group(node, LSTM_PEEPHOLES, 3, each_cell, error) &&
+           expect_group(node, LSTM_BIASES, 4, each_cell, error) &&
+           expect_group(node, LSTM_PROJECTION, 1, (Dims){2, {width, cells}}, error) &&
+           expect_group(node, LSTM_PROJECTION_BIAS, 1, (Dims){1, {width}}, error) &&
+           expect_group(node, LSTM_NORM_GAINS, 4, each_cell, error) &&
+           expect_count(node->inputs[LSTM_OUTPUT_STATE], batch * width, "output state", error) &&
+           expect_count(node->inputs[LSTM_CELL_STATE], batch * cells, "cell state", error) &&
+           set_output(node, &dims, error);
+}
+
+bool shape_lstm_step(Node *node, Error *error) {
+    return shape_lstm(node, 2, error);
+}
+
+bool shape_lstm_sequence(Node *node, Error *error) {
+    return shape_lstm(node, 3, error);
+}

@@ -1,0 +1,122 @@
+// Rules for nodes that work on images and volumes.
+#include "graph/shape/common.h"
+
+// Keeps every position that a window names, padding included, within 32 bits.
+enum { MAX_REACH = 1 << 29 };
+
+// Slides the node's window, whose sizes are `size`, over the spatial axes of `image`. `dims` gets the batch
+// and the number of positions along each axis.
+static bool slide_window(Node *node, const Shape *image, const int32_t *size, Dims *dims, Error *error) {
+    const Settings *settings = node->settings;
+    WindowAxis *const axes[] = {&node->window.z, &node->window.y, &node->window.x};
+    const int first = WINDOW_AXES - (image->rank - 2);
+    node->window.z = (WindowAxis){1, 1, 1, 0};
+    *dims = (Dims){1, {image->dim[0]}};
+    for (int i = first; i < WINDOW_AXES; i++) {
+        const int64_t length = image->dim[1 + i - first], stride = settings->stride[i];
+        const int64_t reach = ((int64_t)size[i - first] - 1) * settings->dilation[i] + 1;
+        const bool same = settings->padding == PADDING_SAME;
+        const int64_t count = same ? divide_up(length, stride) : (length + stride - reach) / stride;
+        if (reach < 1 || MAX(reach, length) > MAX_REACH || count < 0)
+            return FAIL(error, "a window that spans %lld does not fit %s", (long long)reach,
+                        shape_text(image).text);
+        const int64_t padding = same ? MAX((count - 1) * stride + reach - length, 0) : 0;
+        *axes[i] =
+            (WindowAxis){size[i - first], (int32_t)stride, settings->dilation[i], (int32_t)(padding / 2)};
+        dims_push(dims, count);
+    }
+    return true;
+}
+
+static bool check_operands(const Node *node, int rank, int output_axis, Error *error) {
+    const Tensor *weights = node->inputs[1];
+    return expect_rank(node->inputs[0], rank, "input", error) &&
+           expect_rank(weights, rank, "weights", error) &&
+           (tensor_count(weights) > 0 || FAIL(error, "the weights are empty")) &&
+           expect_scales(weights, error) &&
+           expect_count(node_input(node, 2), weights->shape.dim[output_axis], "bias", error);
+}
+
+static bool channels_misfit(const Node *node, Error *error) {
+    return FAIL(error, "the channels of input %s do not fit weights of %s",
+                shape_text(input_shape(node, 0)).text, shape_text(input_shape(node, 1)).text);
+}
+
+static bool slide_over_input(Node *node, const int32_t *size, int32_t channels, Error *error) {
+    Dims dims;
+    if (!slide_window(node, input_shape(node, 0), size, &dims, error)) return false;
+    dims_push(&dims, channels);
+    return set_output(node, &dims, error);
+}
+
+bool shape_conv(Node *node, Error *error) {
+    const int32_t *x = input_shape(node, 0)->dim, *weights = input_shape(node, 1)->dim;
+    if (!check_operands(node, 4, 0, error)) return false;
+    const int32_t groups = x[3] / weights[3];
+    if (groups == 0 || x[3] % weights[3] || weights[0] % groups) return channels_misfit(node, error);
+    return slide_over_input(node, &weights[1], weights[0], error);
+}
+
+bool shape_conv_3d(Node *node, Error *error) {
+    const int32_t *x = input_shape(node, 0)->dim, *weights = input_shape(node, 1)->dim;
+    if (!check_operands(node, 5, 4, error)) return false;
+    if (x[4] != weights[3]) return channels_misfit(node, error);
+    return slide_over_input(node, weights, weights[4], error);
+}
+
+bool shape_depthwise(Node *node, Error *error) {
+    const int32_t *x = input_shape(node, 0)->dim, *weights = input_shape(node, 1)->dim;
+    if (!check_operands(node, 4, 3, error)) return false;
+    if (weights[0] != 1 || x[3] == 0 || weights[3] % x[3]) return channels_misfit(node, error);
+    return slide_over_input(node, &weights[1], weights[3], error);
+}
+
+// Without an operand to say otherwise, the output is as large as the padding allows.
+static bool transpose_conv_dims(const Node *node, Dims *dims, Error *error) {
+    const int32_t *x = input_shape(node, 0)->dim, *weights = input_shape(node, 1)->dim;
+    if (node->input_count == 4) return read_dims(node->inputs[3], dims, error);
+    *dims = (Dims){1, {x[0]}};
+    for (int i = AXIS_Y; i <= AXIS_X; i++) {
+        const int64_t stride = node->settings->stride[i];
+        dims_push(dims,
+                  (x[i] - 1) * stride + (node->settings->padding == PADDING_SAME ? stride : weights[i]));
+    }
+    dims_push(dims, weights[0]);
+    return true;
+}
+
+bool shape_transpose_conv(Node *node, Error *error) {
+    const Shape *x = input_shape(node, 0), *out = &node->outputs[0]->shape;
+    const int32_t *weights = input_shape(node, 1)->dim;
+    Dims dims, source;
+    if (!check_operands(node, 4, 0, error)) return false;
+    if (x->dim[3] != weights[3]) return channels_misfit(node, error);
+    if (!transpose_conv_dims(node, &dims, error) || !set_output(node, &dims, error) ||
+        !expect_rank(node->outputs[0], 4, "output", error) ||
+        !slide_window(node, out, &weights[1], &source, error))
+        return false;
+    dims_push(&source, weights[3]);
+    return (dims_match(&source, x) && out->dim[3] == weights[0] && shape_span(x, 1, 3) > 0) ||
+           FAIL(error, "an input of %s cannot give an output of %s", shape_text(x).text,
+                shape_text(out).text);
+}
+
+bool shape_pool(Node *node, Error *error) {
+    return expect_rank(node->inputs[0], 4, "input", error) &&
+           slide_over_input(node, &node->settings->size[AXIS_Y], tensor_columns(node->inputs[0]), error);
+}
+
+bool shape_pool_3d(Node *node, Error *error) {
+    return expect_rank(node->inputs[0], 5, "input", error) &&
+           slide_over_input(node, node->settings->size, tensor_columns(node->inputs[0]), error);
+}
+
+bool shape_resize(Node *node, Error *error) {
+    const Shape *x = input_shape(node, 0);
+    List size;
+    if (!expect_rank(node->inputs[0], 4, "input", error) ||
+        !read_list(node->inputs[1], 2, "size", &size, error))
+        return false;
+    if (shape_span(x, 1, 3) == 0) return FAIL(error, "cannot resize the empty image %s", shape_text(x).text);
+    return set_output(node, &(Dims){4, {x->dim[0], list_at(&size, 0), list_at(&size, 1), x->dim[3]}}, error);
+}

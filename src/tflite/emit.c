@@ -1,0 +1,105 @@
+// Adds an operation's nodes to the graph.
+#include "tflite/operation.h"
+
+#include <math.h>
+
+enum { MAX_WINDOW_STEP = 1 << 24 };
+
+void activation_bounds(int activation, float *low, float *high) {
+    static const float BOUNDS[][2] = {
+        [ACTIVATION_NONE] = {-INFINITY, INFINITY},
+        [ACTIVATION_RELU] = {0, INFINITY},
+        [ACTIVATION_RELU_N1_TO_1] = {-1, 1},
+        [ACTIVATION_RELU6] = {0, 6},
+    };
+    if (activation < 0 || activation > ACTIVATION_RELU6) activation = ACTIVATION_NONE;
+    *low = BOUNDS[activation][0];
+    *high = BOUNDS[activation][1];
+}
+
+Tensor *add_tensor_like(Operation *operation, const Tensor *like) {
+    Tensor *tensor = graph_add_tensor(operation->graph, like->type);
+    if (!tensor) return REFUSE(operation, "out of memory");
+    tensor->quant = like->quant;
+    return tensor;
+}
+
+static Node *add_node(Operation *operation, Op op, ShapeRule rule, Tensor *const *inputs, int input_count,
+                      Tensor *const *outputs, int output_count) {
+    Node *node = graph_add_node(operation->graph, NULL, op, input_count, output_count);
+    if (!node) return REFUSE(operation, "out of memory");
+    node->name = operation->row->name;
+    node->source = operation->index;
+    node->infer = rule;
+    node->settings = operation->settings;
+    for (int i = 0; i < input_count; i++) node_set_input(node, i, inputs[i]);
+    for (int i = 0; i < output_count; i++) node_set_output(node, i, outputs[i]);
+    return node;
+}
+
+Node *emit_step(Operation *operation, Op op, ShapeRule rule, Tensor *const *inputs, int count,
+                const Tensor *like) {
+    Tensor *result = add_tensor_like(operation, like);
+    return result ? add_node(operation, op, rule, inputs, count, &result, 1) : NULL;
+}
+
+// Whether the host's kernel works on the stored numbers, whatever they stand for.
+static bool ignores_quantisation(const Operator *row) {
+    if (row->op == OP_ELEMENTWISE)
+        return row->kind == FN_MIN || row->kind == FN_MAX || row->kind == FN_SELECT;
+    if (row->op == OP_REDUCE) return row->kind == REDUCE_MIN || row->kind == REDUCE_MAX;
+    if (row->op == OP_VIEW || row->op == OP_SHAPE) return false;
+    return only_moves(row) || row->op == OP_POOL || row->op == OP_RESIZE;
+}
+
+// Views the data as having the output's quantisation, so that no later stage need know that they differed.
+static bool relabel_inputs(Operation *operation) {
+    const Tensor *output = operation->outputs[0];
+    for (int i = 0; i < operation->input_count; i++) {
+        Tensor **input = &operation->inputs[i];
+        if (!*input || (*input)->type != output->type || same_quantisation(*input, output)) continue;
+        if (output->quant.channels > 1) continue; // its axis belongs to the output's shape
+        const Node *view = emit_step(operation, OP_VIEW, shape_same, input, 1, output);
+        if (!view) return false;
+        *input = view->outputs[0];
+    }
+    return true;
+}
+
+static bool check_window(const Settings *settings, Error *error) {
+    if (settings->padding != PADDING_SAME && settings->padding != PADDING_VALID)
+        return FAIL(error, "its padding is neither SAME nor VALID");
+    static const char *const NAMES[] = {"window size", "stride", "dilation"};
+    const int32_t *const values[] = {settings->size, settings->stride, settings->dilation};
+    for (int i = 0; i < 3; i++)
+        for (int axis = 0; axis < WINDOW_AXES; axis++)
+            if (values[i][axis] < 1 || values[i][axis] > MAX_WINDOW_STEP)
+                return FAIL(error, "it has a %s of %d", NAMES[i], values[i][axis]);
+    return true;
+}
+
+static bool has_window(Op op) {
+    return op == OP_CONV || op == OP_CONV_3D || op == OP_DEPTHWISE || op == OP_TRANSPOSE_CONV ||
+           op == OP_POOL;
+}
+
+Node *emit(Operation *operation) {
+    const Operator *row = operation->row;
+    const Settings *settings = operation->settings;
+    if (has_window(row->op) && !check_window(settings, operation->error)) return NULL;
+    if (ignores_quantisation(row) && !relabel_inputs(operation)) return NULL;
+    Node *node = add_node(operation, row->op, row->rule, operation->inputs, operation->input_count,
+                          operation->outputs, operation->output_count);
+    if (!node) return NULL;
+    node->shape_operands = operation->shape_operands;
+    node->measured_operands = operation->measured_operands;
+    if (row->op == OP_ELEMENTWISE)
+        node->function = (Function)row->kind;
+    else
+        node->reduction = (Reduction)row->kind;
+    activation_bounds(settings->activation, &node->low, &node->high);
+    node->alpha = settings->alpha;
+    node->asymmetric_inputs = settings->asymmetric_inputs;
+    node->resize = (Resize){false, settings->align_corners, settings->half_pixel_centres};
+    return node;
+}

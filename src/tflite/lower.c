@@ -1,0 +1,264 @@
+#include "tflite/lower.h"
+
+#include "graph/constant.h"
+#include "graph/shape/common.h"
+
+#include <math.h>
+
+// ---- Constants, which need no node
+
+static bool share_values(Operation *operation, Tensor *tensor, const Tensor *source) {
+    tensor->shape = source->shape;
+    if (!graph_set_constant(operation->graph, tensor, source->constant->stored))
+        return OUT_OF_MEMORY(operation->error);
+    tensor->constant->stored_type = source->constant->stored_type;
+    tensor->constant->stored_quant = source->constant->stored_quant;
+    tensor->constant->channel_stride = source->constant->channel_stride;
+    return true;
+}
+
+bool lower_dequantize(Operation *operation) {
+    if (operation->inputs[0]->constant)
+        return share_values(operation, operation->outputs[0], operation->inputs[0]);
+    return emit(operation);
+}
+
+// A sparse constant is expanded as it is imported.
+bool lower_densify(Operation *operation) {
+    Tensor *sparse = operation->inputs[0], *dense = operation->outputs[0];
+    if (!sparse->constant) return FAIL(operation->error, "its input is not constant");
+    dense->shape = sparse->shape;
+    if (!expect_scales(dense, operation->error)) return false;
+    return graph_set_constant(operation->graph, dense, constant_data(sparse)) ||
+           OUT_OF_MEMORY(operation->error);
+}
+
+// ---- Moving data
+
+bool lower_concat(Operation *operation) {
+    const Tensor *output = operation->outputs[0];
+    if (operation->settings->activation) return FAIL(operation->error, "it has a fused activation");
+    // The host rescales uint8 parts, and no others.
+    for (int i = 0; i < operation->input_count && output->type == TYPE_U8; i++) {
+        Tensor **part = &operation->inputs[i];
+        if (same_quantisation(*part, output)) continue;
+        if (!tensor_is_quantised(*part) || !tensor_is_quantised(output))
+            return FAIL(operation->error, "only some of its tensors are quantised");
+        Node *rescale = emit_step(operation, OP_ELEMENTWISE, shape_elementwise, part, 1, output);
+        if (!rescale) return false;
+        rescale->function = FN_CONVERT;
+        *part = rescale->outputs[0];
+    }
+    return emit(operation);
+}
+
+// One copy for each output.
+bool lower_parts(Operation *operation) {
+    for (int i = 0; i < operation->output_count; i++) {
+        Operation part = *operation;
+        part.outputs += i;
+        part.output_count = 1;
+        part.settings = arena_copy(&operation->graph->arena, operation->settings, sizeof(Settings));
+        if (!part.settings) return OUT_OF_MEMORY(operation->error);
+        part.settings->part = i;
+        part.settings->parts = operation->output_count;
+        if (!emit(&part)) return false;
+    }
+    return true;
+}
+
+static bool is_known(const Operation *operation, const Tensor *tensor) {
+    return operation->known[tensor->source];
+}
+
+// Makes input 1, which does not decide the shape, an operand that the kernel reads.
+static bool emit_dynamic(Operation *operation, Op op, ShapeRule rule) {
+    operation->shape_operands &= ~(1U << 1);
+    Node *node = emit(operation);
+    if (!node) return false;
+    node->op = op;
+    node->infer = rule;
+    return true;
+}
+
+bool lower_reverse(Operation *operation) {
+    if (is_known(operation, operation->inputs[1])) return emit(operation);
+    return emit_dynamic(operation, OP_DYNAMIC_REVERSE, shape_same);
+}
+
+bool lower_slice(Operation *operation) {
+    List size;
+    bool fixed_size = read_list(operation->inputs[2], ANY_COUNT, "size", &size, NULL);
+    for (int i = 0; fixed_size && i < size.count; i++) fixed_size = list_at(&size, i) != -1;
+    if (is_known(operation, operation->inputs[1]) || !fixed_size) return emit(operation);
+    return emit_dynamic(operation, OP_DYNAMIC_SLICE, shape_dynamic_slice);
+}
+
+bool lower_mirror_pad(Operation *operation) {
+    enum { REFLECT = 1, SYMMETRIC };
+    const int mode = operation->settings->variant;
+    if (mode != REFLECT && mode != SYMMETRIC) return FAIL(operation->error, "its mode is unknown");
+    Node *node = emit(operation);
+    if (node) node->pad.mode = mode == REFLECT ? PAD_REFLECT : PAD_SYMMETRIC;
+    return node;
+}
+
+// The inputs are x, the block shape and the paddings.
+bool lower_space_to_batch(Operation *operation) {
+    Tensor *const padded[] = {operation->inputs[0], NULL, operation->inputs[2]};
+    Node *pad = emit_step(operation, OP_PAD, shape_pad_space, padded, 3, operation->outputs[0]);
+    if (!pad) return false;
+    pad->shape_operands = 1U << 2;
+    operation->inputs[0] = pad->outputs[0];
+    operation->input_count = 2;
+    operation->shape_operands = 1U << 1;
+    return emit(operation);
+}
+
+// The inputs are x, the block shape and the crops.
+bool lower_batch_to_space(Operation *operation) {
+    Node *move =
+        emit_step(operation, OP_COPY, shape_batch_to_space, operation->inputs, 2, operation->inputs[0]);
+    if (!move) return false;
+    operation->inputs[0] = move->outputs[0];
+    operation->inputs[1] = operation->inputs[2];
+    operation->input_count = 2;
+    operation->shape_operands = move->shape_operands = 1U << 1;
+    Node *crop = emit(operation);
+    if (crop) crop->infer = shape_crop;
+    return crop;
+}
+
+bool lower_zeros_like(Operation *operation) {
+    static const int64_t ZERO = 0;
+    Tensor *zero = add_tensor_like(operation, operation->outputs[0]);
+    if (!zero) return false;
+    if (zero->quant.channels > 1) return FAIL(operation->error, "its output is quantised per channel");
+    if (!graph_set_constant(operation->graph, zero, &ZERO)) return OUT_OF_MEMORY(operation->error);
+    Operation fill = *operation;
+    fill.inputs = (Tensor *[]){zero, operation->inputs[0]};
+    fill.input_count = 2;
+    fill.measured_operands = 1U << 1;
+    return emit(&fill);
+}
+
+// A table of narrow integers gives float rows.
+bool lower_embedding(Operation *operation) {
+    const Tensor *table = operation->inputs[0], *output = operation->outputs[0];
+    if (table->type == output->type) return emit(operation);
+    if (output->type != TYPE_F32 || !tensor_is_quantised(table) || table->type == TYPE_U8 || !table->constant)
+        return FAIL(operation->error, "its table is neither of the output's type nor constant int8 or int4");
+    operation->inputs[0] = add_tensor_like(operation, output);
+    return operation->inputs[0] && share_values(operation, operation->inputs[0], table) && emit(operation);
+}
+
+bool lower_select(Operation *operation) {
+    Node *view = emit_step(operation, OP_VIEW, shape_condition, operation->inputs, 2, operation->inputs[0]);
+    if (!view) return false;
+    view->measured_operands = 1U << 1;
+    operation->inputs[0] = view->outputs[0];
+    return emit(operation);
+}
+
+// ---- Arithmetic
+
+static bool emit_clamp(Operation *operation, float low, float high) {
+    Node *node = emit(operation);
+    if (!node) return false;
+    node->low = low;
+    node->high = high;
+    return true;
+}
+
+bool lower_relu(Operation *operation) {
+    return emit_clamp(operation, 0, INFINITY);
+}
+
+bool lower_relu6(Operation *operation) {
+    return emit_clamp(operation, 0, 6);
+}
+
+bool lower_relu_0_to_1(Operation *operation) {
+    return emit_clamp(operation, 0, 1);
+}
+
+bool lower_relu_n1_to_1(Operation *operation) {
+    return emit_clamp(operation, -1, 1);
+}
+
+bool lower_gelu(Operation *operation) {
+    Node *node = emit(operation);
+    if (node && operation->settings->variant) node->function = FN_GELU_TANH;
+    return node;
+}
+
+bool lower_add_n(Operation *operation) {
+    for (; operation->input_count > 2; operation->input_count--) {
+        Node *sum = emit_step(operation, OP_ELEMENTWISE, shape_elementwise, operation->inputs, 2,
+                              operation->outputs[0]);
+        if (!sum) return false;
+        sum->function = FN_ADD;
+        *++operation->inputs = sum->outputs[0];
+    }
+    return emit(operation);
+}
+
+bool lower_cumsum(Operation *operation) {
+    Node *node = emit(operation);
+    if (node) node->cumsum = (Cumsum){operation->settings->exclusive, operation->settings->reverse};
+    return node;
+}
+
+bool lower_softmax(Operation *operation) {
+    const Type in = operation->inputs[0]->type, out = operation->outputs[0]->type;
+    if (in != out && (in == TYPE_F32 || out != TYPE_I16))
+        return FAIL(operation->error, "it makes %s of %s", type_name(out), type_name(in));
+    if (in != TYPE_F32 && !(operation->settings->alpha >= 0 && operation->settings->alpha < INFINITY))
+        return FAIL(operation->error, "it is quantised, with a beta of %g", operation->settings->alpha);
+    return emit(operation);
+}
+
+bool lower_l2_norm(Operation *operation) {
+    if (operation->settings->activation) return FAIL(operation->error, "it has a fused activation");
+    Node *node = emit(operation);
+    if (!node) return false;
+    node->norm = NORM_L2;
+    node->alpha = 1e-6f;
+    return true;
+}
+
+bool lower_local_norm(Operation *operation) {
+    const LocalNorm *norm = &operation->settings->local_norm;
+    if (norm->radius < 0) return FAIL(operation->error, "it has a radius of %d", norm->radius);
+    Node *node = emit(operation);
+    if (node) node->local_norm = *norm;
+    return node;
+}
+
+bool lower_bilinear(Operation *operation) {
+    if (operation->settings->align_corners && operation->settings->half_pixel_centres)
+        return FAIL(operation->error, "it has both align_corners and half_pixel_centers");
+    Node *node = emit(operation);
+    if (node) node->resize.bilinear = true;
+    return node;
+}
+
+static bool scales_differ(const Quantisation *quant) {
+    for (int i = 1; i < quant->channels; i++)
+        if (quant->scales[i] != quant->scales[0]) return true;
+    return false;
+}
+
+// Convolutions have no option for how a hybrid one quantises its input: this is what the host's kernels do.
+bool lower_conv(Operation *operation) {
+    operation->settings->asymmetric_inputs =
+        operation->row->op != OP_CONV || scales_differ(&operation->inputs[1]->quant);
+    return emit(operation);
+}
+
+bool lower_dense(Operation *operation) {
+    if (operation->settings->variant) return FAIL(operation->error, "its weights are shuffled");
+    if (operation->settings->activation > ACTIVATION_RELU6)
+        return FAIL(operation->error, "its fused activation is no clamp");
+    return emit(operation);
+}

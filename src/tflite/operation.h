@@ -1,0 +1,52 @@
+// One TFLite operator on its way into the graph: its tensors checked against its row, and the means to add
+// nodes for it. Whatever fails leaves its reason in the operation's error.
+#pragma once
+
+#include "graph/graph.h"
+#include "tflite/operators.h"
+
+struct Operation {
+    Graph *graph;
+    const SubgraphView *subgraph;
+    const NodeView *view;
+    int index; // in the subgraph
+    const Operator *row;
+    Settings *settings;
+    const bool *known; // for each tensor of the subgraph: whether planning will know its values
+    Error *error;
+
+    // Put in the node's order by arrange_operands. Optional data and biases keep their places, as NULL.
+    Tensor **inputs, **outputs;
+    int input_count, output_count;
+    uint32_t shape_operands, measured_operands;
+};
+
+// Checks the tensors, which come in TFLite's order, against the row's signature, and rearranges them.
+bool arrange_operands(Operation *operation);
+
+// Adds the row's node, with the operation's inputs, outputs and settings.
+Node *emit(Operation *operation);
+// Adds another node, with a new tensor like `like` as its result.
+Node *emit_step(Operation *operation, Op op, ShapeRule rule, Tensor *const *inputs, int count,
+                const Tensor *like);
+// A new tensor with the type and quantisation of `like`.
+Tensor *add_tensor_like(Operation *operation, const Tensor *like);
+
+// Returns NULL, for `return REFUSE(operation, "...")` where a node or a tensor is wanted.
+#define REFUSE(operation, ...) (error_set((operation)->error, __VA_ARGS__), NULL)
+
+enum {
+    ACTIVATION_NONE,
+    ACTIVATION_RELU,
+    ACTIVATION_RELU_N1_TO_1,
+    ACTIVATION_RELU6,
+    ACTIVATION_TANH,
+    ACTIVATION_SIGN_BIT,
+    ACTIVATION_SIGMOID
+};
+// An activation that is no clamp has no bounds: the host ignores it too.
+void activation_bounds(int activation, float *low, float *high);
+
+static inline bool same_quantisation(const Tensor *a, const Tensor *b) {
+    return a->quant.scale == b->quant.scale && a->quant.zero_point == b->quant.zero_point;
+}
