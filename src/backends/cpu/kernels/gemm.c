@@ -1,5 +1,179 @@
-#include "backends/cpu/kernels/kernels.h"
+// Float GEMM and depthwise convolution, which differ only in their inner loops.
+#include "backends/cpu/kernels/tiles.h"
+
+typedef Vec Sums[MAX_TILE_ROWS][PANEL_VECTORS];
+
+INLINE void start_tile(const Gemm *gemm, Sums sums, const char **a, int first_row, int rows, int vectors) {
+    EACH_ROW (r) a[r] = gemm->a + gemm->a_rows[first_row + r];
+    EACH_ACCUMULATOR (r, v) sums[r][v] = vec_load((const float *)gemm->bias + v * LANES);
+}
+
+INLINE void finish_tile(const Gemm *gemm, Sums sums, int first_row, int rows, int vectors) {
+    const Finish *finish = &gemm->finish;
+    const int last = vectors - 1, tail = gemm->columns - last * LANES;
+    if (finish->addend) {
+        const float *addend = finish->addend + first_row * finish->addend_pitch;
+        EACH_ROW (r) {
+            EACH_VECTOR (v) sums[r][v] += vec_load_some(addend + v * LANES, v == last ? tail : LANES);
+            addend += finish->addend_pitch;
+        }
+    }
+    if (finish->slope)
+        EACH_ACCUMULATOR (r, v) sums[r][v] = vec_prelu(sums[r][v], vec_load(finish->slope + v * LANES));
+    if (finish->clamps)
+        EACH_ACCUMULATOR (r, v)
+            sums[r][v] = vec_clamp(sums[r][v], vec_splat(finish->low), vec_splat(finish->high));
+    if (finish->hard_swish)
+        EACH_ACCUMULATOR (r, v) sums[r][v] = vec_hard_swish(sums[r][v]);
+
+    char *c = gemm->c;
+    const int32_t *c_rows = gemm->c_rows + first_row;
+    if (tail == LANES) {
+        EACH_ROW (r) {
+            float *to = (float *)(c + c_rows[r]);
+            EACH_VECTOR (v) vec_store(to + v * LANES, sums[r][v]);
+        }
+        return;
+    }
+    Vec ends[MAX_TILE_ROWS];
+    EACH_ROW (r) {
+        EACH_VECTOR (v)
+            if (v < last) vec_store((float *)(c + c_rows[r]) + v * LANES, sums[r][v]);
+        ends[r] = sums[r][last];
+    }
+    for (int r = 0; r < rows; r++) vec_store_part((float *)(c + c_rows[r]) + last * LANES, ends[r], tail);
+}
+
+// One turn of the inner loop: an element of each row times a row of weights.
+INLINE void add_products(Vec (*sums)[PANEL_VECTORS], const char *const *a, int64_t at, const float *weights,
+                         int rows, int vectors) {
+    Vec w[PANEL_VECTORS];
+    EACH_VECTOR (v) w[v] = vec_load(weights + v * LANES);
+    EACH_ROW (r) {
+        const Vec x = vec_splat(*(const float *)(a[r] + at));
+        EACH_VECTOR (v) sums[r][v] = vec_fma(x, w[v], sums[r][v]);
+    }
+}
+
+INLINE void gemm_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
+                      int variant) {
+    (void)variant;
+    Sums sums;
+    const char *a[MAX_TILE_ROWS];
+    start_tile(gemm, sums, a, first_row, rows, vectors);
+    // One or two rows would wait for each FMA in turn, so they keep several sums over alternate k.
+    const int ways = rows <= 2 ? 4 / rows : 1;
+    UNROLL for (int i = 1; i < 4; i++) if (i >= rows && ways > 1) EACH_VECTOR (v) sums[i][v] = vec_splat(0);
+
+    const float *weights = gemm->weights;
+    const int32_t *segment = gemm->a_segments, *last_segment = segment + gemm->segments;
+    do {
+        int64_t at = *segment;
+        const int64_t end = at + gemm->length * (int64_t)sizeof(float);
+        while (ways > 1 && at + ways * (int64_t)sizeof(float) < end) {
+            UNROLL for (int way = 0; way < 4; way++) if (way < ways) {
+                add_products(sums + way * rows, a, at, weights, rows, vectors);
+                at += sizeof(float);
+                weights += vectors * LANES;
+            }
+        }
+        do {
+            add_products(sums, a, at, weights, rows, vectors);
+            if (ways == 1) prefetch_step(prefetch);
+            weights += vectors * LANES;
+        } while ((at += sizeof(float)) != end);
+    } while (++segment != last_segment);
+
+    UNROLL for (int i = 1; i < 4; i++) if (i >= rows && ways > 1) EACH_VECTOR (v) sums[i % rows][v] +=
+        sums[i][v];
+    finish_tile(gemm, sums, first_row, rows, vectors);
+}
+
+// A load for each FMA is nearly what a core can issue, so one loop serves every size, stride and dilation.
+INLINE void depthwise_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
+                           int exact) {
+    (void)prefetch;
+    Sums sums;
+    const char *a[MAX_TILE_ROWS];
+    start_tile(gemm, sums, a, first_row, rows, vectors);
+    const float *weights = gemm->weights;
+    const int32_t *tap = gemm->a_segments, *last_tap = tap + gemm->segments;
+    do {
+        const int64_t at = *tap;
+        EACH_VECTOR (v) {
+            const Vec w = vec_load(weights + v * LANES);
+            EACH_ROW (r)
+                sums[r][v] = vec_fma(vec_load((const float *)(a[r] + at) + v * LANES), w, sums[r][v]);
+        }
+        weights += vectors * LANES;
+    } while (++tap != last_tap);
+
+    if (exact) {
+        EACH_ROW (r) {
+            int32_t *to = (int32_t *)(gemm->c + gemm->c_rows[first_row + r]);
+            EACH_VECTOR (v) vec_store_i32(to + v * LANES, vec_to_int(sums[r][v]));
+        }
+    } else {
+        finish_tile(gemm, sums, first_row, rows, vectors);
+    }
+}
+
+static void gemm_floats(const Gemm *gemm) {
+    run_tiles(gemm, gemm_tile, 0, sizeof(Vec));
+}
+
+static void depthwise(const Gemm *gemm) {
+    run_tiles(gemm, depthwise_tile, false, 0);
+}
+
+static void depthwise_exact(const Gemm *gemm) {
+    run_tiles(gemm, depthwise_tile, true, 0);
+}
+
+static void dequantise(const Gemm *gemm, const float *row_scales) {
+    for (int column = 0; column < gemm->columns; column += LANES) {
+        Gemm part = *gemm;
+        part.columns = MIN(LANES, gemm->columns - column);
+        part.c += column * sizeof(float);
+        if (part.finish.addend) part.finish.addend += column;
+        if (part.finish.slope) part.finish.slope += column;
+        const Vec scale = vec_load((const float *)gemm->weights + column);
+        const Vec bias = vec_load((const float *)gemm->bias + column);
+        for (int row = 0; row < gemm->rows; row++) {
+            const Vec sum = vec_from_int(vec_load_i32((const int32_t *)gemm->a + row * PANEL + column));
+            Sums sums;
+            sums[0][0] = vec_fma(sum, scale * row_scales[row], bias);
+            finish_tile(&part, sums, row, 1, 1);
+        }
+    }
+}
+
+static void pack(const float *from, int64_t k_stride, int64_t column_stride, int length, int columns,
+                 float *to) {
+    const int64_t width = round_up(columns, LANES);
+    if (column_stride == 1) {
+        for (int k = 0; k < length; k++)
+            for (int c = 0; c < columns; c += LANES)
+                vec_store(to + k * width + c, vec_load_some(from + k * k_stride + c, columns - c));
+        return;
+    }
+    enum { BLOCK = 64 }; // rows of the panel that stay in the cache while each column visits them
+    for (int first = 0; first < length; first += BLOCK) {
+        const int last = MIN(first + BLOCK, length);
+        for (int k = first; k < last; k++) vec_store(to + (k + 1) * width - LANES, vec_splat(0));
+        for (int c = 0; c < columns; c++)
+            for (int k = first; k < last; k++) to[k * width + c] = from[c * column_stride + k * k_stride];
+    }
+}
 
 void PER_ISA(add_gemm)(Kernels *kernels) {
-    kernels->products.lanes = LANES;
+    ProductKernels *products = &kernels->products;
+    products->lanes = LANES;
+    products->panel = PANEL;
+    products->tile_rows = TILE_ROWS(PANEL_VECTORS);
+    products->gemm = gemm_floats;
+    products->depthwise = depthwise;
+    products->depthwise_exact = depthwise_exact;
+    products->dequantise = dequantise;
+    products->pack = pack;
 }

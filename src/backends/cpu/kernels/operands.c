@@ -1,5 +1,174 @@
-#include "backends/cpu/kernels/kernels.h"
+// Conversions on the way into and out of the products: staging, requantisation and dynamic quantisation.
+#include "backends/cpu/kernels/tiles.h"
+
+typedef uint32_t VecWrapping __attribute__((vector_size(sizeof(Vec))));
+
+INLINE char *staged_row(const Stage *stage, int64_t row) {
+    return (char *)stage->to + (stage->to_rows ? stage->to_rows[row] : row * stage->to_pitch);
+}
+
+INLINE int32_t read_integer(const char *from, int64_t index, Type type) {
+    if (type == TYPE_I16) return ((const int16_t *)from)[index];
+    return type == TYPE_I8 ? ((const int8_t *)from)[index] : ((const uint8_t *)from)[index];
+}
+
+// Converts as many values as fill one vector of the staged form.
+INLINE void stage_vector(const char *from, char *to, int64_t at, Type type, Form form, int32_t zero_point) {
+    const int8_t *i8 = (const int8_t *)from + at;
+    const uint8_t *u8 = (const uint8_t *)from + at;
+    if (form == FORM_FLOATS) {
+        vec_store((float *)to + at,
+                  vec_from_int((type == TYPE_I8 ? vec_load_i8(i8) : vec_load_u8(u8)) - zero_point));
+    } else if (type == TYPE_I16) {
+        memcpy((int16_t *)to + at, (const int16_t *)from + at, sizeof(Vec));
+    } else {
+        const VecShort values = (type == TYPE_I8 ? vec_widen_i8(i8) : vec_widen_u8(u8)) - (int16_t)zero_point;
+        memcpy((int16_t *)to + at, &values, sizeof values);
+    }
+}
+
+INLINE void stage_integers(Stage stage, Type type, Form form) {
+    const int step = form == FORM_FLOATS ? LANES : 2 * LANES;
+    if (!stage.to_rows && stage.from_pitch == stage.columns * (type == TYPE_I16 ? 2 : 1) &&
+        stage.to_pitch == stage.columns * (int64_t)sizeof(Vec) / step) {
+        stage.columns *= stage.rows;
+        stage.rows = 1;
+    }
+    for (int64_t row = 0; row < stage.rows; row++) {
+        const char *from = (const char *)stage.from + row * stage.from_pitch;
+        char *to = staged_row(&stage, row);
+        if (stage.columns >= step) { // the last vector overlaps the one before
+            for (int64_t at = 0; at < stage.columns - step; at += step)
+                stage_vector(from, to, at, type, form, stage.zero_point);
+            stage_vector(from, to, stage.columns - step, type, form, stage.zero_point);
+            continue;
+        }
+        if (form == FORM_FLOATS) vec_store((float *)to, vec_splat(0));
+        for (int64_t at = 0; at < stage.columns; at++) {
+            const int32_t value = read_integer(from, at, type) - stage.zero_point;
+            if (form == FORM_FLOATS)
+                ((float *)to)[at] = (float)value;
+            else
+                ((int16_t *)to)[at] = (int16_t)value;
+        }
+    }
+}
+
+static void stage_shorts(const Stage *stage) {
+    switch (stage->type) {
+    case TYPE_I8: stage_integers(*stage, TYPE_I8, FORM_SHORTS); break;
+    case TYPE_U8: stage_integers(*stage, TYPE_U8, FORM_SHORTS); break;
+    default: stage_integers(*stage, TYPE_I16, FORM_SHORTS); break;
+    }
+}
+
+INLINE void copy_floats(Stage stage, int64_t columns) {
+    for (int64_t row = 0; row < stage.rows; row++) {
+        const float *from = (const float *)((const char *)stage.from + row * stage.from_pitch);
+        float *to = (float *)staged_row(&stage, row);
+        int64_t at = 0;
+        for (; at + PANEL <= columns; at += PANEL) memcpy(to + at, from + at, PANEL * sizeof *to);
+        for (; at < columns; at += LANES) vec_store(to + at, vec_load_some(from + at, (int)(columns - at)));
+    }
+}
+
+static void stage_floats(const Stage *stage) {
+    const int64_t row_bytes = stage->columns * (int64_t)sizeof(float);
+    if (stage->type == TYPE_I8)
+        stage_integers(*stage, TYPE_I8, FORM_FLOATS);
+    else if (stage->type == TYPE_U8)
+        stage_integers(*stage, TYPE_U8, FORM_FLOATS);
+    else if (!stage->to_rows && stage->from_pitch == row_bytes && stage->to_pitch == row_bytes)
+        memcpy(stage->to, stage->from, (size_t)(stage->rows * row_bytes));
+    else if (stage->columns == PANEL)
+        copy_floats(*stage, PANEL);
+    else
+        copy_floats(*stage, stage->columns);
+}
+
+INLINE Vec scale_into(Vec x, Vec multiplier, const Rounding *rounding) {
+    return vec_min(vec_max(x * multiplier, vec_splat(rounding->low)), vec_splat(rounding->high));
+}
+
+INLINE void requantise_rows(Requantise job, Form form, int vectors, bool ragged) {
+    Vec multipliers[PANEL_VECTORS];
+    VecWrapping bias[PANEL_VECTORS];
+    EACH_VECTOR (v) {
+        multipliers[v] = vec_load(job.multipliers + v * LANES);
+        bias[v] = job.bias ? (VecWrapping)vec_load_i32(job.bias + v * LANES) : (VecWrapping){0};
+    }
+    for (int64_t row = 0; row < job.rows; row++) {
+        char *to = job.to + job.to_rows[row];
+        uint8_t spare[PANEL], *bytes = ragged ? spare : (uint8_t *)to;
+        EACH_VECTOR (v) {
+            const VecInt sum =
+                (VecInt)((VecWrapping)vec_load_i32(job.sums + row * PANEL + v * LANES) + bias[v]);
+            const Vec x = scale_into(vec_from_int(sum), multipliers[v], &job.rounding);
+            if (form == FORM_FLOATS) vec_store((float *)to + v * LANES, vec_round(x));
+            if (form == FORM_SHORTS) vec_store_i16((int16_t *)to + v * LANES, vec_round_to_int(x));
+            if (form == FORM_BYTES)
+                vec_store_bytes(bytes + v * LANES, vec_round_to_int(x) + job.rounding.zero_point);
+        }
+        if (ragged) memcpy(to, spare, (size_t)job.columns);
+    }
+}
+
+INLINE void requantise(const Requantise *job, Form form) {
+    const int needed = (job->columns + LANES - 1) / LANES;
+    UNROLL for (int vectors = 1; vectors <= PANEL_VECTORS; vectors++) {
+        if (vectors != needed) continue;
+        if (form == FORM_BYTES && job->columns % LANES)
+            requantise_rows(*job, form, vectors, true);
+        else
+            requantise_rows(*job, form, vectors, false);
+    }
+}
+
+static void requantise_to_bytes(const Requantise *job) {
+    requantise(job, FORM_BYTES);
+}
+
+static void requantise_to_shorts(const Requantise *job) {
+    requantise(job, FORM_SHORTS);
+}
+
+static void requantise_to_floats(const Requantise *job) {
+    requantise(job, FORM_FLOATS);
+}
+
+static void range(const float *values, int64_t count, float *low, float *high) {
+    Vec lows = vec_splat(*low), highs = vec_splat(*high);
+    int64_t at = 0;
+    for (; at + LANES <= count; at += LANES) {
+        lows = vec_min(vec_load(values + at), lows);
+        highs = vec_max(vec_load(values + at), highs);
+    }
+    for (int i = 0; i < LANES; i++) {
+        *low = MIN(*low, lows[i]);
+        *high = MAX(*high, highs[i]);
+    }
+    for (; at < count; at++) {
+        *low = MIN(*low, values[at]);
+        *high = MAX(*high, values[at]);
+    }
+}
+
+static void quantise(const float *values, int64_t count, float multiplier, const Rounding *rounding,
+                     int16_t *to) {
+    const Rounding bounds = *rounding;
+    for (int64_t at = 0; at < count; at += LANES) {
+        const Vec x = vec_load_some(values + at, (int)MIN(count - at, LANES));
+        vec_store_i16(to + at, vec_round_to_int(scale_into(x, vec_splat(multiplier), &bounds)));
+    }
+}
 
 void PER_ISA(add_operands)(Kernels *kernels) {
-    kernels->products.lanes = LANES;
+    ProductKernels *products = &kernels->products;
+    products->stage_shorts = stage_shorts;
+    products->stage_floats = stage_floats;
+    products->requantise[FORM_BYTES] = requantise_to_bytes;
+    products->requantise[FORM_SHORTS] = requantise_to_shorts;
+    products->requantise[FORM_FLOATS] = requantise_to_floats;
+    products->range = range;
+    products->quantise = quantise;
 }

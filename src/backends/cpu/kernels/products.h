@@ -59,6 +59,7 @@ typedef struct {
     int64_t from_pitch;
     void *to;
     int64_t to_pitch;
+    const int32_t *to_rows; // if not NULL, where each row goes, instead of to_pitch
     Type type;
     int32_t zero_point;
 } Stage;
@@ -67,13 +68,13 @@ struct WinogradOutput;
 
 // Winograd's F(m x m, 3 x 3) works on tiles of (m + 2)^2 positions. Strides are in bytes.
 typedef struct {
-    // The tile's pixels, whose channels may be read in whole vectors, to one row of `channels` per position.
-    void (*input)(const char *pixels, int64_t row_stride, int64_t pixel_stride, int channels, char *to,
+    // The tile's pixels, `bytes` of each, read in whole vectors, to one row for each position.
+    void (*input)(const char *pixels, int64_t row_stride, int64_t pixel_stride, int64_t bytes, char *to,
                   int64_t position_stride);
     // One tile's products for one panel, to `height` x `width` pixels.
     void (*output)(const struct WinogradOutput *tile);
-    // Taps [9][count] to positions, `count` a multiple of the vector length. Integer weights come as floats.
-    void (*weights)(const float *taps, int count, float *to, int64_t position_stride);
+    // Nine taps of `bytes` each, a whole number of vectors, to the positions.
+    void (*weights)(const char *taps, int64_t bytes, char *to, int64_t position_stride);
 } WinogradKernels;
 
 typedef struct WinogradOutput {
@@ -94,7 +95,7 @@ typedef struct {
     GemmKernel
         gemm_i16[2]; // int16 to int32, `length` even; weights [k / 2][column][2], int16 or, in [1], int8
     // As gemm, but a segment is one tap: a vector of channels that multiplies the weights lane by lane. The
-    // second takes whole numbers and stores int32, with no bias or finish.
+    // second takes whole numbers and stores int32, with no finish.
     GemmKernel depthwise, depthwise_exact;
 
     // Packs `length` x `columns` floats, which are `k_stride` and `column_stride` apart, as part of one
@@ -113,5 +114,5 @@ typedef struct {
                      int16_t *to);
     void (*dequantise)(const Gemm *gemm, const float *row_scales);
 
-    WinogradKernels winograd2, winograd4, winograd2_exact;
+    WinogradKernels winograd[2][2]; // [on float, or exactly on int16][m of 2, or of 4]
 } ProductKernels;
