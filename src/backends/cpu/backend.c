@@ -4,7 +4,16 @@
 #include <stdlib.h>
 
 static const CpuOp *const OPS[OP_COUNT] = {
-    NULL,
+    [OP_ELEMENTWISE] = &CPU_ELEMENTWISE,
+    [OP_COPY] = &CPU_COPY,
+    [OP_CONCAT] = &CPU_CONCAT,
+    [OP_PAD] = &CPU_PAD,
+    [OP_POOL] = &CPU_POOL,
+    [OP_REDUCE] = &CPU_REDUCE,
+    [OP_RESIZE] = &CPU_RESIZE,
+    [OP_SOFTMAX] = &CPU_NORMALISE,
+    [OP_LOG_SOFTMAX] = &CPU_NORMALISE,
+    [OP_NORMALISE] = &CPU_NORMALISE,
 };
 
 static bool cpu_open(const Options *options, void **device, Error *error) {

@@ -19,11 +19,17 @@ typedef enum {
 Tensor *chain_operand(const Tensor *result, const Node *node);
 OperandKind chain_operand_kind(const Tensor *result, const Node *node);
 
+// Whether there is a kernel for an elementwise node.
+bool chain_supports(const Node *node);
+// Whether `node`, which is supported and reads `result`, is elementwise and keeps its rows and columns.
+bool chain_continues(const Tensor *result, const Node *node);
 // Whether `node`, which reads `result`, can follow it in a chain. If so, its output has the same element
-// count, last dimension and element size, and is float if `result` is.
+// count, last dimension and element size. Its other operand may be of any kind.
 bool chain_accepts(const Tensor *result, const Node *node);
 
 // For count >= 1 accepted nodes, the first reading `result`. NULL, with the planner's error set, on failure.
+// Without a `result` the first node reads its own inputs, patches are only written, and the other nodes need
+// only continue the chain.
 Chain *chain_build(Planner *planner, const Tensor *result, Node *const *nodes, int count);
 
 // Part of the result, wherever it is held. `data` is its first element; the pitch is in elements.

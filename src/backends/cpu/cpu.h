@@ -12,6 +12,9 @@ typedef struct {
     bool (*build)(Planner *planner, Step *step);
 } CpuOp;
 
+extern const CpuOp CPU_ELEMENTWISE, CPU_COPY, CPU_CONCAT, CPU_PAD, CPU_POOL, CPU_REDUCE, CPU_RESIZE,
+    CPU_NORMALISE;
+
 static inline const Machine *planner_machine(const Planner *planner) {
     return planner->device;
 }

@@ -1,14 +1,20 @@
 // The table of kernels for one instruction set.
 #pragma once
 
+#include "backends/cpu/kernels/elements.h"
 #include "backends/cpu/kernels/products.h"
 
 typedef struct {
     ProductKernels products;
+    ElementKernels elements;
 } Kernels;
 
 // Each kernel source fills in its own entries.
 #define KERNEL_SOURCES(X)                                                                                    \
+    X(fold)                                                                                                  \
+    X(map)                                                                                                   \
+    X(move)                                                                                                  \
+    X(rows)                                                                                                  \
     X(gemm)                                                                                                  \
     X(gemm_integer)                                                                                          \
     X(operands)                                                                                              \

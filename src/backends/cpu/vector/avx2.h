@@ -106,3 +106,59 @@ INLINE VecShort vec_widen_u8(const uint8_t *from) {
 INLINE VecInt vec_dot_pairs(VecShort a, VecShort b, VecInt sum) {
     return (VecInt)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
 }
+
+INLINE Vec vec_sqrt(Vec x) {
+    return _mm256_sqrt_ps(x);
+}
+
+INLINE float vec_total(Vec v) {
+    __m128 half = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
+    half += _mm_movehl_ps(half, half);
+    return half[0] + half[1];
+}
+
+INLINE float vec_highest(Vec v) {
+    __m128 half = _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+    return _mm_max_ss(half, _mm_movehdup_ps(half))[0];
+}
+
+INLINE void vec_transpose(VecInt rows[LANES]) {
+    Vec pairs[LANES], quads[LANES];
+    UNROLL for (int i = 0; i < LANES; i += 2) {
+        pairs[i] = _mm256_unpacklo_ps((Vec)rows[i], (Vec)rows[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_ps((Vec)rows[i], (Vec)rows[i + 1]);
+    }
+    UNROLL for (int i = 0; i < LANES; i += 2) {
+        const int first = (i & 4) + (i >> 1 & 1);
+        quads[i] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0x44);
+        quads[i + 1] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0xee);
+    }
+    UNROLL for (int i = 0; i < LANES / 2; i++) {
+        rows[i] = (VecInt)_mm256_insertf128_ps(quads[i], _mm256_castps256_ps128(quads[i + 4]), 1);
+        rows[i + 4] = (VecInt)_mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+    }
+}
+
+typedef uint8_t VecByte __attribute__((vector_size(32)));
+
+INLINE VecByte vec_max_bytes(VecByte a, VecByte b) {
+    return (VecByte)_mm256_max_epu8((__m256i)a, (__m256i)b);
+}
+
+// A shuffle looks up 16 entries by bits 0 to 3, and gives zero where bit 7 is set. Blends decide bits 4 to 6.
+INLINE void vec_look_up(const uint8_t table[256], const uint8_t *from, uint8_t *to) {
+    const __m256i low = _mm256_loadu_si256((const void *)from), high = low ^ _mm256_set1_epi8(INT8_MIN);
+    const __m128i *parts = (const void *)table;
+    __m256i found[8];
+    UNROLL for (int i = 0; i < 8; i++) {
+        found[i] = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(parts + i)), low) |
+                   _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(parts + i + 8)), high);
+        UNROLL for (int bit = 0; bit < 3; bit++) {
+            if ((i + 1) % (2 << bit) == 0)
+                found[i] =
+                    _mm256_blendv_epi8(found[i - (1 << bit)], found[i], _mm256_slli_epi16(low, 3 - bit));
+        }
+    }
+    _mm256_storeu_si256((void *)to, found[7]);
+}

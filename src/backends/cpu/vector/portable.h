@@ -110,3 +110,35 @@ INLINE VecInt vec_dot_pairs(VecShort a, VecShort b, VecInt sum) {
     const VecInt second = ((VecInt)a >> 16) * ((VecInt)b >> 16);
     return (VecInt)((Wrapping)sum + (Wrapping)first + (Wrapping)second);
 }
+
+INLINE Vec vec_sqrt(Vec x) {
+    UNROLL for (int i = 0; i < LANES; i++) x[i] = __builtin_sqrtf(x[i]);
+    return x;
+}
+
+// Across the lanes.
+INLINE float vec_total(Vec v) {
+    return (v[0] + v[2]) + (v[1] + v[3]);
+}
+
+INLINE float vec_highest(Vec v) {
+    v = vec_max(v, (Vec){v[2], v[3], v[0], v[1]});
+    return v[0] > v[1] ? v[0] : v[1];
+}
+
+INLINE void vec_transpose(VecInt rows[LANES]) {
+    const VecInt a = rows[0], b = rows[1], c = rows[2], d = rows[3];
+    UNROLL for (int i = 0; i < LANES; i++) rows[i] = (VecInt){a[i], b[i], c[i], d[i]};
+}
+
+typedef uint8_t VecByte __attribute__((vector_size(16)));
+
+INLINE VecByte vec_max_bytes(VecByte a, VecByte b) {
+    const VecByte above = (VecByte)(a > b);
+    return (above & a) | (~above & b);
+}
+
+// to[i] = table[from[i]] for a vector's worth of bytes.
+INLINE void vec_look_up(const uint8_t table[256], const uint8_t *from, uint8_t *to) {
+    UNROLL for (int i = 0; i < 4 * LANES; i++) to[i] = table[from[i]];
+}

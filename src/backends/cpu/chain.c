@@ -1,0 +1,246 @@
+// A chain is a list of stages, each one call of a map kernel. A patch goes through all of them a piece at a
+// time, and between stages the piece rests in a buffer that stays in the first-level cache.
+#include "backends/cpu/chain.h"
+
+#include "backends/cpu/elements.h"
+#include "backends/cpu/lookup.h"
+
+#include <string.h>
+
+enum { PIECE = 2048 }; // elements
+// Rows shorter than NARROW that share one row of an operand are taken REPEATS at a time, as one long row.
+enum { NARROW = 32, REPEATS = 16 };
+
+// Where a stage finds an operand. Strides are in bytes.
+typedef struct {
+    const Tensor *tensor; // NULL for what the stage before has made
+    int64_t pitch, step;
+    const Walk *runs; // set if `pitch` holds only within runs of rows: where each run starts, as operand 0
+} Source;
+
+typedef struct {
+    MapKernel kernel;
+    Formula formula;
+    int input_count;
+    Source in[2];
+    int64_t to_size;
+} Link;
+
+struct Chain {
+    int count;
+    int64_t from_size;
+    int64_t run; // the shortest run of any source, which divides the others; 0 if none has runs
+    Link links[];
+};
+
+static Tensor *operand_of(const Tensor *result, const Node *node, int index) {
+    return node->inputs[index] == result ? NULL : node->inputs[index];
+}
+
+Tensor *chain_operand(const Tensor *result, const Node *node) {
+    Tensor *first = operand_of(result, node, 0);
+    return first || node->input_count == 1 ? first : operand_of(result, node, 1);
+}
+
+OperandKind chain_operand_kind(const Tensor *result, const Node *node) {
+    const Tensor *operand = chain_operand(result, node);
+    if (!operand) return OPERAND_NONE;
+    if (tensor_count(operand) == 1) return OPERAND_SCALAR;
+    if (tensor_columns(operand) != tensor_columns(result) ||
+        tensor_count(node->outputs[0]) != tensor_count(result))
+        return OPERAND_OTHER;
+    if (tensor_rows(operand) == 1) return OPERAND_COLUMNS;
+    return tensor_count(operand) == tensor_count(result) ? OPERAND_FULL : OPERAND_OTHER;
+}
+
+static MapKernel find_kernel(const ElementKernels *kernels, const Node *node) {
+    const Type from = node->inputs[0]->type, to = node->outputs[0]->type;
+    if (node->function != FN_CONVERT && node->function != FN_CAST)
+        return from == to ? kernels->map[node->function][to] : NULL;
+    return from == TYPE_F32 && to == TYPE_F32 ? kernels->map[FN_CLAMP][to] : kernels->convert[from][to];
+}
+
+void add_map_portable(Kernels *kernels);
+
+bool chain_supports(const Node *node) {
+    Kernels portable = {0}; // every instruction set has the same entries
+    add_map_portable(&portable);
+    const ElementKernels *kernels = &portable.elements;
+    const Tensor *x = node->inputs[0], *out = node->outputs[0];
+    if (node->function == FN_CAST)
+        return out->type == TYPE_F32 && x->type < (Type)KERNEL_TYPES && kernels->convert[x->type][TYPE_F32];
+    if (node->input_count > 2 || !has_real_values(out)) return false;
+    for (int i = 0; i < node->input_count; i++)
+        if (!has_real_values(node->inputs[i]) || node->inputs[i]->type != x->type) return false;
+    return find_kernel(kernels, node) ||
+           (node->input_count == 1 && type_size(x->type) == 1 && type_size(out->type) == 1);
+}
+
+bool chain_continues(const Tensor *result, const Node *node) {
+    const Tensor *out = node->outputs[0];
+    return node->op == OP_ELEMENTWISE && tensor_count(out) == tensor_count(result) &&
+           tensor_columns(out) == tensor_columns(result);
+}
+
+bool chain_accepts(const Tensor *result, const Node *node) {
+    return chain_continues(result, node) && type_size(node->outputs[0]->type) == type_size(result->type);
+}
+
+// Lays `tensor` against the rows of `out`, to which it is broadcast.
+static bool add_source(Planner *planner, Chain *chain, Source *source, Tensor *tensor, const Tensor *out) {
+    const int64_t size = (int64_t)type_size(tensor->type);
+    Walk runs = walk_point();
+    int64_t stride = tensor_pitch(tensor) * size;
+    for (int depth = 2; depth <= out->shape.rank; depth++) {
+        const int32_t extent =
+            depth <= tensor->shape.rank ? tensor->shape.dim[tensor->shape.rank - depth] : 1;
+        walk_extend(&runs, out->shape.dim[out->shape.rank - depth],
+                    (int64_t[WALK_OPERANDS]){extent > 1 ? stride : 0});
+        stride *= extent;
+    }
+    *source = (Source){.tensor = tensor, .pitch = walk_length(&runs) > 1 ? walk_step(&runs, 0) : 0};
+    const bool one_column =
+        tensor_columns(out) == 1 && (source->pitch || tensor_count(tensor) == tensor_count(out));
+    source->step = tensor_columns(tensor) > 1 || one_column ? size : 0;
+    if (runs.rank > 1) {
+        Walk *kept = PLANNER_NEW(planner, Walk, 1);
+        if (!kept) return false;
+        *kept = runs;
+        source->runs = kept;
+        chain->run = chain->run ? MIN(chain->run, walk_length(&runs)) : walk_length(&runs);
+    }
+    return planner_keep(planner, tensor);
+}
+
+static Link *add_link(Chain *chain, MapKernel kernel, int input_count, const Node *last) {
+    Link *link = &chain->links[chain->count++];
+    *link = (Link){.kernel = kernel,
+                   .formula = node_formula(last),
+                   .input_count = input_count,
+                   .to_size = (int64_t)type_size(last->outputs[0]->type)};
+    return link;
+}
+
+// Adds the stages for the first of the nodes, or for as many as make one table. Returns how many, 0 on
+// failure.
+static int add_nodes(Planner *planner, Chain *chain, const Tensor *result, Node *const *nodes, int count) {
+    const ElementKernels *kernels = element_kernels(planner);
+    const Node *node = nodes[0];
+    const Tensor *out = node->outputs[0];
+    Tensor *x = node->inputs[node->input_count == 2 && node->inputs[0]->constant];
+    const bool tables = (!result || x == result) && tensor_count(x) == tensor_count(out);
+    const int length = tables ? table_length(x, nodes, count) : 0;
+    if (length) {
+        Link *link = add_link(chain, kernels->look_up, 1, nodes[length - 1]);
+        uint8_t *table = PLANNER_NEW(planner, uint8_t, 256);
+        if (!table) return 0;
+        table_fill(x, nodes, length, table);
+        link->formula.table = table;
+        return result || add_source(planner, chain, &link->in[0], x, out) ? length : 0;
+    }
+    Link *link = add_link(chain, find_kernel(kernels, node), node->input_count, node);
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] != result && !add_source(planner, chain, &link->in[i], node->inputs[i], out))
+            return 0;
+    const bool clamps_itself = node->input_count == 2 || node->function <= FN_CLAMP || out->type != TYPE_F32;
+    if (!clamps_itself && (node->low > -INFINITY || node->high < INFINITY))
+        add_link(chain, kernels->map[FN_CLAMP][TYPE_F32], 1, node);
+    return 1;
+}
+
+Chain *chain_build(Planner *planner, const Tensor *result, Node *const *nodes, int count) {
+    Chain *chain = planner_alloc(planner, 1, sizeof(Chain) + 2 * (size_t)count * sizeof(Link));
+    if (!chain) return NULL;
+    chain->from_size = result ? (int64_t)type_size(result->type) : 0;
+    for (int done = 0; done < count;) {
+        const int added = add_nodes(planner, chain, result, nodes + done, count - done);
+        if (!added) return NULL;
+        done += added;
+        result = nodes[done - 1]->outputs[0];
+    }
+    return chain;
+}
+
+static int64_t run_offset(const Source *source, int64_t row) {
+    const int64_t run = walk_length(source->runs);
+    return walk_seek(source->runs, row / run).offset[0] + row % run * source->pitch;
+}
+
+static MapInput source_input(const Source *source, const Patch *piece) {
+    const int64_t row =
+        source->runs ? run_offset(source, piece->first_row) : piece->first_row * source->pitch;
+    const char *data = source->tensor->data;
+    return (MapInput){data + row + piece->first_column * source->step, source->pitch, source->step};
+}
+
+static void run_narrow(const Link *link, Map map, int shared) {
+    MapInput *row = &map.in[shared], *other = &map.in[!shared];
+    _Alignas(64) float repeated[NARROW * REPEATS];
+    const int64_t bytes = map.columns * row->step, whole = map.rows - map.rows % REPEATS;
+    for (int i = 0; i < REPEATS; i++) memcpy((char *)repeated + i * bytes, row->data, (size_t)bytes);
+    Map wide = {.rows = whole / REPEATS,
+                .columns = map.columns * REPEATS,
+                .to = map.to,
+                .to_pitch = map.to_pitch * REPEATS};
+    wide.in[shared] = (MapInput){(const char *)repeated, 0, row->step};
+    wide.in[!shared] = (MapInput){other->data, other->pitch * REPEATS, other->step};
+    link->kernel(&wide, &link->formula);
+    if (whole == map.rows) return;
+    map.rows -= whole;
+    map.to += whole * map.to_pitch;
+    other->data += whole * other->pitch;
+    link->kernel(&map, &link->formula);
+}
+
+static void run_link(const Link *link, const Map *map) {
+    if (map->columns < NARROW && map->rows >= 4L * REPEATS && map->to_pitch == map->columns * link->to_size) {
+        for (int i = 0; i < link->input_count; i++) {
+            if (map->in[i].pitch || !map->in[i].step || map->in[!i].pitch != map->to_pitch) continue;
+            run_narrow(link, *map, i);
+            return;
+        }
+    }
+    link->kernel(map, &link->formula);
+}
+
+// The piece's pitch is in elements, which are the same size on entry and exit unless there is no entry.
+static void apply_piece(const Chain *chain, const Patch *piece) {
+    _Alignas(64) float buffers[2][PIECE];
+    MapInput current = {piece->data, piece->pitch * chain->from_size, chain->from_size};
+    int buffer = 0;
+    for (int i = 0; i < chain->count; i++) {
+        const Link *link = &chain->links[i];
+        const bool last = i == chain->count - 1;
+        buffer ^= link->to_size != current.step; // only elements of one size can be replaced in place
+        Map map = {.rows = piece->rows,
+                   .columns = piece->columns,
+                   .to = last ? piece->data : (void *)buffers[buffer],
+                   .to_pitch = (last ? piece->pitch : piece->columns) * link->to_size};
+        for (int k = 0; k < link->input_count; k++)
+            map.in[k] = link->in[k].tensor ? source_input(&link->in[k], piece) : current;
+        run_link(link, &map);
+        current = (MapInput){map.to, map.to_pitch, link->to_size};
+    }
+}
+
+void chain_apply(const Chain *chain, const Patch *patch) {
+    const bool whole = chain->count == 1 || patch->rows * patch->columns <= PIECE;
+    if (whole && !chain->run) {
+        apply_piece(chain, patch);
+        return;
+    }
+    const int width = whole ? patch->columns : MIN(patch->columns, PIECE);
+    const int64_t height = whole ? patch->rows : PIECE / width, size = chain->links[chain->count - 1].to_size;
+    Patch piece = *patch;
+    for (int64_t row = 0; row < patch->rows; row += piece.rows) {
+        piece.first_row = patch->first_row + row;
+        piece.rows = MIN(height, patch->rows - row);
+        if (chain->run) piece.rows = MIN(piece.rows, chain->run - piece.first_row % chain->run);
+        for (int column = 0; column < patch->columns; column += piece.columns) {
+            piece.first_column = patch->first_column + column;
+            piece.columns = MIN(width, patch->columns - column);
+            piece.data = (char *)patch->data + (row * patch->pitch + column) * size;
+            apply_piece(chain, &piece);
+        }
+    }
+}

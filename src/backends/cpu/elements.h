@@ -1,0 +1,85 @@
+// What the steps without weights share.
+#pragma once
+
+#include "backends/cpu/cpu.h"
+#include "backends/walk.h"
+
+static inline const ElementKernels *element_kernels(const Planner *planner) {
+    return &planner_machine(planner)->kernels.elements;
+}
+
+// Whether a Formula can describe the tensor's values.
+static inline bool has_real_values(const Tensor *tensor) {
+    const bool integer = tensor->type == TYPE_I8 || tensor->type == TYPE_U8 || tensor->type == TYPE_I16;
+    return tensor->type == TYPE_F32 ||
+           (integer && tensor_is_quantised(tensor) && tensor->quant.channels <= 1);
+}
+
+// A CpuOp's `supports`, for a node whose first input and output must be such tensors, of one type.
+static inline bool supports_real_values(const Node *node, Error *reason) {
+    const Tensor *x = node->inputs[0], *out = node->outputs[0];
+    if (has_real_values(x) && has_real_values(out) && x->type == out->type) return true;
+    return FAIL(reason, "no vector kernel from %s to %s", type_name(x->type), type_name(out->type));
+}
+
+static inline bool takes_any_pitch(const Step *step, const Tensor *tensor) {
+    (void)step;
+    (void)tensor;
+    return true;
+}
+
+static inline int64_t tensor_pitch(const Tensor *tensor) {
+    return MAX(tensor->pitch, tensor_columns(tensor));
+}
+
+static inline int64_t pitch_bytes(const Tensor *tensor) {
+    return tensor_pitch(tensor) * (int64_t)type_size(tensor->type);
+}
+
+// The numbers of an elementwise node.
+static inline Formula node_formula(const Node *node) {
+    Formula formula = {
+        .scale = {1, 1}, .alpha = node->alpha, .multiplier = 1, .rounding = {node->low, node->high, 0}};
+    for (int i = 0; i < MIN(node->input_count, 2) && node->function != FN_CAST; i++) {
+        formula.scale[i] = node->inputs[i]->quant.scale;
+        formula.zero_point[i] = node->inputs[i]->quant.zero_point;
+    }
+    if (node->outputs[0]->type != TYPE_F32) {
+        formula.multiplier = output_multiplier(node);
+        formula.rounding = output_rounding(node);
+    }
+    return formula;
+}
+
+// Kernels take a walk's two innermost dimensions at once. These give how many of at most `most` rows lie
+// evenly spaced from the cursor on, and step past them.
+static inline int64_t walk_run(const Walk *walk, const Cursor *at, int64_t most) {
+    return walk->rank > 1 ? MIN(walk->extent[1] - at->index[1], most) : 1;
+}
+
+static inline void walk_skip_run(const Walk *walk, Cursor *at, int64_t run) {
+    at->index[1] += run - 1;
+    for (int i = 0; i < WALK_OPERANDS; i++) at->offset[i] += (run - 1) * walk->stride[1][i];
+    walk_next(walk, at);
+}
+
+// One thread's part of a step: the `index`-th of `count` equal shares.
+typedef struct {
+    int index, count;
+    void *scratch;
+} Share;
+
+typedef struct {
+    int64_t first, count;
+} Range;
+
+static inline Range share_of(const Share *share, int64_t total) {
+    if (share->count == 1) return (Range){0, total};
+    const int64_t first = total * share->index / share->count;
+    return (Range){first, total * (share->index + 1) / share->count - first};
+}
+
+typedef void (*ShareTask)(const void *state, const Share *share);
+
+// Makes the step run `task` on as many shares, `most` at most, as suit work that takes one core `cycles`.
+bool step_share(Planner *planner, Step *step, ShareTask task, const void *state, int64_t most, double cycles);

@@ -1,0 +1,67 @@
+// Elementwise steps: a chain that fetches its own first operands.
+#include "backends/cpu/chain.h"
+#include "backends/cpu/elements.h"
+
+typedef struct {
+    const Chain *chain;
+    const Tensor *out;
+    Patch whole;
+    int64_t size;
+} Elementwise;
+
+static bool supports(const Node *node, Error *reason) {
+    return chain_supports(node) ||
+           FAIL(reason, "no vector kernel for this function of %s", type_name(node->inputs[0]->type));
+}
+
+static bool joins(const Planner *planner, const Step *step, const Node *next) {
+    (void)planner;
+    return chain_continues(step_output(step), next);
+}
+
+static void run_share(const void *context, const Share *share) {
+    const Elementwise *state = context;
+    Patch patch = state->whole;
+    if (patch.rows >= share->count) {
+        const Range rows = share_of(share, patch.rows);
+        patch.first_row = rows.first;
+        patch.rows = rows.count;
+    } else {
+        const Range columns = share_of(share, patch.columns);
+        patch.first_column = (int)columns.first;
+        patch.columns = (int)columns.count;
+    }
+    patch.data =
+        (char *)state->out->data + (patch.first_row * patch.pitch + patch.first_column) * state->size;
+    chain_apply(state->chain, &patch);
+}
+
+// Only a chain's last stage writes the output, so any input that lies just as the output does may give way.
+static const Tensor *overwritable(const Step *step) {
+    const Tensor *out = step_output(step);
+    for (int n = 0; n < step->node_count; n++)
+        for (int i = 0; i < step->nodes[n]->input_count; i++) {
+            const Tensor *x = step->nodes[n]->inputs[i];
+            const bool inner = n > 0 && x == step->nodes[n - 1]->outputs[0];
+            if (!inner && x->writer && tensor_count(x) == tensor_count(out) &&
+                type_size(x->type) == type_size(out->type) && tensor_pitch(x) == tensor_pitch(out))
+                return x;
+        }
+    return NULL;
+}
+
+static bool build(Planner *planner, Step *step) {
+    const Tensor *out = step_output(step);
+    Elementwise *state = PLANNER_NEW(planner, Elementwise, 1);
+    const Chain *chain = state ? chain_build(planner, NULL, step->nodes, step->node_count) : NULL;
+    if (!chain) return false;
+    const Patch whole = {
+        .pitch = tensor_pitch(out), .rows = tensor_rows(out), .columns = tensor_columns(out)};
+    const double cycles = 0.4 * (double)tensor_count(out) * step->node_count;
+    *state = (Elementwise){chain, out, whole, (int64_t)type_size(out->type)};
+    step->kernel = "elementwise";
+    step->overwrites = overwritable(step);
+    return step_share(planner, step, run_share, state, MAX(whole.rows, whole.columns), cycles);
+}
+
+const CpuOp CPU_ELEMENTWISE = {supports, joins, takes_any_pitch, build};

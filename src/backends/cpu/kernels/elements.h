@@ -1,0 +1,103 @@
+// The kernels that have no weights. A kernel never allocates, starts a thread or fails, and touches nothing
+// outside the rows it is given. Pitches and strides are in bytes unless they belong to a float pointer.
+#pragma once
+
+#include "backends/scalar.h"
+
+// Tables are indexed by Type; only float32, int8, uint8 and int16 have entries.
+enum { KERNEL_TYPES = TYPE_I16 + 1 };
+
+// The numbers in scalar.h's rules. A float result is clamped to the rounding's `low` and `high`.
+typedef struct {
+    float scale[2];
+    int32_t zero_point[2];
+    float alpha, multiplier;
+    Rounding rounding;
+    const uint8_t *table; // for look_up
+} Formula;
+
+typedef struct {
+    const char *data;
+    int64_t pitch; // 0 repeats one row
+    int64_t step;  // the element's size, or 0 to repeat one value along the row
+} MapInput;
+
+// to = f(a, b), element by element. `to` may be an input whose elements are of the same size.
+typedef struct {
+    int64_t rows, columns;
+    MapInput in[2]; // a function of one value needs a step, and leaves the second input zeroed
+    char *to;
+    int64_t to_pitch;
+} Map;
+
+typedef void (*MapKernel)(const Map *map, const Formula *formula);
+
+typedef enum { FOLD_SUM, FOLD_MAX, FOLD_MIN, FOLD_COUNT } Folding;
+
+// Each of `outputs` places folds a grid of height x width taps, then scales by the formula's multiplier.
+// NaN never wins a maximum or a minimum. Integer sums must fit 32 bits.
+typedef struct {
+    int64_t outputs, channels, height, width;
+    const char *from;
+    int64_t from_stride, row_stride, tap_stride;
+    char *to;
+    int64_t to_stride;
+} Fold;
+
+typedef void (*FoldKernel)(const Fold *fold, const Formula *formula);
+
+// A matrix of elements to be moved. The two sides do not overlap.
+typedef struct {
+    int64_t rows, columns;
+    int size; // of an element: 1, 2, 4 or 8
+    const char *from;
+    int64_t from_pitch;
+    char *to;
+    int64_t to_pitch;
+} Block;
+
+// One row of an image, resampled along x: pixel i of `to` is made from the pixels of `from` that taps[i]
+// names.
+typedef struct {
+    int64_t pixels, channels;
+    const ResizeTap *taps;
+    const char *from;
+    int64_t from_pitch;
+    char *to;
+    int64_t to_pitch;
+} Resample;
+
+// Float rows, each treated as a whole. `to` may be `from`.
+typedef struct {
+    int64_t rows;
+    int columns;
+    const float *from;
+    int64_t from_pitch;
+    float *to;
+    int64_t to_pitch;
+} Rows;
+
+typedef struct {
+    // NULL where there is none; integers have only the functions whose result is exact. Of the float kernels,
+    // FN_CLAMP and the functions of two values clamp.
+    MapKernel map[FN_COUNT][KERNEL_TYPES];
+    MapKernel convert[KERNEL_TYPES][KERNEL_TYPES]; // [from][to]
+    MapKernel blend[KERNEL_TYPES];                 // floats, by weight alpha, to the type
+    MapKernel look_up;                             // bytes
+
+    FoldKernel fold[FOLD_COUNT][KERNEL_TYPES];     // a tap is `channels` adjacent elements, each folded apart
+    FoldKernel fold_row[FOLD_COUNT][KERNEL_TYPES]; // one channel, and the taps of a row are adjacent
+
+    void (*copy)(const Block *block);
+    void (*fill)(const Block *block);      // a row of `from` is one element, to be repeated
+    void (*transpose)(const Block *block); // `from` has `columns` rows of `rows` elements
+
+    void (*pick)(const Resample *row);                      // the first of each tap; channels are bytes
+    void (*interpolate[KERNEL_TYPES])(const Resample *row); // stored values to floats
+
+    // Of scale * x + mask. The mask may be NULL, and a pitch of 0 gives all rows the same.
+    void (*softmax)(const Rows *rows, float scale, const float *mask, int64_t mask_pitch);
+    void (*log_softmax)(const Rows *rows);
+    // `gain` and `shift` have a value for each column, or are NULL.
+    void (*normalise)(const Rows *rows, Norm norm, float epsilon, const float *gain, const float *shift);
+} ElementKernels;

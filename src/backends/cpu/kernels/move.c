@@ -1,0 +1,168 @@
+// Kernels that move elements: copies, fills, transposes, and the pass of a resize that runs along x.
+#include "backends/cpu/kernels/lanes.h"
+
+enum { VECTOR_BYTES = sizeof(Vec), LONG_RUN = 2048 }; // from that many bytes on, memcpy is worth its call
+
+// Calls function(..., piece), `piece` being a constant: the widest move that fits in `bytes`.
+#define WITH_PIECE(bytes, function, ...)                                                                     \
+    ((bytes) >= VECTOR_BYTES ? function(__VA_ARGS__, VECTOR_BYTES)                                           \
+     : (bytes) >= 16         ? function(__VA_ARGS__, 16)                                                     \
+     : (bytes) >= 8          ? function(__VA_ARGS__, 8)                                                      \
+     : (bytes) >= 4          ? function(__VA_ARGS__, 4)                                                      \
+                             : function(__VA_ARGS__, 1))
+
+// A memcpy of a whole vector's size may be done in halves unless it goes through a vector.
+INLINE void copy_piece(char *to, const char *from, int piece) {
+    if (piece == VECTOR_BYTES)
+        vec_store((float *)to, vec_load((const float *)from));
+    else
+        memcpy(to, from, (size_t)piece);
+}
+
+// The last piece overlaps the one before. `from` stands still if `advance` is 0.
+INLINE void copy_run(char *to, const char *from, int64_t bytes, int advance, int piece) {
+    const int64_t last = bytes - piece;
+    for (int64_t i = 0; i < last; i += piece) copy_piece(to + i, from + i * advance, piece);
+    copy_piece(to + last, from + last * advance, piece);
+}
+
+INLINE void copy_rows(Block block, int64_t bytes, int piece) {
+    for (int64_t row = 0; row < block.rows; row++)
+        copy_run(block.to + row * block.to_pitch, block.from + row * block.from_pitch, bytes, 1, piece);
+}
+
+static void copy(const Block *block) {
+    const int64_t bytes = block->columns * block->size;
+    if (bytes < LONG_RUN)
+        WITH_PIECE(bytes, copy_rows, *block, bytes);
+    else
+        for (int64_t row = 0; row < block->rows; row++)
+            memcpy(block->to + row * block->to_pitch, block->from + row * block->from_pitch, (size_t)bytes);
+}
+
+typedef uint64_t Pattern __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE Pattern repeated(const char *element, int size) {
+    uint64_t word = 0;
+    switch (size) {
+    case 1: word = (uint8_t)load_element(TYPE_U8, element) * 0x0101010101010101ULL; break;
+    case 2: word = (uint16_t)load_element(TYPE_I16, element) * 0x0001000100010001ULL; break;
+    case 4: word = (uint32_t)load_element(TYPE_F32, element) * 0x0000000100000001ULL; break;
+    default: memcpy(&word, element, sizeof word); break;
+    }
+    return (Pattern){0} + word;
+}
+
+INLINE void fill_rows(Block block, int64_t bytes, int piece) {
+    Pattern pattern = repeated(block.from, block.size);
+    for (int64_t row = 0; row < block.rows; row++) {
+        if (block.from_pitch) pattern = repeated(block.from + row * block.from_pitch, block.size);
+        char *to = block.to + row * block.to_pitch;
+        if (piece > 1)
+            copy_run(to, (const char *)&pattern, bytes, 0, piece);
+        else
+            for (int64_t i = 0; i < bytes; i++) to[i] = (char)(pattern[0] >> 8 * i);
+    }
+}
+
+static void fill(const Block *block) {
+    const int64_t bytes = block->columns * block->size;
+    WITH_PIECE(bytes, fill_rows, *block, bytes);
+}
+
+// For what no tile fits, such as three channels: the longer side makes the inner loop.
+INLINE void transpose_singly(Block block, int size) {
+    const bool wide = block.columns >= block.rows;
+    const int64_t length = wide ? block.columns : block.rows, lines = wide ? block.rows : block.columns;
+    const int64_t to_step = wide ? size : block.to_pitch, to_line = wide ? block.to_pitch : size;
+    const int64_t from_step = wide ? block.from_pitch : size, from_line = wide ? size : block.from_pitch;
+    const int64_t stretch = 256; // keeps what the lines share in the cache
+    for (int64_t first = 0; first < length; first += stretch)
+        for (int64_t line = 0; line < lines; line++)
+            for (int64_t i = first; i < MIN(first + stretch, length); i++)
+                memcpy(block.to + line * to_line + i * to_step, block.from + line * from_line + i * from_step,
+                       (size_t)size);
+}
+
+// A band of columns at a time, one cache line wide, so that every line is written whole.
+INLINE void transpose_tiles(Block block, Type type) {
+    const int64_t size = element_size(type), band = 64 / size;
+    if (block.rows < LANES || block.columns < LANES) {
+        transpose_singly(block, (int)size);
+        return;
+    }
+    for (int64_t first = 0; first < block.columns; first += band)
+        for (int64_t r = 0; r < block.rows; r += LANES)
+            for (int64_t c = first; c < MIN(first + band, block.columns); c += LANES) {
+                const int64_t row = MIN(r, block.rows - LANES), column = MIN(c, block.columns - LANES);
+                const char *from = block.from + column * block.from_pitch + row * size;
+                char *to = block.to + row * block.to_pitch + column * size;
+                VecInt tile[LANES];
+                UNROLL for (int i = 0; i < LANES; i++) tile[i] =
+                    load_lanes(type, from + i * block.from_pitch, LANES);
+                vec_transpose(tile);
+                UNROLL for (int i = 0; i < LANES; i++)
+                    store_lanes(type, to + i * block.to_pitch, tile[i], LANES);
+            }
+}
+
+static void transpose(const Block *block) {
+    switch (block->size) {
+    case 1: transpose_tiles(*block, TYPE_U8); break;
+    case 2: transpose_tiles(*block, TYPE_I16); break;
+    case 4: transpose_tiles(*block, TYPE_F32); break;
+    default: transpose_singly(*block, 8); break;
+    }
+}
+
+INLINE void pick_pixels(Resample row, int piece) {
+    for (int64_t x = 0; x < row.pixels; x++)
+        copy_run(row.to + x * row.to_pitch, row.from + row.taps[x].first * row.from_pitch, row.channels, 1,
+                 piece);
+}
+
+static void pick(const Resample *row) {
+    WITH_PIECE(row->channels, pick_pixels, *row);
+}
+
+INLINE float load_stored(Type type, const char *from) {
+    return type == TYPE_F32 ? *(const float *)from : (float)load_element(type, from);
+}
+
+INLINE void interpolate(Type type, Resample row) {
+    const int64_t size = element_size(type), last = row.channels - LANES;
+    for (int64_t x = 0; x < row.pixels; x++) {
+        const ResizeTap tap = row.taps[x];
+        const char *first = row.from + tap.first * row.from_pitch,
+                   *second = row.from + tap.second * row.from_pitch;
+        float *to = (float *)(row.to + x * row.to_pitch);
+        if (last < 0) {
+            for (int64_t c = 0; c < row.channels; c++)
+                to[c] = blend(load_stored(type, first + c * size), load_stored(type, second + c * size),
+                              tap.weight);
+            continue;
+        }
+        for (int64_t next = 0; next < row.channels; next += LANES) {
+            const int64_t c = MIN(next, last);
+            const Vec a = lanes_as_floats(type, load_lanes(type, first + c * size, LANES));
+            const Vec b = lanes_as_floats(type, load_lanes(type, second + c * size, LANES));
+            vec_store(to + c, a + (b - a) * tap.weight);
+        }
+    }
+}
+
+#define DEFINE_INTERPOLATE(type, name)                                                                       \
+    static void name##_##type(const Resample *row) {                                                         \
+        name(type, *row);                                                                                    \
+    }
+EACH_TYPE(DEFINE_INTERPOLATE, interpolate)
+
+#define ADD_INTERPOLATE(type, name) kernels->elements.name[type] = name##_##type;
+
+void PER_ISA(add_move)(Kernels *kernels) {
+    kernels->elements.copy = copy;
+    kernels->elements.fill = fill;
+    kernels->elements.transpose = transpose;
+    kernels->elements.pick = pick;
+    EACH_TYPE(ADD_INTERPOLATE, interpolate)
+}

@@ -1,0 +1,165 @@
+// Softmax and normalisation. Each pass over a row waits for a sum or maximum from the pass before, so a pass
+// takes a few rows in turn and the waits overlap.
+#include "backends/cpu/kernels/lanes.h"
+#include "backends/cpu/vector/functions.h"
+
+enum { GROUP = 4 };
+
+// Runs the statements for each vector of a row: `i` is its first column and `count` its number of lanes.
+#define EACH_VECTOR(columns, ...)                                                                            \
+    do {                                                                                                     \
+        int i = 0;                                                                                           \
+        for (const int count = LANES; i <= (columns)-LANES; i += LANES) {                                    \
+            __VA_ARGS__;                                                                                     \
+        }                                                                                                    \
+        const int count = (columns) % LANES;                                                                 \
+        if (count > 0) {                                                                                     \
+            __VA_ARGS__;                                                                                     \
+        }                                                                                                    \
+    } while (0)
+
+INLINE Vec keep_lanes(Vec v, int count, float others) {
+    return count >= LANES ? v : vec_select(lane_numbers() < count, v, vec_splat(others));
+}
+
+// What goes into the softmax of one row.
+typedef struct {
+    const float *values, *mask;
+    float scale;
+} Scores;
+
+INLINE Vec load_scores(Scores scores, int i, int count) {
+    const Vec scaled = vec_load_some(scores.values + i, count) * scores.scale;
+    return keep_lanes(scores.mask ? scaled + vec_load_some(scores.mask + i, count) : scaled, count,
+                      -INFINITY);
+}
+
+INLINE float highest_score(Scores scores, int columns) {
+    Vec highest = vec_splat(-INFINITY);
+    EACH_VECTOR(columns, highest = vec_max(load_scores(scores, i, count), highest));
+    return vec_highest(highest);
+}
+
+// Keeps the exponentials in `to`, unless that is NULL.
+INLINE float sum_exponentials(Scores scores, int columns, float highest, float *to) {
+    Vec sum = {0};
+    EACH_VECTOR(columns, {
+        const Vec exponential = vec_exp_of_negative(load_scores(scores, i, count) - highest);
+        if (to) vec_store_some(to + i, exponential, count);
+        sum += exponential;
+    });
+    return vec_total(sum);
+}
+
+INLINE void softmax_groups(Rows rows, float scale, const float *mask, int64_t mask_pitch) {
+    for (int64_t first = 0; first < rows.rows; first += GROUP) {
+        const int group = (int)MIN(GROUP, rows.rows - first);
+        Scores scores[GROUP];
+        float highest[GROUP], share[GROUP];
+        for (int r = 0; r < group; r++) {
+            scores[r] = (Scores){rows.from + (first + r) * rows.from_pitch,
+                                 mask ? mask + (first + r) * mask_pitch : NULL, scale};
+            highest[r] = highest_score(scores[r], rows.columns);
+        }
+        for (int r = 0; r < group; r++)
+            share[r] = 1 / sum_exponentials(scores[r], rows.columns, highest[r],
+                                            rows.to + (first + r) * rows.to_pitch);
+        for (int r = 0; r < group; r++) {
+            float *to = rows.to + (first + r) * rows.to_pitch;
+            const Vec factor = vec_splat(share[r]);
+            EACH_VECTOR(rows.columns, vec_store_some(to + i, vec_load_some(to + i, count) * factor, count));
+        }
+    }
+}
+
+// Rows shorter than a vector, such as a segmenter's classes, are turned on their side: one row to a lane.
+static void softmax_narrow(Rows rows, float scale) {
+    for (int64_t first = 0; first < rows.rows; first += LANES) {
+        const int group = (int)MIN(LANES, rows.rows - first);
+        VecInt tile[LANES];
+        UNROLL for (int r = 0; r < LANES; r++) tile[r] =
+            (VecInt)(vec_load_part(rows.from + (first + MIN(r, group - 1)) * rows.from_pitch, rows.columns) *
+                     scale);
+        vec_transpose(tile);
+        Vec highest = vec_splat(-INFINITY), sum = {0};
+        for (int c = 0; c < rows.columns; c++) highest = vec_max((Vec)tile[c], highest);
+        for (int c = 0; c < rows.columns; c++) {
+            tile[c] = (VecInt)vec_exp_of_negative((Vec)tile[c] - highest);
+            sum += (Vec)tile[c];
+        }
+        const Vec share = 1 / sum;
+        UNROLL for (int c = 0; c < LANES; c++) tile[c] = (VecInt)((Vec)tile[c] * share);
+        vec_transpose(tile);
+        for (int r = 0; r < group; r++)
+            vec_store_part(rows.to + (first + r) * rows.to_pitch, (Vec)tile[r], rows.columns);
+    }
+}
+
+static void softmax(const Rows *rows, float scale, const float *mask, int64_t mask_pitch) {
+    if (mask)
+        softmax_groups(*rows, scale, mask, mask_pitch);
+    else if (rows->columns < LANES)
+        softmax_narrow(*rows, scale);
+    else
+        softmax_groups(*rows, scale, NULL, 0);
+}
+
+static void log_softmax(const Rows *given) {
+    const Rows rows = *given;
+    for (int64_t row = 0; row < rows.rows; row++) {
+        const Scores scores = {rows.from + row * rows.from_pitch, NULL, 1};
+        const float highest = highest_score(scores, rows.columns);
+        const float log_sum = logf(sum_exponentials(scores, rows.columns, highest, NULL));
+        float *to = rows.to + row * rows.to_pitch;
+        EACH_VECTOR(rows.columns,
+                    vec_store_some(to + i, load_scores(scores, i, count) - highest - log_sum, count));
+    }
+}
+
+// For each row of a group, the sum of its values, or of their squared distances from its centre.
+INLINE void sum_rows(const float *const from[GROUP], int columns, const float *centres, float sums[GROUP]) {
+    Vec sum[GROUP] = {{0}};
+    EACH_VECTOR(
+        columns, UNROLL for (int r = 0; r < GROUP; r++) {
+            const Vec x = vec_load_some(from[r] + i, count);
+            const Vec distance = centres ? keep_lanes(x - centres[r], count, 0) : x;
+            sum[r] = centres ? vec_fma(distance, distance, sum[r]) : sum[r] + x;
+        });
+    UNROLL for (int r = 0; r < GROUP; r++) sums[r] = vec_total(sum[r]);
+}
+
+INLINE void scale_row(const float *from, float *to, int columns, float centre, float factor,
+                      const float *gain, const float *shift) {
+    EACH_VECTOR(columns, {
+        Vec x = (vec_load_some(from + i, count) - centre) * factor;
+        if (gain) x *= vec_load_some(gain + i, count);
+        if (shift) x += vec_load_some(shift + i, count);
+        vec_store_some(to + i, x, count);
+    });
+}
+
+static void normalise(const Rows *given, Norm norm, float epsilon, const float *gain, const float *shift) {
+    const Rows rows = *given;
+    for (int64_t first = 0; first < rows.rows; first += GROUP) {
+        const int group = (int)MIN(GROUP, rows.rows - first);
+        const float *from[GROUP];
+        float centres[GROUP] = {0}, squares[GROUP];
+        for (int r = 0; r < GROUP; r++) from[r] = rows.from + (first + MIN(r, group - 1)) * rows.from_pitch;
+        if (norm == NORM_LAYER) sum_rows(from, rows.columns, NULL, centres);
+        for (int r = 0; r < GROUP; r++) centres[r] /= (float)rows.columns;
+        sum_rows(from, rows.columns, centres, squares);
+        for (int r = 0; r < group; r++) {
+            const float length =
+                sqrtf(norm == NORM_L2 ? squares[r] : squares[r] / (float)rows.columns + epsilon);
+            const float factor = 1 / (norm == NORM_L2 ? MAX(length, epsilon) : length);
+            scale_row(from[r], rows.to + (first + r) * rows.to_pitch, rows.columns, centres[r], factor, gain,
+                      shift);
+        }
+    }
+}
+
+void PER_ISA(add_rows)(Kernels *kernels) {
+    kernels->elements.softmax = softmax;
+    kernels->elements.log_softmax = log_softmax;
+    kernels->elements.normalise = normalise;
+}

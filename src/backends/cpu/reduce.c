@@ -1,0 +1,167 @@
+// Pooling and reductions, which both fold grids of taps. The rare shapes that no grid describes, and sums too
+// long for 32 bits, run on CpuRef's loops.
+#include "backends/cpu/elements.h"
+
+#include <string.h>
+
+typedef struct {
+    const Node *node;
+    FoldKernel kernel;
+    Formula formula;
+    Fold fold; // all but its place
+    Walk kept; // of a reduction: rows of channels
+} Folder;
+
+static bool supports(const Node *node, Error *reason) {
+    if (node->reduction == REDUCE_PRODUCT || node->reduction == REDUCE_ROOT_MEAN_SQUARE)
+        return FAIL(reason, "no vector kernel for this reduction");
+    return supports_real_values(node, reason);
+}
+
+static Folding folding_of(const Node *node) {
+    return node->reduction == REDUCE_MAX ? FOLD_MAX : node->reduction == REDUCE_MIN ? FOLD_MIN : FOLD_SUM;
+}
+
+static float fold_multiplier(const Node *node, int64_t taps) {
+    const int64_t count = node->reduction == REDUCE_MEAN ? taps : 1;
+    return node->outputs[0]->type == TYPE_F32 ? 1 / (float)count : sum_multiplier(node, count);
+}
+
+// A value less its zero point has one bit more than its type.
+static bool sum_fits(const Node *node, int64_t taps) {
+    const Type type = node->inputs[0]->type;
+    return type == TYPE_F32 || taps < INT32_MAX >> (8 * type_size(type) + 1);
+}
+
+// The part of a window that lies inside the input.
+static Range clip_window(const WindowAxis *axis, int64_t position, int64_t size) {
+    const int64_t start = position * axis->stride - axis->pad, first = CLAMP(start, 0, size);
+    return (Range){first, CLAMP(start + axis->size, first, size) - first};
+}
+
+static void pool_row(const Folder *state, int64_t row) {
+    const Node *node = state->node;
+    const Tensor *x = node->inputs[0], *out = node->outputs[0];
+    const int64_t height = x->shape.dim[1], width = x->shape.dim[2];
+    const int64_t out_height = out->shape.dim[1], out_width = out->shape.dim[2];
+    const WindowAxis *along = &node->window.x;
+    const Range ys = clip_window(&node->window.y, row % out_height, height);
+    Fold fold = state->fold;
+    Formula formula = state->formula;
+    const char *from = (const char *)x->data + (row / out_height * height + ys.first) * fold.row_stride;
+    for (int64_t column = 0; column < out_width; column += fold.outputs) {
+        const Range xs = clip_window(along, column, width);
+        const int64_t whole_windows =
+            xs.count == along->size ? (width - xs.first - xs.count) / along->stride + 1 : 1;
+        fold.outputs = MIN(whole_windows, out_width - column);
+        fold.height = ys.count;
+        fold.width = xs.count;
+        fold.from = from + xs.first * fold.tap_stride;
+        fold.to = (char *)out->data + (row * out_width + column) * fold.to_stride;
+        formula.multiplier = fold_multiplier(node, ys.count * xs.count);
+        state->kernel(&fold, &formula);
+    }
+}
+
+static void run_pool(const void *context, const Share *share) {
+    const Folder *state = context;
+    const Range rows = share_of(share, shape_span(&state->node->outputs[0]->shape, 0, 2));
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++) pool_row(state, row);
+}
+
+static bool pool_takes_pitch(const Step *step, const Tensor *tensor) {
+    (void)tensor;
+    const Node *node = step->nodes[0];
+    const Window *window = &node->window;
+    return node->inputs[0]->shape.rank == 4 && sum_fits(node, (int64_t)window->y.size * window->x.size);
+}
+
+static bool build_pool(Planner *planner, Step *step) {
+    const Node *node = step->nodes[0];
+    Tensor *x = node->inputs[0], *out = node->outputs[0];
+    if (!pool_takes_pitch(step, x)) return CPU_REF.build(planner, step);
+    Folder *state = PLANNER_NEW(planner, Folder, 1);
+    if (!state || !planner_keep(planner, x)) return false;
+    state->node = node;
+    state->kernel = element_kernels(planner)->fold[folding_of(node)][x->type];
+    state->formula = node_formula(node);
+    state->fold = (Fold){.channels = tensor_columns(x),
+                         .from_stride = node->window.x.stride * pitch_bytes(x),
+                         .row_stride = x->shape.dim[2] * pitch_bytes(x),
+                         .tap_stride = pitch_bytes(x),
+                         .to_stride = pitch_bytes(out)};
+    step->kernel = "pool";
+    const double cycles = 0.2 * (double)tensor_count(out) * node->window.y.size * node->window.x.size;
+    return step_share(planner, step, run_pool, state, shape_span(&out->shape, 0, 2), cycles);
+}
+
+static void run_reduction(const void *context, const Share *share) {
+    const Folder *state = context;
+    const Walk *kept = &state->kept;
+    const Tensor *x = state->node->inputs[0];
+    const int64_t size = (int64_t)type_size(x->type);
+    const Range rows = share_of(share, kept->rows);
+    Fold fold = state->fold;
+    Cursor at = walk_seek(kept, rows.first);
+    for (int64_t left = rows.count; left > 0; left -= fold.outputs) {
+        fold.outputs = walk_run(kept, &at, left);
+        fold.from = (const char *)x->data + at.offset[1] * size;
+        fold.to = (char *)state->node->outputs[0]->data + at.offset[0] * size;
+        state->kernel(&fold, &state->formula);
+        walk_skip_run(kept, &at, fold.outputs);
+    }
+}
+
+static bool fits_a_grid(const Node *node) {
+    Walk kept, reduced;
+    walk_reduction(node, &kept, &reduced);
+    return tensor_count(node->inputs[0]) > 0 && reduced.rank <= 2 &&
+           sum_fits(node, reduced.rows * walk_length(&reduced));
+}
+
+// Gaps between rows would add a dimension to the grid only if the last axis were among those reduced.
+static bool reduction_takes_pitch(const Step *step, const Tensor *tensor) {
+    const Node *node = step->nodes[0];
+    return tensor == node->inputs[0] && fits_a_grid(node) && !(node->axes >> MAX(tensor->shape.rank - 1, 0));
+}
+
+// The same elements, in rows of one.
+static Walk walk_singly(const Walk *walk) {
+    Walk single = *walk;
+    memmove(single.extent + 1, walk->extent, (size_t)walk->rank * sizeof *walk->extent);
+    memmove(single.stride + 1, walk->stride, (size_t)walk->rank * sizeof *walk->stride);
+    single.rank++;
+    single.rows *= walk_length(walk);
+    single.extent[0] = 1;
+    return single;
+}
+
+static bool build_reduction(Planner *planner, Step *step) {
+    const Node *node = step->nodes[0];
+    Tensor *x = node->inputs[0];
+    if (!fits_a_grid(node)) return CPU_REF.build(planner, step);
+    Folder *state = PLANNER_NEW(planner, Folder, 1);
+    if (!state || !planner_keep(planner, x)) return false;
+    Walk reduced, *kept = &state->kept;
+    walk_reduction(node, kept, &reduced);
+    const bool along_rows = walk_length(&reduced) > 1 && walk_step(&reduced, 1) == 1;
+    if (along_rows) *kept = walk_singly(kept);
+    const ElementKernels *kernels = element_kernels(planner);
+    const int64_t size = (int64_t)type_size(x->type);
+    state->node = node;
+    state->kernel = (along_rows ? kernels->fold_row : kernels->fold)[folding_of(node)][x->type];
+    state->formula = node_formula(node);
+    state->formula.multiplier = fold_multiplier(node, reduced.rows * walk_length(&reduced));
+    state->fold = (Fold){.channels = walk_length(kept),
+                         .height = reduced.rows,
+                         .width = walk_length(&reduced),
+                         .from_stride = kept->stride[1][1] * size,
+                         .row_stride = reduced.stride[1][1] * size,
+                         .tap_stride = walk_step(&reduced, 1) * size,
+                         .to_stride = kept->stride[1][0] * size};
+    step->kernel = "reduce";
+    return step_share(planner, step, run_reduction, state, kept->rows, 0.2 * (double)tensor_count(x));
+}
+
+const CpuOp CPU_POOL = {supports, NULL, pool_takes_pitch, build_pool};
+const CpuOp CPU_REDUCE = {supports, NULL, reduction_takes_pitch, build_reduction};

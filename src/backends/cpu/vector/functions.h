@@ -1,0 +1,150 @@
+// Mathematical functions of a vector. All keep NaN and are right at the infinities. Their error is below
+// 1e-6 of the result or, where that tends to zero, of the function's range.
+#pragma once
+
+#include "backends/cpu/vector/vector.h"
+
+#include <math.h>
+
+#define LOG2_E 1.44269504F
+// ln 2 in two parts, the first so short that its multiples are exact.
+#define LN_2_HIGH 0.693359375F
+#define LN_2_LOW (-2.12194440e-4F)
+
+INLINE Vec vec_abs(Vec x) {
+    return (Vec)((VecInt)x & INT32_MAX);
+}
+
+// For `magnitude` >= 0.
+INLINE Vec vec_with_sign(Vec magnitude, Vec sign) {
+    return (Vec)((VecInt)magnitude | ((VecInt)sign & INT32_MIN));
+}
+
+// The terms run from the highest power to the constant.
+#define POLYNOMIAL(x, ...)                                                                                   \
+    vec_polynomial(x, (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
+
+INLINE Vec vec_polynomial(Vec x, const float *terms, int count) {
+    Vec sum = vec_splat(terms[0]);
+    UNROLL for (int i = 1; i < count; i++) sum = vec_fma(sum, x, vec_splat(terms[i]));
+    return sum;
+}
+
+// 2^t = scale * 2^fraction, with |fraction| <= 1/2.
+typedef struct {
+    Vec scale, fraction;
+} Power;
+
+// For t in [-127, 128], whose ends give a scale of zero and infinity. Adding `shift` rounds t to a whole
+// number and leaves it, with the exponent's bias, in the lowest bits.
+INLINE Power split_power(Vec t) {
+    typedef uint32_t Bits __attribute__((vector_size(sizeof(Vec))));
+    const float shift = 0x1.8p23F + 127;
+    const Vec shifted = t + shift;
+    return (Power){(Vec)((Bits)shifted << 23), t - (shifted - shift)};
+}
+
+INLINE Vec exp2_of_fraction(Vec f) {
+    return POLYNOMIAL(f, 0.00132647425F, 0.009671518F, 0.0555073376F, 0.24022242F, 0.693146978F, 1);
+}
+
+// The quicker exponential, for x <= 0. It gives zero in place of a subnormal.
+INLINE Vec vec_exp_of_negative(Vec x) {
+    const Power power = split_power(vec_max(vec_splat(-127), x * LOG2_E));
+    return power.scale * exp2_of_fraction(power.fraction);
+}
+
+// The scale comes in two factors, so that overflow and underflow happen only in the last product.
+INLINE Vec vec_exp(Vec x) {
+    x = vec_clamp(x, vec_splat(-105), vec_splat(89));
+    const Vec n = vec_round(x * LOG2_E), half = vec_round(n * 0.5F);
+    const Vec rest = vec_fma(n, vec_splat(-LN_2_LOW), vec_fma(n, vec_splat(-LN_2_HIGH), x));
+    return exp2_of_fraction(rest * LOG2_E) * split_power(half).scale * split_power(n - half).scale;
+}
+
+// 2^f is close to (even + odd) / (even - odd), and that division merges with the sigmoid's own.
+INLINE Vec vec_sigmoid(Vec x) {
+    const Power power = split_power(vec_clamp(x * -LOG2_E, vec_splat(-127), vec_splat(128)));
+    const Vec f = power.fraction, even = vec_fma(f, f, vec_splat(25.0389894F));
+    const Vec above = vec_fma(f, vec_splat(8.67779849F), even),
+              below = vec_fma(f, vec_splat(-8.67779849F), even);
+    return below / vec_fma(power.scale, above, below);
+}
+
+INLINE Vec vec_silu(Vec x) {
+    return x * vec_sigmoid(x);
+}
+
+// 2^t - 1 = excess / below, by the [3/3] Padé approximant of 2^f. It loses nothing to cancellation near 0.
+typedef struct {
+    Vec excess, below;
+} Growth;
+
+INLINE Growth vec_growth(Vec t) {
+    const Power power = split_power(vec_clamp(t, vec_splat(-30), vec_splat(30)));
+    const Vec f = power.fraction, square = f * f;
+    const Vec even = POLYNOMIAL(square, 0.0480453014F, 1),
+              odd = f * POLYNOMIAL(square, 0.00277520543F, 0.34657359F);
+    return (Growth){vec_fma(power.scale - 1, even, (power.scale + 1) * odd), even - odd};
+}
+
+INLINE Vec vec_tanh(Vec x) {
+    const Growth growth = vec_growth(vec_abs(x) * (2 * LOG2_E));
+    return vec_with_sign(growth.excess / (growth.excess + (growth.below + growth.below)), x);
+}
+
+INLINE Vec vec_elu(Vec x) {
+    const Growth growth = vec_growth(x * LOG2_E);
+    return vec_select_negative(x, growth.excess / growth.below, x);
+}
+
+// The normal distribution's tail is 1 / P(|x|)^16: Abramowitz and Stegun's formula 7.1.28, rescaled.
+INLINE Vec vec_gelu(Vec x) {
+    Vec p = POLYNOMIAL(vec_abs(x), 5.62129966e-6F, 5.10552090e-5F, 3.96861370e-5F, 0.00342273924F,
+                       0.0220769985F, 0.0520751630F, 1.04427378F);
+    UNROLL for (int i = 0; i < 4; i++) p *= p;
+    const Vec tail = 1 / p;
+    return x * vec_select_negative(x, tail, 1 - tail);
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u).
+INLINE Vec vec_gelu_tanh(Vec x) {
+    return x * vec_sigmoid(x * POLYNOMIAL(x * x, 0.0713548163F, 1.59576912F));
+}
+
+// x = 2^n m with m between the roots of 1/2 and 2, and ln m = 2 atanh((m - 1) / (m + 1)).
+INLINE Vec vec_log(Vec x) {
+    const VecInt subnormal = x < 0x1p-126F, root_half = (VecInt)vec_splat(0.707106781F);
+    const VecInt bits = (VecInt)vec_abs(vec_select(subnormal, x * 0x1p23F, x)) - root_half;
+    const Vec n = vec_from_int((bits >> 23) - (subnormal & 23)), m = (Vec)((bits & 0x7fffff) + root_half);
+    const Vec s = (m - 1) / (m + 1);
+    const Vec ln_m = s * POLYNOMIAL(s * s, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2);
+    const Vec usual = vec_fma(n, vec_splat(LN_2_HIGH), vec_fma(n, vec_splat(LN_2_LOW), ln_m));
+    const Vec unusual = vec_select(x == 0, vec_splat(-INFINITY), vec_select(x < 0, vec_splat(NAN), x));
+    return vec_select((x > 0) & (x < INFINITY), usual, unusual);
+}
+
+// Takes off a multiple of pi, in four parts whose products are exact while x is modest.
+INLINE Vec vec_sine(Vec x, bool cosine) {
+    if (vec_highest(vec_min(vec_abs(x), vec_splat(INFINITY))) > 8192) {
+        for (int i = 0; i < LANES; i++) x[i] = cosine ? cosf(x[i]) : sinf(x[i]);
+        return x;
+    }
+    const float offset = cosine ? 0.5F : 0;
+    const float minus_pi[] = {-3.140625F, -0.0009670257568359375F, -6.27711415e-7F, -1.21542013e-10F};
+    const Vec turns = vec_round(x * (float)M_1_PI + offset);
+    UNROLL for (int i = 0; i < 4; i++) x = vec_fma(turns - offset, vec_splat(minus_pi[i]), x);
+    const Vec sine = x * POLYNOMIAL(x * x, 2.60577611e-6F, -0.00019809601F, 0.00833306622F, -0.166666595F, 1);
+    return vec_select((vec_to_int(turns) & 1) == 1, -sine, sine);
+}
+
+// As vec_round, for any x.
+INLINE Vec vec_nearest(Vec x) {
+    const Vec size = vec_abs(x);
+    return vec_with_sign(vec_select(size < 0x1p23F, (size + 0x1p23F) - 0x1p23F, size), x);
+}
+
+INLINE Vec vec_floor(Vec x) {
+    const Vec nearest = vec_nearest(x);
+    return vec_select(nearest > x, nearest - 1, nearest);
+}
