@@ -42,6 +42,7 @@ typedef enum {
     OP_ONE_HOT,         // indices, on, off: `on` where the position along the output's `axis` is the index
     OP_RANGE,           // start, delta: start, then each element is the one before plus delta
     OP_SHAPE,           // nothing: the first tensor_count(output) numbers of `literal.dim`, as int32 or int64
+    OP_BROADCAST_ARGS,  // a, b: the shape that shapes a and b broadcast to
     OP_CONV_3D,         // x NDHWC, weights DHWIO, [bias]: over `window`
     OP_LOCAL_NORM,      // x: by `local_norm`, over the last axis
     OP_DETECT,          // boxes [1, N, 4 or more], scores [1, N, C], anchors [N, 4]: by `detection`

@@ -262,3 +262,12 @@ bool lower_dense(Operation *operation) {
         return FAIL(operation->error, "its fused activation is no clamp");
     return emit(operation);
 }
+
+// The result is like the input, or the int32 sums of int8 products.
+bool lower_matmul(Operation *operation) {
+    const Tensor *x = operation->inputs[0], *output = operation->outputs[0];
+    const bool like_x = output->type == x->type && output->quant.channels == x->quant.channels;
+    if (!like_x && !(x->type == TYPE_I8 && output->type == TYPE_I32))
+        return FAIL(operation->error, "its output does not suit its input");
+    return emit(operation);
+}

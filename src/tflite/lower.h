@@ -17,6 +17,7 @@ bool lower_embedding(Operation *operation);
 bool lower_gelu(Operation *operation);
 bool lower_l2_norm(Operation *operation);
 bool lower_local_norm(Operation *operation);
+bool lower_matmul(Operation *operation);
 bool lower_mirror_pad(Operation *operation);
 bool lower_parts(Operation *operation);
 bool lower_relu(Operation *operation);
@@ -29,6 +30,9 @@ bool lower_slice(Operation *operation);
 bool lower_softmax(Operation *operation);
 bool lower_space_to_batch(Operation *operation);
 bool lower_zeros_like(Operation *operation);
+
+// lower_quantize.c
+bool lower_quantize(Operation *operation);
 
 // lower_lstm.c
 bool lower_lstm(Operation *operation);

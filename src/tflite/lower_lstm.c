@@ -1,7 +1,6 @@
 // LSTM and UNIDIRECTIONAL_SEQUENCE_LSTM, whose many optional inputs must agree with one another.
 #include "base/maths.h"
 #include "tflite/lower.h"
-#include "tflite/tensors.h"
 
 #include <string.h>
 
@@ -54,20 +53,13 @@ static bool check_inputs(Tensor *const *inputs, Error *error) {
 
 // The scales of an integer LSTM's gates and hidden state.
 static bool read_intermediates(const Operation *operation, Node *node) {
-    const SubgraphView *subgraph = operation->subgraph;
     const int count = COUNT_OF(node->lstm.intermediates);
     if (operation->view->intermediate_count != count)
         return FAIL(operation->error, "it has %d intermediate tensors, not %d",
                     operation->view->intermediate_count, count);
     for (int i = 0; i < count; i++) {
-        const int index = operation->view->intermediates[i];
         Quantisation *quant = &node->lstm.intermediates[i];
-        TensorView view = {0};
-        if (index < 0 || index >= subgraph->tensor_count)
-            return FAIL(operation->error, "there is no tensor %d", index);
-        if (!subgraph->tensor(subgraph, index, &view, operation->error) ||
-            !import_quantisation(&operation->graph->arena, &view, quant, operation->error))
-            return false;
+        if (!stated_quantisation(operation, operation->view->intermediates[i], quant)) return false;
         const bool needed = i == count - 1 || node->inputs[LSTM_NORM_GAINS + i];
         if (needed && quant->scale == 0) return FAIL(operation->error, "intermediate %d has no scale", i);
     }
@@ -81,7 +73,9 @@ bool lower_lstm(Operation *operation) {
         return FAIL(operation->error, "it has %d inputs, not 20 or 24", operation->input_count);
     if (!(settings->cell_clip >= 0 && settings->projection_clip >= 0))
         return FAIL(operation->error, "it has a negative clip");
-    if (settings->activation < 0 || settings->activation > ACTIVATION_TANH)
+    // With no activation, the host's float kernels put the cell gate in the place of the cell's state.
+    const bool integer = operation->inputs[0]->type == TYPE_I8;
+    if (!integer && (settings->activation <= ACTIVATION_NONE || settings->activation > ACTIVATION_TANH))
         return FAIL(operation->error, "its activation is not supported");
 
     Tensor *inputs[LSTM_INPUT_COUNT] = {0};
@@ -100,5 +94,5 @@ bool lower_lstm(Operation *operation) {
                         settings->projection_clip,
                         .time_major = settings->time_major};
     activation_bounds(ACTIVATION_NONE, &node->low, &node->high);
-    return inputs[0]->type == TYPE_F32 || read_intermediates(operation, node);
+    return !integer || read_intermediates(operation, node);
 }

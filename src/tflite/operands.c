@@ -1,6 +1,7 @@
 // Checks an operator's tensors against its row.
 #include "base/maths.h"
 #include "tflite/operation.h"
+#include "tflite/tensors.h"
 
 #include <string.h>
 
@@ -101,6 +102,16 @@ static bool has_zero_point(const Tensor *tensor) {
     return false;
 }
 
+// The axis along which the weights may have several scales, or -1.
+static int channel_axis(const Operation *operation) {
+    const Tensor *x = operation->inputs[0], *weights = operation->inputs[1];
+    if (x->type == TYPE_U8) return -1;
+    if (operation->row->op != OP_MATMUL) return operation->row->op == OP_DEPTHWISE ? 3 : 0;
+    return x->type == TYPE_F32 && weights->constant
+               ? weights->shape.rank - 1 - operation->settings->transpose_b
+               : -1;
+}
+
 // Whether the weights and the bias, inputs 1 and 2, go with input 0.
 static bool check_product(const Operation *operation) {
     const Op op = operation->row->op;
@@ -114,8 +125,7 @@ static bool check_product(const Operation *operation) {
     if (bias && !(form_of(bias) & bias_forms)) return refuse_form(operation, bias, "does not suit the input");
 
     const bool per_channel = weights->quant.channels > 1;
-    if (per_channel &&
-        (x->type == TYPE_U8 || op == OP_MATMUL || weights->quant.axis != (op == OP_DEPTHWISE ? 3 : 0)))
+    if (per_channel && (weights->quant.axis < 0 || weights->quant.axis != channel_axis(operation)))
         return FAIL(operation->error, "its weights are quantised along axis %d", weights->quant.axis);
     // The host's other kernels take the zero point to be 0 without looking.
     const bool honoured = x->type == TYPE_U8 || (x->type == TYPE_I8 && !per_channel &&
@@ -133,4 +143,13 @@ bool arrange_operands(Operation *operation) {
     return check_side(operation, &inputs, operation->inputs, operation->input_count, &data) &&
            check_side(operation, &outputs, operation->outputs, operation->output_count, &data) &&
            reorder_inputs(operation, &inputs) && (!strpbrk(signature, "wb") || check_product(operation));
+}
+
+bool stated_quantisation(const Operation *operation, int index, Quantisation *quant) {
+    const SubgraphView *subgraph = operation->subgraph;
+    TensorView view = {0};
+    if (index < 0 || index >= subgraph->tensor_count)
+        return FAIL(operation->error, "there is no tensor %d", index);
+    return subgraph->tensor(subgraph, index, &view, operation->error) &&
+           import_quantisation(&operation->graph->arena, &view, quant, operation->error);
 }

@@ -24,6 +24,9 @@ struct Operation {
 // Checks the tensors, which come in TFLite's order, against the row's signature, and rearranges them.
 bool arrange_operands(Operation *operation);
 
+// The quantisation that the model gives tensor `index`, even one of a type that has none in the graph.
+bool stated_quantisation(const Operation *operation, int index, Quantisation *quant);
+
 // Adds the row's node, with the operation's inputs, outputs and settings.
 Node *emit(Operation *operation);
 // Adds another node, with a new tensor like `like` as its result.

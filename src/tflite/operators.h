@@ -39,7 +39,7 @@ typedef struct {
     //   w  weights                                                  b  an optional bias
     //   i  indices                                                  j  indices that the node takes first
     //   s  a shape operand                                          o  an optional shape operand
-    //   m  a tensor of which only the shape matters                 a  anything, or nothing
+    //   m  a tensor of which only the shape matters                 a  anything that `lower` accepts
     //   c  bool                                                     f  float32
     const char *signature;
     uint32_t forms;

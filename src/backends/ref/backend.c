@@ -40,6 +40,7 @@ static const struct {
     [OP_ONE_HOT] = {"one-hot", ref_one_hot, NULL},
     [OP_RANGE] = {"range", ref_range, NULL},
     [OP_SHAPE] = {"shape", ref_shape, NULL},
+    [OP_BROADCAST_ARGS] = {"broadcast-args", ref_broadcast_args, NULL},
     [OP_DETECT] = {"detect", ref_detect, ref_detect_scratch},
 };
 

@@ -139,3 +139,18 @@ bool ref_shape(const Call *call) {
         set_integer(call->out, i, call->node->literal.dim[i]);
     return true;
 }
+
+static int64_t size_from_end(const Tensor *shape, int64_t back) {
+    return back <= tensor_count(shape) ? integer_at(shape, tensor_count(shape) - back) : 1;
+}
+
+bool ref_broadcast_args(const Call *call) {
+    const int64_t rank = tensor_count(call->out);
+    for (int64_t back = 1; back <= rank; back++) {
+        const int64_t a = size_from_end(call->x, back), b = size_from_end(call->node->inputs[1], back);
+        if (a != b && a != 1 && b != 1)
+            return FAIL(call->error, "sizes %lld and %lld do not broadcast", (long long)a, (long long)b);
+        set_integer(call->out, rank - back, a == 1 ? b : a);
+    }
+    return true;
+}

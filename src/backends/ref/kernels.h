@@ -18,7 +18,7 @@ typedef size_t RefScratch(const Node *node);
 // copy.c
 RefKernel ref_view, ref_copy, ref_concat, ref_pad, ref_dynamic_slice, ref_update_slice, ref_dynamic_reverse;
 // index.c
-RefKernel ref_gather, ref_gather_nd, ref_scatter_nd, ref_one_hot, ref_range, ref_shape;
+RefKernel ref_gather, ref_gather_nd, ref_scatter_nd, ref_one_hot, ref_range, ref_shape, ref_broadcast_args;
 // elementwise.c
 RefKernel ref_elementwise;
 // product.c

@@ -26,11 +26,11 @@ typedef struct Settings {
 bool shape_same(Node *node, Error *error);
 bool shape_reshape(Node *node, Error *error); // x, [shape]
 bool shape_squeeze(Node *node, Error *error);
-bool shape_expand_dims(Node *node, Error *error);    // x, axis
-bool shape_condition(Node *node, Error *error);      // condition, x: lines a vector up with x's first axis
-bool shape_of(Node *node, Error *error);             // x
-bool shape_rank(Node *node, Error *error);           // x
-bool shape_broadcast_args(Node *node, Error *error); // shape, shape
+bool shape_expand_dims(Node *node, Error *error); // x, axis
+bool shape_condition(Node *node, Error *error);   // condition, x: lines a vector up with x's first axis
+bool shape_of(Node *node, Error *error);          // x
+bool shape_rank(Node *node, Error *error);        // x
+bool shape_broadcast_args(Node *node, Error *error);
 
 // slice.c
 bool shape_slice(Node *node, Error *error);         // x, begin, size

@@ -87,9 +87,6 @@ bool shape_rank(Node *node, Error *error) {
 }
 
 bool shape_broadcast_args(Node *node, Error *error) {
-    Dims a, b;
-    Shape other;
-    return read_dims(node->inputs[0], &a, error) && read_dims(node->inputs[1], &b, error) &&
-           dims_to_shape(&b, &other, error) && dims_broadcast(&a, &other, error) &&
-           dims_to_shape(&a, &node->literal, error) && set_output(node, &(Dims){1, {a.rank}}, error);
+    const int64_t a = tensor_count(node->inputs[0]), b = tensor_count(node->inputs[1]);
+    return set_output(node, &(Dims){1, {MAX(a, b)}}, error);
 }
