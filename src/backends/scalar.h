@@ -48,6 +48,21 @@ static inline float softmax_multiplier(const Node *node, int64_t sum) {
     return 1.0f / ((float)sum * node->outputs[0]->quant.scale);
 }
 
+// ---- Hybrid products: x becomes round_to(x * multiplier), on the 8-bit grid that just covers its range.
+
+typedef struct {
+    float scale, multiplier;
+    Rounding rounding; // gives the level less the zero point
+} DynamicGrid;
+
+// For values in [least, most], which includes 0.
+static inline DynamicGrid dynamic_grid(bool asymmetric, float least, float most) {
+    const float scale = asymmetric ? (most - least) / 255 : MAX(most, -least) / 127;
+    const float multiplier = scale > 0 ? 1 / scale : 0;
+    const float zero = asymmetric ? roundf(INT8_MIN - least * multiplier) : 0;
+    return (DynamicGrid){scale, multiplier, {INT8_MIN - zero, INT8_MAX - zero, 0}};
+}
+
 // ---- Resizing. It works on stored values, as the output has the input's quantisation.
 // Bilinear: q = round_half_to_even(blend(blend along x in the first row, the same in the second, y weight))
 

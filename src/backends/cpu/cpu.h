@@ -13,7 +13,7 @@ typedef struct {
 } CpuOp;
 
 extern const CpuOp CPU_ELEMENTWISE, CPU_COPY, CPU_CONCAT, CPU_PAD, CPU_POOL, CPU_REDUCE, CPU_RESIZE,
-    CPU_NORMALISE;
+    CPU_NORMALISE, CPU_CONV, CPU_TRANSPOSE_CONV, CPU_MATMUL, CPU_ATTENTION;
 
 static inline const Machine *planner_machine(const Planner *planner) {
     return planner->device;

@@ -100,13 +100,9 @@ void round_to_bytes(const float *values, int64_t count, bool asymmetric, float *
         least = MIN(least, values[i]);
         most = MAX(most, values[i]);
     }
-    const float scale = asymmetric ? (most - least) / 255 : MAX(most, -least) / 127;
-    const float inverse = scale > 0 ? 1 / scale : 0;
-    const float zero = asymmetric ? roundf(INT8_MIN - least * inverse) : 0;
-    for (int64_t i = 0; i < count; i++) {
-        const float level = roundf(zero + values[i] * inverse);
-        out[i] = (CLAMP(level, INT8_MIN, INT8_MAX) - zero) * scale;
-    }
+    const DynamicGrid grid = dynamic_grid(asymmetric, least, most);
+    for (int64_t i = 0; i < count; i++)
+        out[i] = (float)round_to(&grid.rounding, values[i] * grid.multiplier) * grid.scale;
 }
 
 double dot(const float *a, const float *b, int64_t count) {

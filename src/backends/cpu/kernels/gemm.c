@@ -157,12 +157,20 @@ static void pack(const float *from, int64_t k_stride, int64_t column_stride, int
                 vec_store(to + k * width + c, vec_load_some(from + k * k_stride + c, columns - c));
         return;
     }
-    enum { BLOCK = 64 }; // rows of the panel that stay in the cache while each column visits them
-    for (int first = 0; first < length; first += BLOCK) {
-        const int last = MIN(first + BLOCK, length);
-        for (int k = first; k < last; k++) vec_store(to + (k + 1) * width - LANES, vec_splat(0));
-        for (int c = 0; c < columns; c++)
-            for (int k = first; k < last; k++) to[k * width + c] = from[c * column_stride + k * k_stride];
+    for (int column = 0; column < columns; column += LANES) {
+        const int count = MIN(LANES, columns - column);
+        const float *first = from + column * column_stride;
+        int k = 0;
+        for (; k_stride == 1 && k + LANES <= length; k += LANES) {
+            VecInt square[LANES];
+            UNROLL for (int c = 0; c < LANES; c++) square[c] =
+                c < count ? (VecInt)vec_load(first + c * column_stride + k) : (VecInt){0};
+            vec_transpose(square);
+            UNROLL for (int i = 0; i < LANES; i++) vec_store(to + (k + i) * width + column, (Vec)square[i]);
+        }
+        for (; k < length; k++)
+            for (int c = 0; c < LANES; c++)
+                to[k * width + column + c] = c < count ? first[c * column_stride + k * k_stride] : 0;
     }
 }
 

@@ -6,6 +6,8 @@
 
 #include "graph/quantise.h"
 
+enum { MAX_PANEL = 64 };
+
 // What happens to float results while they are still in registers, in this order.
 typedef struct {
     const float *addend; // NULL, or a row of values for each row of results

@@ -1,0 +1,294 @@
+// A depthwise convolution, together with the convolution that feeds it ("expand") and the pointwise one that
+// reads it ("project") where there are such. The wide tensors between them never exist:
+//
+//     for each band of rows
+//         for each panel of channels
+//             expand, or copy the input, into a padded float plane one panel wide
+//             depthwise from the plane into the band
+//         project the band
+//
+// Quantised depthwise sums are small enough to be exact in floats, so every type shares the one kernel.
+#include "backends/cpu/product/conv.h"
+#include "backends/cpu/product/product.h"
+
+#include <string.h>
+
+enum { MAX_EXACT_TAPS = (1 << 24) / (255 * 255) };
+
+typedef struct {
+    Layer expand, depthwise, project; // the outer two may have no nodes
+} Layers;
+
+typedef struct {
+    Geometry geometry; // of the depthwise convolution
+    bool expands, projects;
+    Conv expand;
+    Linear depthwise, project;
+    Schedule schedule;
+    int64_t pixel_bytes, row_bytes; // of the plane
+    int64_t halo;                   // rows of the plane that the next band needs too
+    int64_t plane, carry, band;     // offsets in the thread's scratch
+    const int32_t *plane_pixels, *windows, *taps, *band_rows, *output_rows;
+} Bottleneck;
+
+bool block_takes_depthwise(const Node *node) {
+    if (node->op != OP_DEPTHWISE || tensor_columns(node->inputs[0]) != tensor_columns(node->outputs[0]))
+        return false;
+    const Arithmetic arithmetic = node_arithmetic(node);
+    return arithmetic == MATH_FLOAT ||
+           (arithmetic == MATH_INT8 && tensor_rows(node->inputs[1]) <= MAX_EXACT_TAPS);
+}
+
+static Layers find_layers(const Step *step) {
+    Layers layers = {0};
+    Layer *layer = &layers.expand;
+    for (int i = 0; i < step->node_count; i++) {
+        const Node *node = step->nodes[i];
+        if (node->op != OP_ELEMENTWISE) {
+            layer = layers.depthwise.count        ? &layers.project
+                    : block_takes_depthwise(node) ? &layers.depthwise
+                                                  : layer;
+            layer->nodes = step->nodes + i;
+        }
+        layer->count++;
+    }
+    return layers;
+}
+
+static bool is_plain_conv(const Node *node, Arithmetic arithmetic) {
+    return node->op == OP_CONV && node_arithmetic(node) == arithmetic &&
+           tensor_columns(node->inputs[0]) == tensor_columns(node->inputs[1]);
+}
+
+// Threads that take bands each expand the rows at their common border. On small images that costs more than
+// having them take panels, which rules out projecting in the same step.
+static bool bands_suit_threads(const Planner *planner, const Node *depthwise, bool expands) {
+    const Geometry geometry = node_geometry(depthwise);
+    const int64_t halo = expands ? window_extent(&geometry.y) - geometry.y.stride : 0;
+    const int64_t rows = geometry.images * geometry.in_height / planner->threads;
+    return planner->threads == 1 || (rows >= 7 * halo && rows / geometry.y.stride * geometry.width >= 96);
+}
+
+bool block_joins(const Planner *planner, const Step *step, const Node *next) {
+    const Layers layers = find_layers(step);
+    if (layers.project.count || next->op == OP_ELEMENTWISE || node_input(next, 0) != step_output(step))
+        return false;
+    if (!layers.depthwise.count) {
+        // A 3 x 3 convolution over many channels does better alone, with Winograd's algorithm.
+        const Node *first = step->nodes[0];
+        return block_takes_depthwise(next) && is_plain_conv(first, node_arithmetic(next)) &&
+               (tensor_rows(first->inputs[1]) == tensor_columns(first->outputs[0]) ||
+                tensor_columns(first->inputs[0]) < 8);
+    }
+    const Node *depthwise = layers.depthwise.nodes[0];
+    if (!is_plain_conv(next, node_arithmetic(depthwise))) return false;
+    const Geometry geometry = node_geometry(next);
+    return geometry_is_pointwise(&geometry) && bands_suit_threads(planner, depthwise, layers.expand.count);
+}
+
+// The rows of the plane that this task has to fill, and where they come from.
+typedef struct {
+    int64_t first, last, carried;
+    int64_t first_pixel; // of the depthwise input
+    Operand operand;     // of the expansion
+} Fill;
+
+static Fill start_plane(const Bottleneck *block, const Work *work) {
+    const Geometry *geometry = &block->geometry;
+    const int64_t top = work->first_row * geometry->y.stride - geometry->y.pad;
+    const int64_t rows = window_cover(&geometry->y, work->rows);
+    Fill fill = {.carried = work->next_band ? block->halo : 0};
+    fill.first = CLAMP(-top, fill.carried, rows);
+    fill.last = CLAMP(geometry->in_height - top, fill.first, rows);
+    fill.first_pixel = (work->image * geometry->in_height + top + fill.first) * geometry->in_width;
+    if (block->expands && fill.last > fill.first)
+        fill.operand = conv_operand(&block->expand,
+                                    conv_band(&block->expand, work, top + fill.first, fill.last - fill.first),
+                                    work->scratch);
+    if (work->same_band) return fill;
+
+    // No panel writes the padding, so it is cleared once.
+    char *plane = work->scratch + block->plane, *zeros = plane;
+    for (int64_t row = 0; row < fill.last; row++) {
+        if (row >= fill.carried && row < fill.first) continue;
+        char *inside = plane + row * block->row_bytes + geometry->x.pad * block->pixel_bytes;
+        memset(zeros, 0, (size_t)(inside - zeros));
+        zeros = inside + geometry->in_width * block->pixel_bytes;
+    }
+    memset(zeros, 0, (size_t)(plane + rows * block->row_bytes - zeros));
+    return fill;
+}
+
+static void fill_plane(const Bottleneck *block, const Work *work, const Fill *fill, int panel) {
+    const Geometry *geometry = &block->geometry;
+    char *plane = work->scratch + block->plane,
+         *carry = work->scratch + block->carry + panel * block->halo * block->row_bytes;
+    char *to = plane + fill->first * block->row_bytes + geometry->x.pad * block->pixel_bytes;
+    const int64_t pixels = (fill->last - fill->first) * geometry->in_width;
+    memcpy(plane, carry, (size_t)(fill->carried * block->row_bytes));
+    if (pixels && block->expands) {
+        const Sink sink = {to, block->plane_pixels, fill->first_pixel, .inner = true, .form = FORM_FLOATS};
+        linear_apply(&block->expand.linear, &fill->operand, panel, &sink);
+    } else if (pixels) {
+        const Tensor *input = geometry->input;
+        const Panel *part = &block->depthwise.panels[panel];
+        const char *from = (const char *)input->data + fill->first_pixel * pitch_bytes(input) +
+                           part->column * type_size(input->type);
+        block->depthwise.kernels->stage_floats(&(Stage){pixels, part->columns, from, pitch_bytes(input), to,
+                                                        0, block->plane_pixels, input->type,
+                                                        input->quant.zero_point});
+    }
+    if (work->first_row + work->rows < geometry->height)
+        memcpy(carry, plane + work->rows * geometry->y.stride * block->row_bytes,
+               (size_t)(block->halo * block->row_bytes));
+}
+
+static void block_task(const void *state, const Work *work) {
+    const Bottleneck *block = state;
+    const Linear *depthwise = &block->depthwise;
+    const Fill fill = start_plane(block, work);
+    const int pixels = (int)(work->rows * block->geometry.width);
+    const int64_t first_pixel =
+        (work->image * block->geometry.height + work->first_row) * block->geometry.width;
+    const Operand windows = {.data = work->scratch + block->plane,
+                             .rows = block->windows,
+                             .segments = block->taps,
+                             .count = pixels};
+
+    const Tensor *output = depthwise->epilogue.output;
+    Sink sink = {work->scratch + block->band, block->band_rows, first_pixel, .inner = true,
+                 .form = output->type == TYPE_F32 ? FORM_FLOATS : FORM_SHORTS};
+    if (!block->projects)
+        sink = (Sink){(char *)output->data + first_pixel * pitch_bytes(output), block->output_rows,
+                      first_pixel, .form = FORM_BYTES};
+    const size_t size = sink.form == FORM_SHORTS ? sizeof(int16_t) : type_size(output->type);
+    char *start = sink.data;
+    for (int panel = work->first_panel; panel < work->last_panel; panel++) {
+        fill_plane(block, work, &fill, panel);
+        sink.data = start + depthwise->panels[panel].column * size;
+        linear_apply(depthwise, &windows, panel, &sink);
+    }
+    if (block->projects) {
+        const Operand band = {
+            .data = start, .rows = block->band_rows, .segments = PANEL_OF_ZEROS, .count = pixels};
+        linear_to_output(&block->project, &band, 0, block->project.panel_count, first_pixel,
+                         block->output_rows);
+    } else {
+        linear_chain(depthwise, work->first_panel, work->last_panel, first_pixel, pixels);
+    }
+}
+
+static void projecting_task(const void *state, const Work *work) {
+    Work whole = *work;
+    whole.last_panel = ((const Bottleneck *)state)->depthwise.panel_count;
+    block_task(state, &whole);
+}
+
+static bool block_run(const Step *step, const Run *run) {
+    Bottleneck *block = step->state;
+    if (block->expands) conv_refresh(&block->expand);
+    linear_refresh(&block->depthwise);
+    if (block->projects) linear_refresh(&block->project);
+    schedule_run(&block->schedule, run, block->projects ? projecting_task : block_task, block);
+    return true;
+}
+
+static bool init_layers(Planner *planner, Bottleneck *block, const Layers *layers) {
+    Filter filter;
+    if (block->expands) {
+        const Geometry geometry = node_geometry(layers->expand.nodes[0]);
+        if (!conv_init_node(planner, &block->expand, layers->expand, &geometry)) return false;
+    }
+    if (!node_filter(planner, &filter, layers->depthwise.nodes[0])) return false;
+    filter.columns = filter.groups;
+    filter.groups = 1;
+    if (!linear_init(planner, &block->depthwise, layers->depthwise, &filter, USE_DEPTHWISE) ||
+        !linear_keep_weights(planner, &block->depthwise))
+        return false;
+    return !block->projects || (node_filter(planner, &filter, layers->project.nodes[0]) &&
+                                linear_init(planner, &block->project, layers->project, &filter, USE_GEMM) &&
+                                linear_keep_weights(planner, &block->project));
+}
+
+// A pixel of the band is an odd number of cache lines, so that a panel's pixels use every set of the cache.
+static int64_t band_pixel_bytes(const Bottleneck *block) {
+    const int64_t size = block->depthwise.packing == PACK_FLOATS ? sizeof(float) : sizeof(int16_t);
+    const int64_t bytes = round_up(block->geometry.channels, block->depthwise.kernels->lanes) * size;
+    return bytes % 256 ? bytes : bytes + BUFFER_ALIGNMENT;
+}
+
+static Workload block_workload(const Planner *planner, const Bottleneck *block, const Layers *layers) {
+    const Geometry *geometry = &block->geometry;
+    const int64_t pixels = geometry->images * geometry->height * geometry->width;
+    const int64_t in_row = block->expands ? block->expand.geometry.y.stride * block->expand.row_bytes
+                                          : geometry->in_width * pitch_bytes(geometry->input);
+    const int64_t row =
+        geometry->y.stride * (in_row + block->row_bytes) + geometry->width * band_pixel_bytes(block);
+    double cycles = linear_cycles(&block->depthwise, pixels);
+    if (block->expands)
+        cycles +=
+            linear_cycles(&block->expand.linear, geometry->images * geometry->in_height * geometry->in_width);
+    if (block->projects) cycles += linear_cycles(&block->project, pixels);
+    const int64_t least = divide_up(48, geometry->width);
+    const int64_t halo =
+        divide_up(MAX(window_extent(&geometry->y) - geometry->y.stride, 0), geometry->y.stride);
+    const bool bands = bands_suit_threads(planner, layers->depthwise.nodes[0], block->expands);
+    return (Workload){.images = geometry->images,
+                      .height = geometry->height,
+                      .most_rows = bands ? MAX(planner_machine(planner)->l2 / 2 / row, MAX(least, halo))
+                                         : geometry->height,
+                      .least_rows = MAX(least, 2 * halo),
+                      .unit = 1,
+                      .panels = block->projects ? 1 : block->depthwise.panel_count,
+                      .prefer_slices = !bands,
+                      .cycles = cycles};
+}
+
+static bool lay_out(Planner *planner, Bottleneck *block, Step *step) {
+    const Geometry *geometry = &block->geometry;
+    const int64_t rows = block->schedule.band_rows, pixels = rows * geometry->width;
+    const int64_t plane_rows = window_cover(&geometry->y, rows),
+                  in_rows = MIN(plane_rows, geometry->in_height);
+    if (block->expands && block->schedule.bands > 1 && block->schedule.slices == 1)
+        block->halo = MAX(window_extent(&geometry->y) - geometry->y.stride, 0);
+    if (block->expands && !conv_set_band(planner, &block->expand, in_rows, &step->thread_scratch))
+        return false;
+    block->plane = reserve(&step->thread_scratch, plane_rows * block->row_bytes);
+    block->carry =
+        reserve(&step->thread_scratch, block->depthwise.panel_count * block->halo * block->row_bytes);
+    if (block->projects) {
+        block->band = reserve(&step->thread_scratch, pixels * band_pixel_bytes(block));
+        block->band_rows = row_offsets(planner, pixels, band_pixel_bytes(block));
+        if (!block->band_rows) return false;
+    }
+    block->plane_pixels = pixel_offsets(planner, in_rows * geometry->in_width, geometry->in_width,
+                                        block->pixel_bytes, block->row_bytes);
+    block->windows = pixel_offsets(planner, pixels, geometry->width, geometry->x.stride * block->pixel_bytes,
+                                   geometry->y.stride * block->row_bytes);
+    block->taps =
+        pixel_offsets(planner, block->depthwise.filter.segments, geometry->x.size,
+                      geometry->x.dilation * block->pixel_bytes, geometry->y.dilation * block->row_bytes);
+    block->output_rows = row_offsets(planner, pixels, pitch_bytes(step_output(step)));
+    return block->plane_pixels && block->windows && block->taps && block->output_rows;
+}
+
+bool block_build(Planner *planner, Step *step) {
+    static const char *const NAMES[2][2] = {{"depthwise", "depthwise + project"},
+                                            {"expand + depthwise", "expand + depthwise + project"}};
+    const Layers layers = find_layers(step);
+    Bottleneck *block = PLANNER_NEW(planner, Bottleneck, 1);
+    if (!block) return false;
+    *block = (Bottleneck){.geometry = node_geometry(layers.depthwise.nodes[0]),
+                     .expands = layers.expand.count,
+                     .projects = layers.project.count};
+    Geometry *geometry = &block->geometry;
+    if (!block->expands) geometry_transpose(geometry);
+    if (!init_layers(planner, block, &layers)) return false;
+    block->pixel_bytes = block->depthwise.kernels->panel * (int64_t)sizeof(float);
+    block->row_bytes = geometry_padded_width(geometry) * block->pixel_bytes;
+    const Workload work = block_workload(planner, block, &layers);
+    step->kernel = NAMES[block->expands][block->projects];
+    step->run = block_run;
+    step->state = block;
+    return schedule_init(planner, &block->schedule, &work) && lay_out(planner, block, step);
+}

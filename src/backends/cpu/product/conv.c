@@ -1,0 +1,220 @@
+#include "backends/cpu/product/conv.h"
+
+#include "backends/scalar.h"
+
+#include <string.h>
+
+const WindowAxis POINT_WINDOW = {.size = 1, .stride = 1, .dilation = 1};
+
+Geometry node_geometry(const Node *node) {
+    const Tensor *input = node->inputs[0];
+    if (node->op == OP_FULLY_CONNECTED) {
+        const int depth = tensor_columns(node->inputs[1]);
+        const int64_t rows = tensor_count(node->outputs[0]) / node->inputs[1]->shape.dim[0];
+        return (Geometry){input,
+                          tensor_columns(input) == depth ? input->pitch : depth,
+                          1,
+                          rows,
+                          rows,
+                          1,
+                          1,
+                          depth,
+                          POINT_WINDOW,
+                          POINT_WINDOW};
+    }
+    const int32_t *in = input->shape.dim, *out = node->outputs[0]->shape.dim;
+    return (Geometry){input, input->pitch, in[0], in[1],          out[1],
+                      in[2], out[2],       in[3], node->window.y, node->window.x};
+}
+
+static bool is_identity(const WindowAxis *axis, int64_t inputs, int64_t outputs) {
+    return axis->size == 1 && !axis->pad && inputs == outputs && (axis->stride == 1 || inputs == 1);
+}
+
+bool geometry_is_pointwise(const Geometry *geometry) {
+    return is_identity(&geometry->y, geometry->in_height, geometry->height) &&
+           is_identity(&geometry->x, geometry->in_width, geometry->width);
+}
+
+void geometry_transpose(Geometry *geometry) {
+    if (geometry->height != 1 || !is_identity(&geometry->y, geometry->in_height, 1)) return;
+    const Geometry row = *geometry;
+    *geometry = (Geometry){row.input, row.pixel_pitch, row.images, row.in_width, row.width, 1,
+                           1,         row.channels,    row.x,      POINT_WINDOW};
+}
+
+static bool is_padded(const WindowAxis *axis, int64_t inputs, int64_t outputs) {
+    return axis->pad || window_cover(axis, outputs) > inputs;
+}
+
+// Adjacent taps that follow each other both in the band and in the filter become one segment.
+static bool lay_out_segments(Planner *planner, Conv *conv, Filter *filter, int64_t element_bytes) {
+    const Geometry *geometry = &conv->geometry;
+    int32_t *in_band = PLANNER_NEW(planner, int32_t, filter->segments);
+    int64_t *in_filter = PLANNER_NEW(planner, int64_t, filter->segments);
+    if (!in_band || !in_filter) return false;
+    if ((double)window_extent(&geometry->y) * (double)conv->row_bytes > INT32_MAX)
+        return FAIL(planner->error, "the rows under one window are larger than 2 GB");
+    const bool merge = geometry->x.dilation == 1 && conv->pixel_bytes == filter->length * element_bytes &&
+                       geometry->x.size > 1 &&
+                       filter->segments_at[1] - filter->segments_at[0] == filter->length * filter->k_stride;
+    const int step = merge ? geometry->x.size : 1;
+    for (int tap = 0; tap < filter->segments; tap += step) {
+        in_filter[tap / step] = filter->segments_at[tap];
+        in_band[tap / step] =
+            (int32_t)((int64_t)(tap / geometry->x.size) * geometry->y.dilation * conv->row_bytes +
+                      (int64_t)(tap % geometry->x.size) * geometry->x.dilation * conv->pixel_bytes);
+    }
+    filter->segments /= step;
+    filter->length *= step;
+    filter->segments_at = in_filter;
+    conv->segments = in_band;
+    return true;
+}
+
+bool conv_init(Planner *planner, Conv *conv, Layer layer, const Geometry *geometry, const Filter *filter) {
+    const Arithmetic arithmetic = node_arithmetic(layer.nodes[0]);
+    const int64_t element_bytes = arithmetic == MATH_FLOAT ? sizeof(float) : sizeof(int16_t);
+    *conv = (Conv){.geometry = *geometry};
+    conv->staged = arithmetic != MATH_FLOAT ||
+                   is_padded(&geometry->y, geometry->in_height, geometry->height) ||
+                   is_padded(&geometry->x, geometry->in_width, geometry->width);
+    conv->pixel_bytes = (conv->staged ? geometry->channels : geometry->pixel_pitch) * element_bytes;
+    conv->row_bytes = geometry_padded_width(geometry) * conv->pixel_bytes;
+    if (arithmetic == MATH_DYNAMIC && layer.nodes[0]->op != OP_FULLY_CONNECTED &&
+        layer.nodes[0]->op != OP_MATMUL) {
+        conv->ranges = planner_alloc(planner, geometry->images, sizeof *conv->ranges);
+        if (!conv->ranges) return false;
+    }
+    Filter merged = *filter;
+    return lay_out_segments(planner, conv, &merged, element_bytes) &&
+           linear_init(planner, &conv->linear, layer, &merged, USE_GEMM);
+}
+
+bool conv_init_node(Planner *planner, Conv *conv, Layer layer, const Geometry *geometry) {
+    const Node *node = layer.nodes[0];
+    Filter filter;
+    if (!node_filter(planner, &filter, node)) return false;
+    return conv_init(planner, conv, layer, geometry, &filter) && linear_keep_weights(planner, &conv->linear);
+}
+
+bool conv_set_band(Planner *planner, Conv *conv, int64_t rows, size_t *scratch) {
+    const Geometry *geometry = &conv->geometry;
+    if (conv->staged) conv->staging = reserve(scratch, window_cover(&geometry->y, rows) * conv->row_bytes);
+    if (conv->linear.epilogue.arithmetic == MATH_DYNAMIC)
+        conv->scales = reserve(scratch, rows * geometry->width * (int64_t)sizeof(float));
+    conv->rows = pixel_offsets(planner, rows * geometry->width, geometry->width,
+                               geometry->x.stride * conv->pixel_bytes, geometry->y.stride * conv->row_bytes);
+    return conv->rows != NULL;
+}
+
+Workload conv_workload(const Planner *planner, const Conv *conv) {
+    const Machine *machine = planner_machine(planner);
+    const Geometry *geometry = &conv->geometry;
+    const Linear *linear = &conv->linear;
+    const int tile = linear->kernels->tile_rows;
+    const int64_t in_row = geometry->y.stride * conv->row_bytes;
+    const int64_t out_row = geometry->width * (int64_t)linear->epilogue.columns *
+                            (int64_t)type_size(linear->epilogue.output->type);
+    // Every panel reads the whole band. Weights that stay in L2 allow thin bands, which stay in L1; others
+    // should come from further away as few times as possible.
+    const bool light = linear->bytes <= machine->l2 / 4;
+    const int64_t fitting = light ? machine->l1 / (in_row + out_row) : machine->l2 / 2 / in_row;
+    const int64_t halo = conv->staged ? window_extent(&geometry->y) / geometry->y.stride - 1 : 0;
+    const int64_t least = divide_up(4L * tile, geometry->width);
+    return (Workload){.images = geometry->images,
+                      .height = geometry->height,
+                      .most_rows = MAX(fitting, MAX(2 * least, 2 * halo)),
+                      .least_rows = least,
+                      .unit = geometry->width == 1 ? tile : 1,
+                      .panels = linear->panel_count,
+                      .prefer_slices =
+                          linear->bytes > geometry->images * geometry->height * (in_row + out_row),
+                      .cycles = linear_cycles(linear, geometry->images * geometry->height * geometry->width)};
+}
+
+void conv_refresh(const Conv *conv) {
+    const Geometry *geometry = &conv->geometry;
+    linear_refresh(&conv->linear);
+    const int64_t count = geometry->in_height * geometry->in_width * geometry->channels;
+    for (int64_t image = 0; conv->ranges && image < geometry->images; image++) {
+        float *range = conv->ranges[image];
+        range[0] = range[1] = 0;
+        conv->linear.kernels->range((const float *)geometry->input->data + image * count, count, range,
+                                    range + 1);
+    }
+}
+
+// To FORM_SHORTS; gives the scale.
+static float quantise_dynamic(const ProductKernels *kernels, const Node *node, const float range[2],
+                              const float *values, int64_t count, int16_t *to) {
+    const DynamicGrid grid = dynamic_grid(node->asymmetric_inputs, range[0], range[1]);
+    kernels->quantise(values, count, grid.multiplier, &grid.rounding, to);
+    return grid.scale;
+}
+
+// Stages `count` adjacent pixels, `first` of them into the image.
+static void stage_pixels(const Conv *conv, const Band *band, int64_t first, int64_t count, char *to,
+                         float *scales) {
+    const Geometry *geometry = &conv->geometry;
+    const Tensor *input = geometry->input;
+    const ProductKernels *kernels = conv->linear.kernels;
+    const Node *node = conv->linear.epilogue.node;
+    const int64_t pitch = geometry->pixel_pitch * (int64_t)type_size(input->type);
+    const char *from = band->image_data + first * pitch;
+    if (conv->ranges) {
+        *scales = quantise_dynamic(kernels, node, conv->ranges[band->image], (const float *)from,
+                                   count * geometry->channels, (int16_t *)to);
+    } else if (conv->linear.epilogue.arithmetic == MATH_DYNAMIC) {
+        for (int64_t row = 0; row < count; row++) {
+            const float *values = (const float *)(from + row * pitch);
+            float range[2] = {0, 0};
+            kernels->range(values, geometry->channels, range, range + 1);
+            scales[row] = quantise_dynamic(kernels, node, range, values, geometry->channels,
+                                           (int16_t *)(to + row * conv->pixel_bytes));
+        }
+    } else {
+        const Stage stage = {count,       geometry->channels,     from, pitch, to, conv->pixel_bytes, NULL,
+                             input->type, input->quant.zero_point};
+        (input->type == TYPE_F32 ? kernels->stage_floats : kernels->stage_shorts)(&stage);
+    }
+}
+
+// Zeros are written after the pixels before them, as staging may overrun by part of a vector.
+static void stage_band(const Conv *conv, const Band *band, int64_t top, char *staging, float *scales) {
+    const Geometry *geometry = &conv->geometry;
+    const int64_t rows = window_cover(&geometry->y, band->rows);
+    const int64_t first = CLAMP(-top, 0, rows), last = CLAMP(geometry->in_height - top, first, rows);
+    const int64_t left = geometry->x.pad * conv->pixel_bytes, inside = geometry->in_width * conv->pixel_bytes;
+    const int64_t together = inside == conv->row_bytes ? last - first : 1;
+    char *zeros = staging;
+    for (int64_t row = first; row < last; row += together) {
+        char *to = staging + row * conv->row_bytes + left;
+        memset(zeros, 0, (size_t)(to - zeros));
+        stage_pixels(conv, band, (top + row) * geometry->in_width, together * geometry->in_width, to, scales);
+        zeros = to + together * inside;
+    }
+    memset(zeros, 0, (size_t)(staging + rows * conv->row_bytes - zeros));
+}
+
+Operand conv_operand(const Conv *conv, Band band, char *scratch) {
+    const Geometry *geometry = &conv->geometry;
+    const int64_t top = band.first_row * geometry->y.stride - geometry->y.pad;
+    const int64_t element_bytes = conv->linear.packing == PACK_FLOATS ? sizeof(float) : sizeof(int16_t);
+    Operand operand = {.rows = conv->rows,
+                       .segments = conv->segments,
+                       .count = (int)(band.rows * geometry->width),
+                       .group_stride = geometry->channels / conv->linear.filter.groups * element_bytes};
+    if (!conv->staged) {
+        operand.data = band.image_data + top * conv->row_bytes;
+        return operand;
+    }
+    float *scales = (float *)(scratch + conv->scales);
+    operand.data = scratch + conv->staging;
+    if (conv->linear.epilogue.arithmetic == MATH_DYNAMIC) operand.scales = scales;
+    if (band.staged) return operand;
+    if (conv->ranges) *scales = 0; // stays so if the band is all padding
+    stage_band(conv, &band, top, scratch + conv->staging, scales);
+    for (int row = 1; conv->ranges && row < operand.count; row++) scales[row] = *scales;
+    return operand;
+}

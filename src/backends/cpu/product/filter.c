@@ -1,0 +1,198 @@
+#include "backends/cpu/product/filter.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { RUN = 64 }; // elements of a column converted at a time
+
+bool node_filter(Planner *planner, Filter *filter, const Node *node) {
+    Tensor *weights = node->inputs[1];
+    const bool depthwise = node->op == OP_DEPTHWISE;
+    const int last = tensor_columns(weights),
+              taps = (int)shape_span(&weights->shape, 1, weights->shape.rank - 1);
+    const int outputs = depthwise ? last : weights->shape.dim[0], length = depthwise ? 1 : last;
+    const int groups = node->op == OP_FULLY_CONNECTED ? 1 : tensor_columns(node->inputs[0]) / length;
+    int64_t *segments_at = PLANNER_NEW(planner, int64_t, taps);
+    if (!segments_at) return false;
+    for (int tap = 0; tap < taps; tap++) segments_at[tap] = (int64_t)tap * last;
+    *filter = (Filter){.tensor = weights,
+                       .groups = groups,
+                       .columns = outputs / groups,
+                       .segments = taps,
+                       .length = length,
+                       .column_stride = depthwise ? 1 : (int64_t)taps * last,
+                       .k_stride = depthwise ? last : 1,
+                       .segments_at = segments_at,
+                       .channels = outputs};
+    return true;
+}
+
+static int64_t column_start(const Filter *filter, int column) {
+    return filter->origin +
+           (filter->columns_at ? filter->columns_at[column] : column * filter->column_stride);
+}
+
+// The values in the tensor's own type, or NULL if they need converting.
+static const void *plain_values(const Tensor *tensor) {
+    if (!tensor->constant) return tensor->data;
+    return tensor->constant->stored_type == tensor->type && tensor->type != TYPE_I4 ? tensor->constant->stored
+                                                                                    : NULL;
+}
+
+bool filter_fits_bytes(const Filter *filter) {
+    const Tensor *tensor = filter->tensor;
+    for (int c = 0; c < MAX(tensor->quant.channels, 1); c++)
+        if (channel_zero_point(&tensor->quant, c) != (tensor->type == TYPE_U8 ? 128 : 0)) return false;
+    return tensor->type != TYPE_I16;
+}
+
+// `count` integers, k_stride apart, less the column's zero point.
+static void read_integers(const Filter *filter, int column, int64_t at, int count, int16_t out[RUN]) {
+    const Tensor *tensor = filter->tensor;
+    const void *plain = plain_values(tensor);
+    const int64_t stride = filter->k_stride;
+    if (plain && tensor->type == TYPE_I16) {
+        for (int i = 0; i < count; i++) out[i] = ((const int16_t *)plain)[at + i * stride];
+        return;
+    }
+    int8_t bytes[RUN] = {0};
+    if (plain && stride == 1) {
+        memcpy(bytes, (const int8_t *)plain + at, (size_t)count);
+    } else if (plain) {
+        for (int i = 0; i < count; i++) bytes[i] = ((const int8_t *)plain)[at + i * stride];
+    } else {
+        int32_t values[RUN];
+        const int run = stride == 1 ? count : 1;
+        for (int i = 0; i < count; i += run) constant_read_integers(tensor, at + i * stride, run, values + i);
+        for (int i = 0; i < count; i++) bytes[i] = (int8_t)values[i];
+    }
+    const int16_t mask = tensor->type == TYPE_U8 ? 0xff : -1;
+    const int16_t zero_point = (int16_t)channel_zero_point(&tensor->quant, column % filter->channels);
+    for (int i = 0; i < RUN; i++) out[i] = (int16_t)((bytes[i] & mask) - zero_point);
+}
+
+static void read_floats(const Filter *filter, Packing packing, int column, int64_t at, int count,
+                        float out[RUN]) {
+    const Tensor *tensor = filter->tensor;
+    const float *plain = plain_values(tensor);
+    if (tensor->type != TYPE_F32) {
+        int16_t values[RUN];
+        read_integers(filter, column, at, count, values);
+        const float scale =
+            packing == PACK_FLOATS ? channel_scale(&tensor->quant, column % filter->channels) : 1;
+        for (int i = 0; i < count; i++) out[i] = (float)values[i] * scale;
+    } else if (plain) {
+        for (int i = 0; i < count; i++) out[i] = plain[at + i * filter->k_stride];
+    } else {
+        const int run = filter->k_stride == 1 ? count : 1;
+        for (int i = 0; i < count; i += run)
+            constant_read_floats(tensor, at + i * filter->k_stride, run, out + i);
+    }
+}
+
+int64_t filter_largest_sum(const Filter *filter) {
+    int64_t largest = 0;
+    const int64_t total = (int64_t)filter->segments * filter->length;
+    for (int column = 0; column < filter->columns; column++) {
+        int64_t sum = 0;
+        for (int64_t first = 0; first < total; first += RUN) {
+            int16_t values[RUN], part = 0;
+            const int16_t count = (int16_t)MIN(RUN, total - first);
+            read_integers(filter, column, column_start(filter, column) + first, count, values);
+            for (int16_t i = 0; i < RUN; i++) part = (int16_t)(part + (i < count ? abs(values[i]) : 0));
+            sum += part;
+        }
+        largest = MAX(largest, sum);
+    }
+    return largest;
+}
+
+int packed_length(const Filter *filter, Packing packing) {
+    return packing == PACK_SHORTS || packing == PACK_BYTES ? (int)round_up(filter->length, 2)
+                                                           : filter->length;
+}
+
+int64_t packed_bytes(const ProductKernels *kernels, const Filter *filter, Packing packing, int columns) {
+    const int size = packing == PACK_BYTES ? 1 : packing == PACK_SHORTS ? 2 : 4;
+    return round_up(columns, kernels->lanes) * filter->segments * packed_length(filter, packing) * size;
+}
+
+static void pack_floats(const ProductKernels *kernels, const Filter *filter, Packing packing,
+                        int first_column, int columns, int64_t segment_at, float *to) {
+    const float *plain = filter->tensor->type == TYPE_F32 ? plain_values(filter->tensor) : NULL;
+    if (plain && !filter->columns_at) {
+        kernels->pack(plain + column_start(filter, first_column) + segment_at, filter->k_stride,
+                      filter->column_stride, filter->length, columns, to);
+        return;
+    }
+    for (int first = 0; first < filter->length; first += RUN) {
+        float runs[MAX_PANEL][RUN];
+        const int count = MIN(RUN, filter->length - first);
+        for (int c = 0; c < columns; c++) {
+            const int64_t at = column_start(filter, first_column + c) + segment_at + first * filter->k_stride;
+            read_floats(filter, packing, first_column + c, at, count, runs[c]);
+        }
+        kernels->pack(runs[0], 1, RUN, count, columns, to + first * round_up(columns, kernels->lanes));
+    }
+}
+
+static void pack_pairs(const Filter *filter, Packing packing, int first_column, int columns, int64_t width,
+                       int64_t segment_at, char *to) {
+    for (int first = 0; first < filter->length; first += RUN) {
+        const int count = MIN(RUN, filter->length - first), pairs = (count + 1) / 2;
+        for (int c = 0; c < columns; c++) {
+            int16_t values[RUN];
+            const int64_t at = column_start(filter, first_column + c) + segment_at + first * filter->k_stride;
+            read_integers(filter, first_column + c, at, count, values);
+            if (count % 2) values[count] = 0;
+            const int64_t start = first / 2 * width + c; // in pairs
+            if (packing == PACK_SHORTS) {
+                for (int64_t i = 0; i < pairs; i++) memcpy(to + (start + i * width) * 4, values + 2 * i, 4);
+            } else {
+                int8_t bytes[RUN];
+                for (int i = 0; i < RUN; i++) bytes[i] = (int8_t)values[i];
+                for (int64_t i = 0; i < pairs; i++) memcpy(to + (start + i * width) * 2, bytes + 2 * i, 2);
+            }
+        }
+    }
+}
+
+void filter_pack(const ProductKernels *kernels, const Filter *filter, Packing packing, int first_column,
+                 int columns, void *to) {
+    const int64_t segment_bytes = packed_bytes(kernels, filter, packing, columns) / filter->segments;
+    for (int s = 0; s < filter->segments; s++) {
+        char *segment = (char *)to + s * segment_bytes;
+        if (filter->blank)
+            memset(segment, 0, (size_t)segment_bytes);
+        else if (packing == PACK_FLOATS || packing == PACK_WHOLE_FLOATS)
+            pack_floats(kernels, filter, packing, first_column, columns, filter->segments_at[s],
+                        (float *)segment);
+        else
+            pack_pairs(filter, packing, first_column, columns, round_up(columns, kernels->lanes),
+                       filter->segments_at[s], segment);
+    }
+}
+
+static uint64_t mix(uint64_t hash, int64_t value) {
+    hash = (hash ^ (uint64_t)value) * 0x9e3779b97f4a7c15U;
+    return hash ^ (hash >> 32);
+}
+
+uint64_t filter_layout(const ProductKernels *kernels, const Filter *filter, int variant) {
+    const int64_t facts[] = {variant,
+                             kernels->panel,
+                             filter->groups,
+                             filter->columns,
+                             filter->segments,
+                             filter->length,
+                             filter->k_stride,
+                             filter->channels,
+                             filter->blank,
+                             filter->tensor->type,
+                             filter->tensor->quant.zero_point};
+    uint64_t hash = 0;
+    for (int i = 0; i < COUNT_OF(facts); i++) hash = mix(hash + 1, facts[i]);
+    for (int s = 0; s < filter->segments; s++) hash = mix(hash, filter->segments_at[s]);
+    for (int c = 0; c < filter->groups * filter->columns; c++) hash = mix(hash, column_start(filter, c));
+    return hash;
+}

@@ -1,0 +1,42 @@
+// Weights as the right-hand side of a matrix product, and their packing into panels.
+#pragma once
+
+#include "backends/cpu/cpu.h"
+
+// Element i of a segment, for one column, lies in the tensor at
+//     origin + (columns_at ? columns_at[column] : column * column_stride) + segments_at[segment] + i *
+//     k_stride
+typedef struct {
+    Tensor *tensor;
+    int groups, columns; // `columns` in each group; no panel straddles two groups
+    int segments, length;
+    int64_t origin, column_stride, k_stride;
+    const int64_t *columns_at, *segments_at;
+    int channels; // column c takes the bias and quantisation of channel c % channels
+    bool blank;   // all zero, whatever the tensor holds
+} Filter;
+
+// Integers are packed less their zero point, with each segment filled up to an even length.
+typedef enum {
+    PACK_FLOATS,       // real values
+    PACK_WHOLE_FLOATS, // integers, held as floats
+    PACK_SHORTS,
+    PACK_BYTES,
+} Packing;
+
+// The weights of a convolution, depthwise or fully connected node, with a segment for each tap. A depthwise
+// node is taken as a convolution with a group for each input channel.
+bool node_filter(Planner *planner, Filter *filter, const Node *node);
+
+// Whether the tensor's integers, less their zero points, are sure to fit PACK_BYTES.
+bool filter_fits_bytes(const Filter *filter);
+// The largest sum of magnitudes in a column, for constant 8-bit weights with a k_stride of 1.
+int64_t filter_largest_sum(const Filter *filter);
+
+int packed_length(const Filter *filter, Packing packing);
+int64_t packed_bytes(const ProductKernels *kernels, const Filter *filter, Packing packing, int columns);
+// Packs one panel. Weights that are not constant are read from the tensor's `data`.
+void filter_pack(const ProductKernels *kernels, const Filter *filter, Packing packing, int first_column,
+                 int columns, void *to);
+// A layout number for planner_pack: it differs whenever the packed bytes could.
+uint64_t filter_layout(const ProductKernels *kernels, const Filter *filter, int variant);

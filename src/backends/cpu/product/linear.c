@@ -1,0 +1,269 @@
+#include "backends/cpu/product/linear.h"
+
+#include <string.h>
+
+enum {
+    CHUNK = 96, // rows of sums held at a time, on the stack; a multiple of every tile's height
+    // Products of an int16 and a 9-bit weight that cannot overflow an int32.
+    SAFE_PRODUCTS = 256,
+};
+
+const int32_t PANEL_OF_ZEROS[MAX_PANEL] = {0};
+
+const int32_t *pixel_offsets(Planner *planner, int64_t count, int64_t width, int64_t pixel_stride,
+                             int64_t row_stride) {
+    const int64_t height = divide_up(count, width);
+    if ((double)(height - 1) * (double)row_stride + (double)(width - 1) * (double)pixel_stride > INT32_MAX) {
+        error_set(planner->error, "a band of rows is larger than 2 GB");
+        return NULL;
+    }
+    int32_t *offsets = PLANNER_NEW(planner, int32_t, height * width);
+    for (int64_t y = 0; offsets && y < height; y++)
+        for (int64_t x = 0; x < width; x++)
+            offsets[y * width + x] = (int32_t)(y * row_stride + x * pixel_stride);
+    return offsets;
+}
+
+static void choose_kernel(const Machine *machine, Linear *linear, Use use) {
+    const ProductKernels *kernels = linear->kernels;
+    const Filter *filter = &linear->filter;
+    const bool floats = linear->epilogue.arithmetic == MATH_FLOAT, depthwise = use == USE_DEPTHWISE;
+    if (floats || depthwise) {
+        linear->packing = floats ? PACK_FLOATS : PACK_WHOLE_FLOATS;
+        linear->kernel = !depthwise ? kernels->gemm : floats ? kernels->depthwise : kernels->depthwise_exact;
+        return;
+    }
+    // Widening bytes in the inner loop costs a tenth of its speed, which large weights repay in memory
+    // traffic.
+    const bool large = packed_bytes(kernels, filter, PACK_SHORTS, filter->columns) > machine->l2;
+    const bool bytes = use == USE_GEMM && filter->tensor->constant &&
+                       (large || linear->epilogue.arithmetic == MATH_DYNAMIC) && filter_fits_bytes(filter);
+    linear->packing = bytes ? PACK_BYTES : PACK_SHORTS;
+    linear->kernel = kernels->gemm_i16[bytes];
+}
+
+bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *filter, Use use) {
+    const ProductKernels *kernels = &planner_machine(planner)->kernels.products;
+    const int count = filter->groups * (int)divide_up(filter->columns, kernels->panel);
+    *linear = (Linear){.kernels = kernels,
+                       .filter = *filter,
+                       .panels = PLANNER_NEW(planner, Panel, count),
+                       .sum_rows = row_offsets(planner, CHUNK, kernels->panel * (int64_t)sizeof(int32_t))};
+    if (!linear->panels || !linear->sum_rows ||
+        !epilogue_init(planner, &linear->epilogue, layer, filter->groups * filter->columns, filter->channels))
+        return false;
+    choose_kernel(planner_machine(planner), linear, use);
+    for (int group = 0; group < filter->groups; group++) {
+        for (int column = 0; column < filter->columns; column += kernels->panel) {
+            const int columns = MIN(kernels->panel, filter->columns - column);
+            linear->panels[linear->panel_count++] =
+                (Panel){group * filter->columns + column, columns, group, linear->bytes};
+            linear->bytes += packed_bytes(kernels, filter, linear->packing, columns);
+        }
+    }
+    return true;
+}
+
+void linear_pack(const Linear *linear, int64_t origin, int panel, char *to) {
+    Filter filter = linear->filter;
+    filter.origin = origin;
+    filter_pack(linear->kernels, &filter, linear->packing, linear->panels[panel].column,
+                linear->panels[panel].columns, to);
+}
+
+static void pack_all(const void *context, void *packed) {
+    const Linear *linear = context;
+    for (int panel = 0; panel < linear->panel_count; panel++)
+        linear_pack(linear, linear->filter.origin, panel, (char *)packed + linear->panels[panel].offset);
+}
+
+bool linear_keep_weights(Planner *planner, Linear *linear) {
+    const Filter *filter = &linear->filter;
+    if (filter->tensor->constant)
+        linear->packed =
+            planner_pack(planner, filter->tensor, filter_layout(linear->kernels, filter, linear->packing),
+                         (size_t)linear->bytes, pack_all, linear);
+    else
+        linear->packed = planner_alloc(planner, linear->bytes, 1);
+    return linear->packed != NULL;
+}
+
+void linear_refresh(const Linear *linear) {
+    if (linear->packed && !linear->filter.tensor->constant) pack_all(linear, (char *)linear->packed);
+    epilogue_refresh(&linear->epilogue);
+}
+
+double linear_cycles(const Linear *linear, int64_t rows) {
+    const Filter *filter = &linear->filter;
+    const double vectors =
+        (double)filter->groups * (double)divide_up(filter->columns, linear->kernels->lanes);
+    const double per_product = linear->packing == PACK_SHORTS || linear->packing == PACK_BYTES ? 0.3 : 0.5;
+    const double arithmetic = (double)rows * vectors * (per_product * filter->segments * filter->length + 2);
+    return MAX(arithmetic, (double)linear->bytes / 16);
+}
+
+// Runs the chain over results in a buffer one panel wide, and moves them on to an inner sink.
+static void chain_into(const Linear *linear, const Panel *panel, void *results, int rows, const Sink *sink) {
+    const ProductKernels *kernels = linear->kernels;
+    const Epilogue *epilogue = &linear->epilogue;
+    chain_apply(epilogue->chain,
+                &(Patch){results, kernels->panel, sink->first_row, rows, panel->column, panel->columns});
+    const Tensor *output = epilogue->output;
+    const Stage stage = {.rows = rows,
+                         .columns = panel->columns,
+                         .from = results,
+                         .from_pitch = kernels->panel * (int64_t)type_size(output->type),
+                         .to = sink->data,
+                         .to_rows = sink->rows,
+                         .type = output->type,
+                         .zero_point = output->quant.zero_point};
+    (sink->form == FORM_SHORTS ? kernels->stage_shorts : kernels->stage_floats)(&stage);
+}
+
+static Sink sink_from(const Sink *sink, int row) {
+    return (Sink){sink->data, sink->rows + row, sink->first_row + row, sink->inner, sink->form};
+}
+
+static void requantise(const Linear *linear, const Panel *panel, const int32_t *sums, const int32_t *bias,
+                       int rows, const Sink *sink) {
+    const ProductKernels *kernels = linear->kernels;
+    const Epilogue *epilogue = &linear->epilogue;
+    Requantise job = {
+        rows,       panel->columns, sums, bias, epilogue->multipliers + panel->column, epilogue->rounding,
+        sink->data, sink->rows};
+    if (!sink->inner || !epilogue->chain) {
+        kernels->requantise[sink->form](&job);
+        return;
+    }
+    _Alignas(BUFFER_ALIGNMENT) char bytes[CHUNK * MAX_PANEL];
+    int32_t byte_rows[CHUNK];
+    for (int row = 0; row < CHUNK; row++) byte_rows[row] = row * kernels->panel;
+    job.to = bytes;
+    job.to_rows = byte_rows;
+    kernels->requantise[FORM_BYTES](&job);
+    chain_into(linear, panel, bytes, rows, sink);
+}
+
+void linear_requantise(const Linear *linear, int panel, const int32_t *sums, int rows, const Sink *sink) {
+    const Panel *part = &linear->panels[panel];
+    requantise(linear, part, sums, (const int32_t *)linear->epilogue.bias + part->column, rows, sink);
+}
+
+// Sums in int64, from runs of products that are short enough for int32.
+static void apply_int16(const Linear *linear, const Panel *panel, const Gemm *whole, const Sink *sink) {
+    const int stride = linear->kernels->panel;
+    const int64_t element_bytes =
+        packed_bytes(linear->kernels, &linear->filter, linear->packing, panel->columns) /
+        ((int64_t)whole->segments * whole->length);
+    const int together = MAX(SAFE_PRODUCTS / whole->length, 1);
+    int64_t totals[CHUNK * MAX_PANEL];
+    memset(totals, 0, (size_t)whole->rows * stride * sizeof *totals);
+    for (int segment = 0; segment < whole->segments; segment += together) {
+        for (int first = 0; first < whole->length; first += SAFE_PRODUCTS) {
+            Gemm part = *whole;
+            part.segments = MIN(together, whole->segments - segment);
+            part.length = MIN(SAFE_PRODUCTS, whole->length - first);
+            part.a += first * sizeof(int16_t);
+            part.a_segments += segment;
+            part.weights =
+                (const char *)whole->weights + ((int64_t)segment * whole->length + first) * element_bytes;
+            linear->kernel(&part);
+            for (int row = 0; row < whole->rows; row++)
+                for (int c = 0; c < panel->columns; c++)
+                    totals[row * stride + c] += ((const int32_t *)part.c)[row * stride + c];
+        }
+    }
+    const Epilogue *epilogue = &linear->epilogue;
+    const int64_t *bias = (const int64_t *)epilogue->bias + panel->column;
+    for (int row = 0; row < whole->rows; row++) {
+        int16_t *to = (int16_t *)(sink->data + sink->rows[row]);
+        for (int c = 0; c < panel->columns; c++) {
+            const int64_t sum = (int64_t)((uint64_t)totals[row * stride + c] + (uint64_t)bias[c]);
+            to[c] =
+                (int16_t)round_to(&epilogue->rounding, (float)sum * epilogue->multipliers[panel->column + c]);
+        }
+    }
+}
+
+// For results that need more than the kernel's own finish, and so pass through a buffer on the stack.
+static void apply_chunk(const Linear *linear, const Panel *panel, Gemm gemm, const float *scales,
+                        const Sink *sink) {
+    const Epilogue *epilogue = &linear->epilogue;
+    _Alignas(BUFFER_ALIGNMENT) int32_t sums[CHUNK * MAX_PANEL];
+    const void *bias = gemm.bias;
+    gemm.c = (char *)sums;
+    gemm.c_rows = linear->sum_rows;
+    gemm.finish = epilogue_finish(epilogue, sink->first_row, panel->column);
+    // The exact depthwise kernel works in floats, which might round the bias.
+    const bool late_bias = epilogue->arithmetic != MATH_FLOAT &&
+                           (epilogue->arithmetic != MATH_INT8 || linear->packing == PACK_WHOLE_FLOATS);
+    if (late_bias) gemm.bias = PANEL_OF_ZEROS;
+    if (epilogue->arithmetic == MATH_INT16) {
+        apply_int16(linear, panel, &gemm, sink);
+        return;
+    }
+    linear->kernel(&gemm);
+    if (epilogue->arithmetic == MATH_FLOAT) {
+        chain_into(linear, panel, sums, gemm.rows, sink);
+    } else if (epilogue->arithmetic == MATH_INT8) {
+        requantise(linear, panel, sums, late_bias ? bias : NULL, gemm.rows, sink);
+    } else {
+        gemm.a = (const char *)sums;
+        gemm.weights = epilogue->multipliers + panel->column;
+        gemm.bias = bias;
+        gemm.c = sink->data;
+        gemm.c_rows = sink->rows;
+        linear->kernels->dequantise(&gemm, scales);
+    }
+}
+
+void linear_apply(const Linear *linear, const Operand *operand, int panel, const Sink *sink) {
+    const Panel *part = &linear->panels[panel];
+    const Epilogue *epilogue = &linear->epilogue;
+    Gemm gemm = {.rows = operand->count,
+                 .columns = part->columns,
+                 .segments = linear->filter.segments,
+                 .length = packed_length(&linear->filter, linear->packing),
+                 .a = operand->data + part->group * operand->group_stride,
+                 .a_rows = operand->rows,
+                 .a_segments = operand->segments,
+                 .weights = operand->panel ? operand->panel : linear->packed + part->offset,
+                 .bias = (const float *)epilogue->bias + part->column,
+                 .c = sink->data,
+                 .c_rows = sink->rows,
+                 .next_weights =
+                     operand->panel ? NULL
+                                    : linear->packed + (panel + 1 < linear->panel_count ? part[1].offset : 0),
+                 .finish = epilogue_finish(epilogue, sink->first_row, part->column)};
+    if (epilogue->arithmetic == MATH_FLOAT && !(sink->inner && epilogue->chain)) {
+        linear->kernel(&gemm);
+        return;
+    }
+    for (int row = 0; row < operand->count; row += gemm.rows) {
+        const int left = operand->count - row;
+        gemm.rows = left <= CHUNK ? left : left < CHUNK * 3 / 2 ? CHUNK / 2 : CHUNK;
+        gemm.a_rows = operand->rows + row;
+        const Sink rest = sink_from(sink, row);
+        apply_chunk(linear, part, gemm, operand->scales ? operand->scales + row : NULL, &rest);
+        gemm.next_weights = NULL;
+    }
+}
+
+void linear_to_output(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
+                      int64_t first_row, const int32_t *output_rows) {
+    const Tensor *output = linear->epilogue.output;
+    const size_t size = type_size(output->type);
+    char *data = (char *)output->data + first_row * pitch_bytes(output);
+    for (int panel = first_panel; panel < last_panel; panel++) {
+        const Sink sink = {
+            .data = data + linear->panels[panel].column * size, .rows = output_rows, .first_row = first_row};
+        linear_apply(linear, operand, panel, &sink);
+    }
+    linear_chain(linear, first_panel, last_panel, first_row, operand->count);
+}
+
+void linear_chain(const Linear *linear, int first_panel, int last_panel, int64_t first_row, int64_t rows) {
+    const Panel *first = &linear->panels[first_panel], *last = &linear->panels[last_panel - 1];
+    chain_output(linear->epilogue.chain, linear->epilogue.output, first_row, rows, first->column,
+                 last->column + last->columns - first->column);
+}

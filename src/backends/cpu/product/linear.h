@@ -1,0 +1,87 @@
+// A linear layer in any arithmetic: packed weights and an epilogue, applied to rows one panel at a time.
+// Convolutions, depthwise convolutions and matrix products differ only in where their rows are.
+#pragma once
+
+#include "backends/cpu/product/epilogue.h"
+#include "backends/cpu/product/filter.h"
+
+// Serves as no bias, and as the offset of a lone segment.
+extern const int32_t PANEL_OF_ZEROS[MAX_PANEL];
+
+typedef struct {
+    int column, columns, group;
+    int64_t offset; // of its packed weights
+} Panel;
+
+typedef struct {
+    const ProductKernels *kernels;
+    GemmKernel kernel;
+    Filter filter;
+    Packing packing;
+    Panel *panels;
+    int panel_count;
+    int64_t bytes;      // of all the panels
+    const char *packed; // set by linear_keep_weights
+    Epilogue epilogue;
+    const int32_t *sum_rows; // offsets of the rows in a buffer one panel wide
+} Linear;
+
+// The left-hand side: see Gemm. For quantised arithmetic it is in FORM_SHORTS, or depthwise in FORM_FLOATS.
+typedef struct {
+    const char *data;
+    const int32_t *rows, *segments;
+    int count;
+    int64_t group_stride;
+    const char *panel;   // NULL, or the panel's weights where the layer keeps none
+    const float *scales; // of each row, in dynamic range
+} Operand;
+
+// Where one panel's results go. The caller applies the epilogue's chain to a tensor, on whole rows; results
+// that stay inside the step get it here.
+typedef struct {
+    char *data; // at the panel's first column
+    const int32_t *rows;
+    int64_t first_row; // in the layer's output
+    bool inner;
+    Form form; // of quantised results
+} Sink;
+
+typedef enum {
+    USE_GEMM,
+    USE_DEPTHWISE,   // multiplies lane by lane
+    USE_TRANSFORMED, // the caller changes the packed weights, so integers need all 16 bits
+} Use;
+
+// The weights are not packed yet.
+bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *filter, Use use);
+// Packs constant weights, or makes room for linear_refresh to pack others.
+bool linear_keep_weights(Planner *planner, Linear *linear);
+// Call before each run: it reads the weights and the bias if they are not constant.
+void linear_refresh(const Linear *linear);
+// Packs one panel of the weights that start at `origin`.
+void linear_pack(const Linear *linear, int64_t origin, int panel, char *to);
+
+void linear_apply(const Linear *linear, const Operand *operand, int panel, const Sink *sink);
+// The second half of linear_apply, for exact sums that lack their bias.
+void linear_requantise(const Linear *linear, int panel, const int32_t *sums, int rows, const Sink *sink);
+
+// Applies panels [first, last) and then the chain, giving the layer's output from `first_row` on.
+void linear_to_output(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
+                      int64_t first_row, const int32_t *output_rows);
+// The chain alone, on those panels' columns of the output.
+void linear_chain(const Linear *linear, int first_panel, int last_panel, int64_t first_row, int64_t rows);
+
+// An estimate of one core's time for this many rows.
+double linear_cycles(const Linear *linear, int64_t rows);
+
+// Byte offsets of `count` pixels in rows of `width`. NULL, with the planner's error set, on failure.
+const int32_t *pixel_offsets(Planner *planner, int64_t count, int64_t width, int64_t pixel_stride,
+                             int64_t row_stride);
+
+static inline const int32_t *row_offsets(Planner *planner, int64_t count, int64_t stride) {
+    return pixel_offsets(planner, count, 1, 0, stride);
+}
+
+static inline int64_t pitch_bytes(const Tensor *tensor) {
+    return tensor->pitch * (int64_t)type_size(tensor->type);
+}

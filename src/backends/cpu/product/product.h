@@ -1,0 +1,24 @@
+// The steps that multiply by weights.
+#pragma once
+
+#include "backends/cpu/product/epilogue.h"
+
+// Parts of their CpuOps.
+bool product_supports(const Node *node, Error *reason);
+// A product with nothing to sum has no vector kernel, and joins nothing.
+bool product_is_empty(const Node *node);
+bool product_joins_elementwise(const Planner *planner, const Step *step, const Node *next);
+bool product_takes_pitch(const Step *step, const Tensor *tensor);
+
+// Where matrix `index` of a stack starts.
+int64_t matrix_offset(const Shape *batch, const MatrixLayout *layout, int64_t index);
+
+// The algorithms for a step that starts with a convolution, depthwise or fully connected node.
+bool direct_build(Planner *planner, Step *step);
+// The tile size at which Winograd's algorithm beats the direct one, or 0.
+int winograd_tile(Planner *planner, const Node *node);
+bool winograd_build(Planner *planner, Step *step, int tile);
+// Whether the node suits the depthwise kernel.
+bool block_takes_depthwise(const Node *node);
+bool block_joins(const Planner *planner, const Step *step, const Node *next);
+bool block_build(Planner *planner, Step *step);

@@ -1,0 +1,73 @@
+#include "backends/cpu/product/schedule.h"
+
+enum { TASKS_PER_THREAD = 4 }; // so that a fast core can take work from a slow one
+
+// A thread's last task, on a cache line of its own.
+struct Cursor {
+    _Alignas(BUFFER_ALIGNMENT) uint64_t run;
+    int64_t band;
+};
+
+typedef struct {
+    Schedule schedule;
+    const Run *run;
+    void (*task)(const void *state, const Work *work);
+    const void *state;
+} Job;
+
+bool schedule_init(Planner *planner, Schedule *schedule, const Workload *work) {
+    const int64_t threads = threads_for(planner, work->cycles), units = divide_up(work->height, work->unit);
+    int64_t bands = divide_up(units, MAX(work->most_rows / work->unit, 1)), slices = 1;
+    if (threads > 1) {
+        const int64_t wanted = threads * TASKS_PER_THREAD;
+        const int64_t possible = MIN(work->height / MAX(work->least_rows, 1), units);
+        if (!work->prefer_slices || work->panels < threads)
+            bands = MAX(bands, MIN(divide_up(wanted, work->images), possible));
+        const int64_t even = round_up(bands, threads);
+        if (work->images == 1 && bands > 1 && even <= units) bands = even;
+        if (work->images * bands < (work->prefer_slices ? wanted : threads))
+            slices = MIN(divide_up(wanted, work->images * bands), work->panels);
+    }
+    if (work->images * bands * slices > INT32_MAX) return FAIL(planner->error, "too many rows");
+    *schedule = (Schedule){.work = *work,
+                           .threads = (int)threads,
+                           .bands = (int)bands,
+                           .slices = (int)slices,
+                           .band_rows = MIN(divide_up(units, bands) * work->unit, work->height),
+                           .cursors = PLANNER_NEW(planner, struct Cursor, planner->threads)};
+    return schedule->cursors != NULL;
+}
+
+static int64_t band_start(const Schedule *schedule, int64_t band) {
+    const Workload *work = &schedule->work;
+    return MIN(divide_up(work->height, work->unit) * band / schedule->bands * work->unit, work->height);
+}
+
+static void run_task(const void *context, int index, int thread) {
+    const Job *job = context;
+    const Schedule *schedule = &job->schedule;
+    const int band = index / schedule->slices, slice = index % schedule->slices,
+              in_image = band % schedule->bands;
+    const int64_t panels = schedule->work.panels, first_row = band_start(schedule, in_image);
+    struct Cursor *cursor = &schedule->cursors[thread];
+    const bool current = cursor->run == schedule->run;
+    const Work work = {.image = band / schedule->bands,
+                       .first_row = first_row,
+                       .rows = band_start(schedule, in_image + 1) - first_row,
+                       .first_panel = (int)(panels * slice / schedule->slices),
+                       .last_panel = (int)(panels * (slice + 1) / schedule->slices),
+                       .same_band = current && cursor->band == band,
+                       .next_band = current && cursor->band == band - 1 && in_image && schedule->slices == 1,
+                       .thread = thread,
+                       .scratch = thread_scratch(job->run, thread)};
+    *cursor = (struct Cursor){schedule->run, band};
+    job->task(job->state, &work);
+}
+
+void schedule_run(Schedule *schedule, const Run *run, void (*task)(const void *state, const Work *work),
+                  const void *state) {
+    schedule->run++;
+    const Job job = {*schedule, run, task, state};
+    pool_run(schedule->threads > 1 ? run->pool : NULL,
+             (int)schedule->work.images * schedule->bands * schedule->slices, run_task, &job);
+}
