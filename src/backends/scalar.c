@@ -9,6 +9,21 @@ static float gelu_tanh(float x) {
     return 0.5f * x * (1 + tanhf(root_two_over_pi * (x + 0.044715f * x * x * x)));
 }
 
+// These three vectorise on any instruction set, where libm's need a rounding instruction. From 2^23 up a
+// float has no fraction, so adding that much rounds.
+static float nearest(float x) {
+    const float size = fabsf(x);
+    return copysignf(size < 0x1p23f ? size + 0x1p23f - 0x1p23f : size, x);
+}
+
+static float below(float x) {
+    return nearest(x) - (nearest(x) > x ? 1.0f : 0.0f);
+}
+
+static float above(float x) {
+    return -below(-x);
+}
+
 // The remainder takes the divisor's sign.
 static float floor_mod(float a, float b) {
     const float rest = fmodf(a, b);
@@ -24,39 +39,39 @@ static float floor_mod(float a, float b) {
 void map_function(const Node *node, int64_t count, const float *as, const float *bs, float *out) {
     const float alpha = node->alpha;
     switch (node->function) {
-    case FN_ABS: EACH(fabsf(a)) break;
-    case FN_NEG: EACH(-a) break;
-    case FN_SQUARE: EACH(a * a) break;
-    case FN_SQRT: EACH(sqrtf(a)) break;
-    case FN_RSQRT: EACH(1 / sqrtf(a)) break;
-    case FN_EXP: EACH(expf(a)) break;
-    case FN_TANH: EACH(tanhf(a)) break;
-    case FN_SIGMOID: EACH(sigmoid(a)) break;
-    case FN_SILU: EACH(a * sigmoid(a)) break;
-    case FN_GELU: EACH(0.5f * a * erfcf(-a * (float)M_SQRT1_2)) break;
-    case FN_GELU_TANH: EACH(gelu_tanh(a)) break;
-    case FN_HARD_SWISH: EACH(a * CLAMP(a + 3, 0, 6) / 6) break;
-    case FN_LEAKY_RELU: EACH(a > 0 ? a : a * alpha) break;
-    case FN_ELU: EACH(a < 0 ? expm1f(a) : a) break;
-    case FN_LOG: EACH(logf(a)) break;
-    case FN_SIN: EACH(sinf(a)) break;
-    case FN_COS: EACH(cosf(a)) break;
-    case FN_FLOOR: EACH(floorf(a)) break;
-    case FN_CEIL: EACH(ceilf(a)) break;
-    case FN_ROUND: EACH(rintf(a)) break;
-    case FN_SIGN: EACH((float)((a > 0) - (a < 0))) break;
-    case FN_ADD: EACH(a + b) break;
-    case FN_SUB: EACH(a - b) break;
-    case FN_MUL: EACH(a * b) break;
-    case FN_DIV: EACH(a / b) break;
-    case FN_MIN: EACH(a < b ? a : b) break;
-    case FN_MAX: EACH(a > b ? a : b) break;
-    case FN_SQUARED_DIFFERENCE: EACH((a - b) * (a - b)) break;
-    case FN_PRELU: EACH(a >= 0 ? a : a * b) break;
-    case FN_POW: EACH(powf(a, b)) break;
-    case FN_FLOOR_DIV: EACH((float)floor((double)a / b)) break;
-    case FN_FLOOR_MOD: EACH(floor_mod(a, b)) break;
-    default: EACH(a) break;
+    case FN_ABS: EACH (fabsf(a)) break;
+    case FN_NEG: EACH (-a) break;
+    case FN_SQUARE: EACH (a *a) break;
+    case FN_SQRT: EACH (sqrtf(a)) break;
+    case FN_RSQRT: EACH (1 / sqrtf(a)) break;
+    case FN_EXP: EACH (expf(a)) break;
+    case FN_TANH: EACH (tanhf(a)) break;
+    case FN_SIGMOID: EACH (sigmoid(a)) break;
+    case FN_SILU: EACH (a *sigmoid(a)) break;
+    case FN_GELU: EACH (0.5f * a * erfcf(-a * (float)M_SQRT1_2)) break;
+    case FN_GELU_TANH: EACH (gelu_tanh(a)) break;
+    case FN_HARD_SWISH: EACH (a *CLAMP(a + 3, 0, 6) / 6) break;
+    case FN_LEAKY_RELU: EACH (a > 0 ? a : a * alpha) break;
+    case FN_ELU: EACH (a < 0 ? expm1f(a) : a) break;
+    case FN_LOG: EACH (logf(a)) break;
+    case FN_SIN: EACH (sinf(a)) break;
+    case FN_COS: EACH (cosf(a)) break;
+    case FN_FLOOR: EACH (below(a)) break;
+    case FN_CEIL: EACH (above(a)) break;
+    case FN_ROUND: EACH (nearest(a)) break;
+    case FN_SIGN: EACH (a > 0 ? 1.0f : a < 0 ? -1.0f : 0.0f) break;
+    case FN_ADD: EACH (a + b) break;
+    case FN_SUB: EACH (a - b) break;
+    case FN_MUL: EACH (a *b) break;
+    case FN_DIV: EACH (a / b) break;
+    case FN_MIN: EACH (a < b ? a : b) break;
+    case FN_MAX: EACH (a > b ? a : b) break;
+    case FN_SQUARED_DIFFERENCE: EACH ((a - b) * (a - b)) break;
+    case FN_PRELU: EACH (a >= 0 ? a : a * b) break;
+    case FN_POW: EACH (powf(a, b)) break;
+    case FN_FLOOR_DIV: EACH ((float)floor((double)a / b)) break;
+    case FN_FLOOR_MOD: EACH (floor_mod(a, b)) break;
+    default: EACH (a) break;
     }
 }
 
@@ -100,12 +115,12 @@ ResizeTap resize_tap(const Node *node, int axis, int32_t position) {
     const float centre = resize->half_pixel_centres ? 0.5f : 0;
     const float scaled = ((float)position + centre) * ((float)from / (float)to);
     if (!resize->bilinear) {
-        const int64_t nearest = (int64_t)(resize->align_corners ? roundf(scaled) : floorf(scaled));
-        return (ResizeTap){(int32_t)MIN(nearest, last), (int32_t)MIN(nearest, last), 0};
+        const int64_t closest = (int64_t)(resize->align_corners ? roundf(scaled) : below(scaled));
+        return (ResizeTap){(int32_t)MIN(closest, last), (int32_t)MIN(closest, last), 0};
     }
     const bool fixed_point = x->type == TYPE_I8 || x->type == TYPE_I16;
     const float source = fixed_point ? fixed_point_source(resize, from, to, position) : scaled - centre;
-    const int64_t below = (int64_t)floorf(source), above = (int64_t)ceilf(source);
-    const int32_t first = (int32_t)CLAMP(below, 0, last), second = (int32_t)CLAMP(above, 0, last);
+    const int64_t before = (int64_t)below(source), after = (int64_t)above(source);
+    const int32_t first = (int32_t)CLAMP(before, 0, last), second = (int32_t)CLAMP(after, 0, last);
     return (ResizeTap){first, second, first == second ? 0 : source - (float)first};
 }

@@ -55,7 +55,8 @@ static bool supports(const void *device, const Node *node, Error *reason) {
 
 static bool run_step(const Step *step, const Run *run) {
     const Node *node = step->nodes[0];
-    const Call call = {node, node_input(node, 0), node->outputs[0], run->shared_scratch, run->error};
+    const Call call = {node,        node_input(node, 0), node->outputs[0],
+                       step->state, run->shared_scratch, run->error};
     return KERNELS[node->op].run(&call);
 }
 
@@ -63,6 +64,11 @@ static bool build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
     for (int i = 0; i < node->input_count; i++)
         if (!planner_keep(planner, node->inputs[i])) return false;
+    if (has_curve(node)) {
+        step->state = ARENA_NEW(planner->arena, Curve, 1);
+        if (!step->state) return OUT_OF_MEMORY(planner->error);
+        curve_build(step->state, node);
+    }
     step->kernel = KERNELS[node->op].name;
     step->run = run_step;
     step->shared_scratch = KERNELS[node->op].scratch ? KERNELS[node->op].scratch(node) : 0;

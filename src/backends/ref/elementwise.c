@@ -12,6 +12,7 @@ enum { MAX_OPERANDS = WALK_OPERANDS - 1 };
 // Each tensor is the node's, with `data` moved to the start of the chunk. A unary function's b is its a.
 typedef struct {
     const Node *node;
+    const Curve *curve;
     Tensor in[MAX_OPERANDS], out;
     int64_t count;
     Error *error;
@@ -26,14 +27,26 @@ typedef bool ChunkKernel(const Chunk *chunk);
         ((Out *)out)[i] = (Out)(expression);                                                                 \
     }
 
+static bool has_activation(const Node *node) {
+    return node->low != -INFINITY || node->high != INFINITY;
+}
+
 static bool compute_reals(const Chunk *chunk) {
     const Node *node = chunk->node;
     float a[CHUNK], b[CHUNK], results[CHUNK];
     const float *as = read_reals(&chunk->in[0], run_of(0, chunk->count), a);
     const float *bs = node->input_count > 1 ? read_reals(&chunk->in[1], run_of(0, chunk->count), b) : as;
-    const bool is_final = chunk->out.type == TYPE_F32 && node->low == -INFINITY && node->high == INFINITY;
+    const bool is_final = chunk->out.type == TYPE_F32 && !has_activation(node);
     map_function(node, chunk->count, as, bs, is_final ? chunk->out.data : results);
     if (!is_final) write_reals(node, &chunk->out, 0, chunk->count, results);
+    return true;
+}
+
+static bool convert(const Chunk *chunk) {
+    float buffer[CHUNK], *place = chunk->out.type == TYPE_F32 ? chunk->out.data : buffer;
+    const float *values = read_reals(&chunk->in[0], run_of(0, chunk->count), place);
+    if (values != chunk->out.data || has_activation(chunk->node))
+        write_reals(chunk->node, &chunk->out, 0, chunk->count, values);
     return true;
 }
 
@@ -48,32 +61,39 @@ static bool check_second_operand(const Chunk *chunk) {
     const Function function = chunk->node->function;
     const bool divides = function == FN_DIV || function == FN_FLOOR_DIV || function == FN_FLOOR_MOD;
     if (!divides && function != FN_POW) return true;
+    bool invalid = false;
     WITH_INTEGER(T, chunk->in[1].type, {
-        for (int64_t i = 0; i < chunk->count; i++) {
-            const int64_t b = ((const T *)chunk->in[1].data)[i];
-            if (divides && b == 0) return FAIL(chunk->error, "integer division by zero");
-            if (!divides && b < 0) return FAIL(chunk->error, "an integer to a negative power");
-        }
+        const T *bs = chunk->in[1].data, sign = (T)least_of(chunk->in[1].type);
+        T found = 0;
+        for (int64_t i = 0; i < chunk->count; i++) found |= divides ? bs[i] == 0 : bs[i] & sign;
+        invalid = found;
     })
-    return true;
+    return !invalid ||
+           FAIL(chunk->error, divides ? "integer division by zero" : "an integer to a negative power");
 }
 
 static void clamp_integers(const Chunk *chunk) {
     const Node *node = chunk->node;
-    const int64_t low = node->low > -0x1p63f ? (int64_t)node->low : INT64_MIN;
-    const int64_t high = node->high < 0x1p63f ? (int64_t)node->high : INT64_MAX;
-    const int64_t count = chunk->count;
-    if (low == INT64_MIN && high == INT64_MAX) return;
+    const int64_t count = chunk->count, least = least_of(chunk->out.type), most = most_of(chunk->out.type);
+    if (!has_activation(node)) return;
     WITH_INTEGER(T, chunk->out.type, {
+        const T low = (T)(node->low > (float)least ? (int64_t)node->low : least);
+        const T high = (T)(node->high < (float)most ? (int64_t)node->high : most);
         T *values = chunk->out.data;
-        for (int64_t i = 0; i < count; i++) values[i] = (T)CLAMP(values[i], low, high);
+        for (int64_t i = 0; i < count; i++) values[i] = CLAMP(values[i], low, high);
     })
 }
 
-// The lowest integer over -1 would trap.
-#define QUOTIENT(a, b) ((int64_t)(b) + 1 == 0 ? (T)-WRAPPING(a) : (a) / (b))
-#define REMAINDER(a, b) ((int64_t)(b) + 1 == 0 ? 0 : (a) % (b))
-#define ROUNDS_UP(a, b) (REMAINDER(a, b) != 0 && ((a) > 0) != ((b) > 0))
+typedef struct {
+    int64_t truncated, floored, remainder; // what the floored quotient leaves
+} Quotient;
+
+static inline Quotient divide(int64_t a, int64_t b) {
+    if (b == -1)
+        return (Quotient){(int64_t)-WRAPPING(a), (int64_t)-WRAPPING(a), 0}; // the lowest a would trap
+    const int64_t quotient = a / b, rest = a % b, rounded_up = (rest != 0) & ((rest ^ b) < 0);
+    return (Quotient){quotient, quotient - rounded_up, rest + rounded_up * b};
+}
 
 static bool compute_integers(const Chunk *chunk) {
     if (!check_second_operand(chunk)) return false;
@@ -82,21 +102,21 @@ static bool compute_integers(const Chunk *chunk) {
     const int64_t count = chunk->count;
     WITH_INTEGER(T, chunk->out.type, {
         switch (chunk->node->function) {
-        case FN_ABS: EACH(T, a > 0 ? WRAPPING(a) : -WRAPPING(a)) break;
-        case FN_NEG: EACH(T, -WRAPPING(a)) break;
-        case FN_SQUARE: EACH(T, WRAPPING(a) * WRAPPING(a)) break;
-        case FN_SIGN: EACH(T, a > 0 ? 1 : -(a != 0)) break;
-        case FN_ADD: EACH(T, WRAPPING(a) + WRAPPING(b)) break;
-        case FN_SUB: EACH(T, WRAPPING(a) - WRAPPING(b)) break;
-        case FN_MUL: EACH(T, WRAPPING(a) * WRAPPING(b)) break;
-        case FN_DIV: EACH(T, QUOTIENT(a, b)) break;
-        case FN_FLOOR_DIV: EACH(T, QUOTIENT(a, b) - ROUNDS_UP(a, b)) break;
-        case FN_FLOOR_MOD: EACH(T, REMAINDER(a, b) + (ROUNDS_UP(a, b) ? b : 0)) break;
-        case FN_MIN: EACH(T, MIN(a, b)) break;
-        case FN_MAX: EACH(T, MAX(a, b)) break;
-        case FN_SQUARED_DIFFERENCE: EACH(T, (WRAPPING(a) - WRAPPING(b)) * (WRAPPING(a) - WRAPPING(b))) break;
-        case FN_POW: EACH(T, power(WRAPPING(a), b)) break;
-        default: EACH(T, a) break;
+        case FN_ABS: EACH (T, a > 0 ? WRAPPING(a) : -WRAPPING(a)) break;
+        case FN_NEG: EACH (T, -WRAPPING(a)) break;
+        case FN_SQUARE: EACH (T, WRAPPING(a) * WRAPPING(a)) break;
+        case FN_SIGN: EACH (T, a > 0 ? 1 : -(a != 0)) break;
+        case FN_ADD: EACH (T, WRAPPING(a) + WRAPPING(b)) break;
+        case FN_SUB: EACH (T, WRAPPING(a) - WRAPPING(b)) break;
+        case FN_MUL: EACH (T, WRAPPING(a) * WRAPPING(b)) break;
+        case FN_DIV: EACH (T, divide(a, b).truncated) break;
+        case FN_FLOOR_DIV: EACH (T, divide(a, b).floored) break;
+        case FN_FLOOR_MOD: EACH (T, divide(a, b).remainder) break;
+        case FN_MIN: EACH (T, MIN(a, b)) break;
+        case FN_MAX: EACH (T, MAX(a, b)) break;
+        case FN_SQUARED_DIFFERENCE: EACH (T, (WRAPPING(a) - WRAPPING(b)) * (WRAPPING(a) - WRAPPING(b))) break;
+        case FN_POW: EACH (T, power(WRAPPING(a), b)) break;
+        default: EACH (T, a) break;
         }
     })
     clamp_integers(chunk);
@@ -109,9 +129,9 @@ static bool compute_logic(const Chunk *chunk) {
     void *out = chunk->out.data;
     const int64_t count = chunk->count;
     switch (chunk->node->function) {
-    case FN_NOT: EACH(T, a == 0) break;
-    case FN_AND: EACH(T, MIN(a, b) != 0) break;
-    default: EACH(T, (a | b) != 0) break;
+    case FN_NOT: EACH (T, a == 0) break;
+    case FN_AND: EACH (T, MIN(a, b) != 0) break;
+    default: EACH (T, (a | b) != 0) break;
     }
     return true;
 }
@@ -121,12 +141,12 @@ static void compare_as(Type type, const void *as, const void *bs, const Chunk *c
     const int64_t count = chunk->count;
     WITH_NUMBER(T, type, {
         switch (chunk->node->function) {
-        case FN_EQUAL: EACH(uint8_t, a == b) break;
-        case FN_NOT_EQUAL: EACH(uint8_t, a != b) break;
-        case FN_LESS: EACH(uint8_t, a < b) break;
-        case FN_LESS_EQUAL: EACH(uint8_t, a <= b) break;
-        case FN_GREATER: EACH(uint8_t, a > b) break;
-        default: EACH(uint8_t, a >= b) break;
+        case FN_EQUAL: EACH (uint8_t, a == b) break;
+        case FN_NOT_EQUAL: EACH (uint8_t, a != b) break;
+        case FN_LESS: EACH (uint8_t, a < b) break;
+        case FN_LESS_EQUAL: EACH (uint8_t, a <= b) break;
+        case FN_GREATER: EACH (uint8_t, a > b) break;
+        default: EACH (uint8_t, a >= b) break;
         }
     })
 }
@@ -140,15 +160,22 @@ static const int32_t *read_comparands(const Tensor *tensor, int64_t count, int32
     return out;
 }
 
+// Whether that rounding matters. TFLite orders int16 values as they are stored.
+static bool compares_rounded(const Node *node) {
+    const Tensor *a = node->inputs[0], *b = node->inputs[1];
+    const bool is_equality = node->function == FN_EQUAL || node->function == FN_NOT_EQUAL;
+    const bool same_grid = a->quant.scale == b->quant.scale && a->quant.zero_point == b->quant.zero_point;
+    return holds_reals(a) && (a->type != TYPE_I16 || is_equality) &&
+           !(same_grid && a->quant.scale >= 1.0f / 128);
+}
+
 static bool compare(const Chunk *chunk) {
     const Tensor *a = &chunk->in[0], *b = &chunk->in[1];
-    const bool is_equality = chunk->node->function == FN_EQUAL || chunk->node->function == FN_NOT_EQUAL;
     if (holds_floats(a)) {
         float as[CHUNK], bs[CHUNK];
         const Span span = run_of(0, chunk->count);
         compare_as(TYPE_F32, read_reals(a, span, as), read_reals(b, span, bs), chunk);
-    } else if (holds_reals(a) &&
-               (a->type != TYPE_I16 || is_equality)) { // TFLite orders int16 as it is stored
+    } else if (compares_rounded(chunk->node)) {
         int32_t as[CHUNK], bs[CHUNK];
         compare_as(TYPE_I32, read_comparands(a, chunk->count, as), read_comparands(b, chunk->count, bs),
                    chunk);
@@ -164,7 +191,7 @@ static bool choose(const Chunk *chunk) {
     const void *as = chunk->in[1].data, *bs = chunk->in[2].data;
     void *out = chunk->out.data;
     const int64_t count = chunk->count;
-    WITH_INTEGER(T, BITS[type_size(chunk->out.type)], EACH(T, condition[i] ? a : b))
+    WITH_INTEGER(T, BITS[type_size(chunk->out.type)], EACH (T, condition[i] ? a : b))
     return true;
 }
 
@@ -183,24 +210,32 @@ static bool cast(const Chunk *chunk) {
     const int64_t count = chunk->count;
     const Type to = chunk->out.type, from = holds_floats(x) ? TYPE_F32 : x->type;
     float buffer[CHUNK];
-    const bool through_float = holds_floats(x) || holds_floats(&chunk->out);
+    const bool through_float = holds_floats(x) || to == TYPE_F16;
     const void *as = through_float ? read_levels(x, 0, run_of(0, count), buffer) : x->data, *bs = as;
     void *out = chunk->out.data;
-    if (holds_floats(&chunk->out)) {
+    if (to == TYPE_F16) {
         write_reals(chunk->node, &chunk->out, 0, count, as);
+    } else if (to == TYPE_F32) {
+        WITH_NUMBER(T, from, EACH (float, a))
     } else if (to == TYPE_BOOL) {
-        WITH_NUMBER(T, from, EACH(uint8_t, a != 0))
+        WITH_NUMBER(T, from, EACH (uint8_t, a != 0))
     } else if (from == TYPE_F32) {
         cast_floats(as, count, to, out);
     } else {
-        WITH_INTEGER(T, from, WITH_INTEGER(Out, to, EACH(Out, a)))
+        WITH_INTEGER(T, from, WITH_INTEGER(Out, to, EACH (Out, a)))
     }
     return true;
 }
 
+static bool follow_curve(const Chunk *chunk) {
+    curve_apply(chunk->curve, chunk->node, chunk->count, chunk->in[0].data, chunk->out.data);
+    return true;
+}
+
 static ChunkKernel *kernel_for(const Node *node) {
+    if (has_curve(node)) return follow_curve;
     switch (node->function) {
-    case FN_CONVERT: return compute_reals;
+    case FN_CONVERT: return convert;
     case FN_CAST: return cast;
     case FN_SELECT: return choose;
     case FN_NOT:
@@ -239,30 +274,66 @@ static void convert_channels(const Call *call, const Tensor *quantised) {
     }
 }
 
+// An operand's values for a chunk, where they do not lie side by side in the tensor.
+typedef struct {
+    int64_t offset, count; // of the first in the tensor, and how many
+    int64_t values[CHUNK];
+} Broadcast;
+
+// The operand's values for `rows` rows of `length` elements. What was spread out for the last chunk often
+// still serves.
+static void *line_up(const Walk *walk, int operand, const Tensor *tensor, int64_t offset, int64_t rows,
+                     int64_t length, Broadcast *broadcast) {
+    const int64_t step = walk_step(walk, operand), stride = walk->stride[1][operand];
+    if (step == 1 && (rows == 1 || stride == length)) return element(tensor, offset);
+    if (broadcast->offset != offset || broadcast->count < rows * length) {
+        const size_t size = type_size(tensor->type);
+        if (step == 0 && rows == 1) {
+            fill_elements(broadcast->values, length, element(tensor, offset), size);
+        } else { // by columns, which are longer than the rows
+            Walk spread = walk_point();
+            walk_extend(&spread, rows, (int64_t[WALK_OPERANDS]){length, stride});
+            walk_extend(&spread, length, (int64_t[WALK_OPERANDS]){1, step});
+            walk_move(&spread, 0, spread.rows, size, broadcast->values, element(tensor, offset));
+        }
+        broadcast->offset = offset;
+        broadcast->count = rows * length;
+    }
+    return broadcast->values;
+}
+
+// A chunk is a piece of a long row, or several short rows.
 static bool walk_chunks(const Call *call, ChunkKernel *kernel) {
     const Node *node = call->node;
     const Walk walk = walk_elementwise(node);
-    const int64_t length = walk_length(&walk);
-    Chunk chunk = {.node = node, .in = {*call->x, *call->x}, .out = *call->out, .error = call->error};
-    for (int i = 1; i < node->input_count; i++) chunk.in[i] = *node->inputs[i];
-    int64_t repeated[MAX_OPERANDS][CHUNK]; // for operands that are broadcast along the row
-
-    Cursor at = walk_seek(&walk, 0);
-    for (int64_t row = 0; row < walk.rows; row++, walk_next(&walk, &at))
+    const int64_t length = walk_length(&walk),
+                  most_rows = walk.rank > 1 && length < SHORT_ROW ? CHUNK / length : 1;
+    Chunk chunk = {.node = node,
+                   .curve = call->curve,
+                   .in = {*call->x, *call->x},
+                   .out = *call->out,
+                   .error = call->error};
+    Broadcast broadcasts[MAX_OPERANDS];
+    for (int i = 0; i < node->input_count; i++) {
+        chunk.in[i] = *node->inputs[i];
+        broadcasts[i].offset = broadcasts[i].count = 0;
+    }
+    for (int64_t row = 0, rows; row < walk.rows; row += rows) {
+        const Cursor at = walk_seek(&walk, row);
+        rows = most_rows > 1 ? MIN(most_rows, walk.extent[1] - at.index[1]) : 1;
         for (int64_t first = 0; first < length; first += CHUNK) {
-            chunk.count = MIN(CHUNK, length - first);
+            const int64_t columns = MIN(CHUNK, length - first);
+            chunk.count = rows * columns;
             chunk.out.data = element(call->out, at.offset[0] + first);
             for (int i = 0; i < node->input_count; i++) {
-                const Tensor *operand = node->inputs[i];
-                const bool broadcast = walk_step(&walk, i + 1) == 0;
-                if (broadcast && first == 0)
-                    fill_elements(repeated[i], chunk.count, element(operand, at.offset[i + 1]),
-                                  type_size(operand->type));
-                chunk.in[i].data = broadcast ? repeated[i] : element(operand, at.offset[i + 1] + first);
+                const int64_t offset = at.offset[i + 1] + first * walk_step(&walk, i + 1);
+                chunk.in[i].data =
+                    line_up(&walk, i + 1, node->inputs[i], offset, rows, columns, &broadcasts[i]);
             }
             if (node->input_count == 1) chunk.in[1].data = chunk.in[0].data;
             if (!kernel(&chunk)) return false;
         }
+    }
     return true;
 }
 

@@ -1,9 +1,6 @@
 #include "backends/ref/fixed_point.h"
 
-#include "base/maths.h"
-
 #include <math.h>
-#include <stdlib.h>
 
 Multiplier make_multiplier(double real) {
     if (!(real > 0x1p-32)) return (Multiplier){0, 0};
@@ -11,21 +8,6 @@ Multiplier make_multiplier(double real) {
     const int64_t significand = llround(ldexp(frexp(fmin(real, 0x1p29), &exponent), 31));
     if (significand > INT32_MAX) return (Multiplier){1 << 30, exponent + 1};
     return (Multiplier){(int32_t)significand, exponent};
-}
-
-int64_t shift_rounding(int64_t x, int bits) {
-    const int64_t size = (llabs(x) + ((int64_t)1 << bits >> 1)) >> bits;
-    return x < 0 ? -size : size;
-}
-
-int32_t multiply_fixed(int64_t x, Multiplier multiplier) {
-    const int64_t raised = CLAMP(x, INT32_MIN, INT32_MAX) * ((int64_t)1 << MAX(multiplier.exponent, 0));
-    const int64_t high = (CLAMP(raised, INT32_MIN, INT32_MAX) * multiplier.significand + (1 << 30)) >> 31;
-    return (int32_t)shift_rounding(high, MAX(-multiplier.exponent, 0));
-}
-
-int16_t saturate_int16(int64_t x) {
-    return (int16_t)CLAMP(x, INT16_MIN, INT16_MAX);
 }
 
 // Below, numbers have 15 fractional bits unless a comment says otherwise.

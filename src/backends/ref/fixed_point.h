@@ -2,7 +2,9 @@
 // step: comparisons of quantised values, and the integer LSTM, which feeds its results back into itself.
 #pragma once
 
-#include <stdint.h>
+#include "base/maths.h"
+
+#include <stdlib.h>
 
 // The real number significand * 2^(exponent - 31).
 typedef struct {
@@ -11,12 +13,23 @@ typedef struct {
 } Multiplier;
 
 Multiplier make_multiplier(double real);
-// Rounds twice: after the significand, then after the exponent.
-int32_t multiply_fixed(int64_t x, Multiplier multiplier);
 
 // x / 2^bits, with halves rounded away from zero.
-int64_t shift_rounding(int64_t x, int bits);
-int16_t saturate_int16(int64_t x);
+static inline int64_t shift_rounding(int64_t x, int bits) {
+    const int64_t size = (llabs(x) + ((int64_t)1 << bits >> 1)) >> bits;
+    return x < 0 ? -size : size;
+}
+
+// Rounds twice: after the significand, then after the exponent.
+static inline int32_t multiply_fixed(int64_t x, Multiplier multiplier) {
+    const int64_t raised = CLAMP(x, INT32_MIN, INT32_MAX) * ((int64_t)1 << MAX(multiplier.exponent, 0));
+    const int64_t high = (CLAMP(raised, INT32_MIN, INT32_MAX) * multiplier.significand + (1 << 30)) >> 31;
+    return (int32_t)shift_rounding(high, MAX(-multiplier.exponent, 0));
+}
+
+static inline int16_t saturate_int16(int64_t x) {
+    return (int16_t)CLAMP(x, INT16_MIN, INT16_MAX);
+}
 
 // The results have 15 fractional bits. The sigmoid's argument has 12.
 int16_t sigmoid_fixed(int16_t x);

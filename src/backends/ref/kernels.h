@@ -2,12 +2,13 @@
 // `_scratch` function asks for, and fails only on an operand's value: a bad index or divisor.
 #pragma once
 
-#include "graph/node.h"
+#include "backends/ref/curve.h"
 
 typedef struct {
     const Node *node;
-    const Tensor *x; // the first input, if there is one
-    Tensor *out;     // the first output
+    const Tensor *x;    // the first input, if there is one
+    Tensor *out;        // the first output
+    const Curve *curve; // if the node has one
     void *scratch;
     Error *error;
 } Call;

@@ -21,8 +21,9 @@ enum { HIDDEN = GATES }; // among the intermediates
 typedef struct {
     const Node *node;
     int64_t inputs, cells, outputs;
-    const float *x, *h; // real values, or levels in an integer LSTM
-    void *cell, *state; // this sequence's part of the variables
+    const float *x, *h;          // real values, or levels in an integer LSTM
+    int64_t sequence, sequences; // among those that take this step together
+    void *cell, *state;          // this sequence's part of the variables
     float *gates[GATES], *x_buffer, *h_buffer, *row_buffer;
 } Cell;
 
@@ -97,7 +98,9 @@ static void real_step(Cell *cell, const float *x) {
         c[i] = clip(forget * c[i] + input * cell->gates[CELL_GATE][i], node->lstm.cell_clip);
     }
     real_gate(cell, OUTPUT_GATE);
-    activate(cell, false, c, hidden);
+    // Without an activation TFLite leaves the cell out, and passes on the candidate.
+    const Lstm *lstm = &node->lstm;
+    if (lstm->activation != FN_CLAMP || isfinite(lstm->low)) activate(cell, false, c, hidden);
     for (int64_t i = 0; i < cell->cells; i++) hidden[i] *= cell->gates[OUTPUT_GATE][i];
 
     if (!projection) {
@@ -155,7 +158,12 @@ static void integer_gate(const Cell *cell, Gate gate) {
         int64_t value = saturate_int16(multiply_fixed(x_sum, from_x));
         value =
             saturate_int16(value + multiply_fixed((int64_t)row_times(cell, recurrent, i, cell->h), from_h));
-        if (peephole) value = saturate_int16(value + multiply_fixed(integer_at(peephole, i) * c[i], from_c));
+        // TFLite reads the cells of all the sequences as rows of the output's length, which a projection
+        // changes.
+        const int64_t place = cell->sequence * cell->cells + i, row_length = MIN(cell->outputs, cell->cells);
+        if (peephole && place < cell->sequences * row_length)
+            value = saturate_int16(value +
+                                   multiply_fixed(integer_at(peephole, place % row_length) * c[i], from_c));
         values[i] = (float)value;
     }
     if (gain) integer_layer_norm(values, cell->cells, gain, bias);
@@ -250,6 +258,8 @@ bool ref_lstm(const Call *call) {
     const int64_t rows = tensor_rows(call->x), batches = shape->dim[time_major ? shape->rank - 2 : 0];
     for (int64_t row = 0; row < rows; row++) {
         const int64_t batch = time_major ? row % batches : row / shape->dim[1];
+        cell.sequence = time_major ? batch : 0;
+        cell.sequences = time_major ? batches : 1;
         cell.cell = element(node->inputs[CELL_STATE], batch * cell.cells);
         cell.state = element(node->inputs[OUTPUT_STATE], batch * cell.outputs);
         const float *x = read_levels(call->x, call->x->quant.zero_point,

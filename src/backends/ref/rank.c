@@ -5,24 +5,31 @@
 
 enum { LANES = 32 };
 
-// Along a contiguous row. Finding the best value in lanes, and then its place, lets the long pass vectorise.
+// What any other value beats or equals. A NaN never wins.
+#define WORST(T, type, largest)                                                                              \
+    _Generic((T)0, float                                                                                     \
+             : (largest) ? -INFINITY : INFINITY, default                                                     \
+             : (T)((largest) ? least_of(type) : most_of(type)))
+
+// Finding the best value in lanes, then the first block that holds it, lets both passes vectorise.
 #define ARG_OF_ROW(BETTER)                                                                                   \
     {                                                                                                        \
-        T best = x[0];                                                                                       \
+        T best = WORST(T, type, largest), lanes[LANES];                                                      \
         int64_t i = 0;                                                                                       \
-        if (length >= 2 * (int64_t)LANES) {                                                                  \
-            T lanes[LANES];                                                                                  \
-            for (int lane = 0; lane < LANES; lane++) lanes[lane] = best;                                     \
-            for (; i + LANES <= length; i += LANES)                                                          \
-                for (int lane = 0; lane < LANES; lane++) lanes[lane] = BETTER(lanes[lane], x[i + lane]);     \
-            for (int lane = 0; lane < LANES; lane++) best = BETTER(best, lanes[lane]);                       \
-        }                                                                                                    \
+        for (int lane = 0; lane < LANES; lane++) lanes[lane] = best;                                         \
+        for (; i + LANES <= length; i += LANES)                                                              \
+            for (int lane = 0; lane < LANES; lane++) lanes[lane] = BETTER(lanes[lane], x[i + lane]);         \
+        for (int lane = 0; lane < LANES; lane++) best = BETTER(best, lanes[lane]);                           \
         for (; i < length; i++) best = BETTER(best, x[i]);                                                   \
-        for (i = 0; i < length; i++)                                                                         \
+        for (i = 0; i + LANES <= length; i += LANES) {                                                       \
+            uint8_t found = 0;                                                                               \
+            for (int lane = 0; lane < LANES; lane++) found |= x[i + lane] == best;                           \
+            if (found) break;                                                                                \
+        }                                                                                                    \
+        for (; i < length; i++)                                                                              \
             if (x[i] == best) return i;                                                                      \
     }
 
-// A NaN never wins, except that one in first place is never beaten.
 static int64_t arg_of_row(Type type, const void *row, int64_t length, bool largest) {
     WITH_NUMBER(T, type, {
         const T *x = row;
@@ -31,23 +38,24 @@ static int64_t arg_of_row(Type type, const void *row, int64_t length, bool large
     return 0;
 }
 
-// Down `width` neighbouring columns, whose elements are `step` apart.
-static void arg_of_columns(Type type, const void *first, int64_t length, int64_t step, int64_t width,
-                           bool largest, int32_t *places) {
-    WITH_NUMBER(T, type, {
-        const T *x = first;
-        T best[CHUNK];
-        for (int64_t j = 0; j < width; j++) {
-            best[j] = x[j];
+// Searches `lines` lines side by side, backwards, so that the first of equal values wins.
+static void arg_of_lines(const Tensor *tensor, Span lines, int32_t length, int64_t step, bool largest,
+                         int32_t *places) {
+    WITH_NUMBER(T, tensor->type, {
+        const T *x = element(tensor, lines.first);
+        T best[CHUNK], values[CHUNK];
+        for (int64_t j = 0; j < lines.count; j++) {
+            best[j] = WORST(T, tensor->type, largest);
             places[j] = 0;
         }
-        for (int32_t i = 1; i < length; i++)
-            for (int64_t j = 0; j < width; j++) {
-                const T value = x[i * step + j];
-                const int32_t wins = largest ? value > best[j] : value < best[j];
-                best[j] = largest ? MAX(best[j], value) : MIN(best[j], value);
-                places[j] = MAX(places[j], -wins & i);
+        for (int32_t i = length - 1; i >= 0; i--) {
+            for (int64_t j = 0; j < lines.count; j++) values[j] = x[i * step + j * lines.step];
+            for (int64_t j = 0; j < lines.count; j++) {
+                const int32_t wins = largest ? values[j] >= best[j] : values[j] <= best[j];
+                best[j] = largest ? MAX(best[j], values[j]) : MIN(best[j], values[j]);
+                places[j] ^= (places[j] ^ i) & -wins;
             }
+        }
     })
 }
 
@@ -55,19 +63,28 @@ bool ref_arg(const Call *call) {
     const Shape *shape = &call->x->shape;
     const int axis = call->node->axis;
     const int64_t outer = shape_span(shape, 0, axis), inner = shape_span(shape, axis + 1, shape->rank);
-    const int64_t length = shape->dim[axis];
+    const int32_t length = shape->dim[axis];
     const bool largest = call->node->reduction == REDUCE_MAX;
     if (length == 0) return FAIL(call->error, "an empty axis has no largest or smallest value");
-    int32_t places[CHUNK] = {0};
-    for (int64_t row = 0; row < outer; row++)
-        for (int64_t first = 0; first < inner; first += CHUNK) {
-            const void *x = element(call->x, row * length * inner + first);
-            const int64_t width = MIN(CHUNK, inner - first);
-            if (inner == 1)
-                places[0] = (int32_t)arg_of_row(call->x->type, x, length, largest);
-            else
-                arg_of_columns(call->x->type, x, length, inner, width, largest, places);
-            for (int64_t j = 0; j < width; j++) set_integer(call->out, row * inner + first + j, places[j]);
+    if (inner == 1 && length >= 4 * LANES) {
+        for (int64_t row = 0; row < outer; row++)
+            set_integer(call->out, row,
+                        arg_of_row(call->x->type, element(call->x, row * length), length, largest));
+        return true;
+    }
+    // The lines searched together are neighbouring columns, or else a few short rows, which stay in the
+    // cache.
+    const int64_t group = inner > 1 ? inner : outer, gap = inner > 1 ? 1 : length,
+                  most = inner > 1 ? CHUNK : 2 * LANES;
+    int32_t places[CHUNK];
+    for (int64_t start = 0; start < outer * inner; start += group)
+        for (int64_t first = 0; first < group; first += most) {
+            const Span lines = {start * length + first * gap, gap, MIN(most, group - first)};
+            arg_of_lines(call->x, lines, length, inner, largest, places);
+            WITH_INTEGER(T, call->out->type, {
+                T *out = element(call->out, start + first);
+                for (int64_t j = 0; j < lines.count; j++) out[j] = (T)places[j];
+            })
         }
     return true;
 }

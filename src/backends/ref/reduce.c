@@ -4,8 +4,10 @@
 #include "backends/walk.h"
 
 #include <float.h>
+#include <string.h>
 
-// A chunk of results in the making. Floats and levels accumulate in `reals`, plain integers in `integers`.
+// A chunk of results in the making. Floats and levels accumulate in `reals`, plain integers in
+// `integers`, as the type that total_type gives.
 typedef struct {
     const Call *call;
     Reduction reduction;
@@ -26,6 +28,10 @@ static double product_share(const Call *call) {
     return ldexp(round(ldexp(fraction, 15)), exponent - 15);
 }
 
+static Type total_type(const Call *call) {
+    return call->node->reduction == REDUCE_MEAN ? TYPE_I64 : call->x->type;
+}
+
 static void start_totals(Totals *totals, const Call *call, int64_t width) {
     const Reduction reduction = call->node->reduction;
     const Type type = call->x->type;
@@ -43,65 +49,75 @@ static void start_totals(Totals *totals, const Call *call, int64_t width) {
         const int64_t start = reduction == REDUCE_MAX   ? least_of(type)
                               : reduction == REDUCE_MIN ? most_of(type)
                                                         : neutral;
-        for (int64_t i = 0; i < width; i++) totals->integers[i] = start;
+        WITH_INTEGER(T, total_type(call), fill_elements(totals->integers, width, &(T){(T)start}, sizeof(T)))
     }
 }
 
-// Updates each `total`, kept as a T, by an expression of it and a `value`: all the values go into the only
-// total, or else one into each.
-#define FOLD(T, array, expression)                                                                           \
+// Updates each `total`, a T, by an expression of it and a `value`: all the values go into the only total, or
+// else one into each.
+#define FOLD(T, expression)                                                                                  \
     if (totals->width == 1) {                                                                                \
-        T total = (T)(array)[0];                                                                             \
+        T total = *(T *)array;                                                                               \
         for (int64_t i = 0; i < count; i++) {                                                                \
             const T value = (T)values[i];                                                                    \
             total = (T)(expression);                                                                         \
         }                                                                                                    \
-        (array)[0] = total;                                                                                  \
+        *(T *)array = total;                                                                                 \
     } else {                                                                                                 \
         for (int64_t i = 0; i < count; i++) {                                                                \
-            const T total = (T)(array)[i], value = (T)values[i];                                             \
-            (array)[i] = (T)(expression);                                                                    \
+            const T total = ((T *)array)[i], value = (T)values[i];                                           \
+            ((T *)array)[i] = (T)(expression);                                                               \
         }                                                                                                    \
     }
 
-static void add_reals(Totals *totals, int64_t first, int64_t count) {
+static void add_reals(Totals *totals, Span span) {
     const Tensor *x = totals->call->x;
+    const int64_t count = span.count;
     float buffer[CHUNK];
-    const float *values = read_levels(x, x->quant.zero_point, run_of(first, count), buffer);
+    const float *values = read_levels(x, x->quant.zero_point, span, buffer);
+    double *array = totals->reals;
     switch (totals->reduction) {
-    case REDUCE_MAX: FOLD(double, totals->reals, MAX(total, value)) break;
-    case REDUCE_MIN: FOLD(double, totals->reals, MIN(total, value)) break;
+    case REDUCE_MAX: FOLD(double, MAX(total, value)) break;
+    case REDUCE_MIN: FOLD(double, MIN(total, value)) break;
     case REDUCE_PRODUCT:
         if (holds_floats(x)) {
-            FOLD(double, totals->reals, (float)(total * value))
+            FOLD(double, (total * value))
         } else {
-            FOLD(double, totals->reals, floor(total * value * totals->share + 0.5))
+            FOLD(double, floor(total * value * totals->share + 0.5))
         }
         break;
-    case REDUCE_ROOT_MEAN_SQUARE: FOLD(double, totals->reals, total + value * value) break;
-    default: FOLD(double, totals->reals, total + value) break;
+    case REDUCE_ROOT_MEAN_SQUARE: FOLD(double, total + value * value) break;
+    default: FOLD(double, total + value) break;
     }
 }
 
-static void add_integers(Totals *totals, int64_t first, int64_t count) {
+static void add_integers(Totals *totals, Span span) {
     const Tensor *x = totals->call->x;
+    const int64_t count = span.count;
+    void *array = totals->integers;
     WITH_INTEGER(T, x->type, {
-        const T *values = element(x, first);
+        T buffer[CHUNK];
+        const T *values = element(x, span.first);
+        if (span.step != 1) {
+            for (int64_t i = 0; i < count; i++) buffer[i] = values[i * span.step];
+            values = buffer;
+        }
         switch (totals->reduction) {
-        case REDUCE_MAX: FOLD(T, totals->integers, MAX(total, value)) break;
-        case REDUCE_MIN: FOLD(T, totals->integers, MIN(total, value)) break;
-        case REDUCE_PRODUCT: FOLD(T, totals->integers, WRAPPING(total) * WRAPPING(value)) break;
-        default: FOLD(int64_t, totals->integers, WRAPPING(total) + WRAPPING(value)) break;
+        case REDUCE_MAX: FOLD(T, MAX(total, value)) break;
+        case REDUCE_MIN: FOLD(T, MIN(total, value)) break;
+        case REDUCE_PRODUCT: FOLD(T, WRAPPING(total) * WRAPPING(value)) break;
+        case REDUCE_SUM: FOLD(T, WRAPPING(total) + WRAPPING(value)) break;
+        default: FOLD(int64_t, WRAPPING(total) + WRAPPING(value)) break;
         }
     })
 }
 
-// Takes in up to CHUNK adjacent elements of x.
-static void add_run(Totals *totals, int64_t first, int64_t count) {
+// Takes in up to CHUNK elements of x.
+static void add_span(Totals *totals, Span span) {
     if (holds_reals(totals->call->x))
-        add_reals(totals, first, count);
+        add_reals(totals, span);
     else
-        add_integers(totals, first, count);
+        add_integers(totals, span);
 }
 
 // Writes the totals, each of `count` values, to adjacent outputs.
@@ -110,9 +126,11 @@ static void write_totals(const Totals *totals, int64_t first, int64_t count) {
     Tensor *out = totals->call->out;
     const bool roots = totals->reduction == REDUCE_ROOT_MEAN_SQUARE;
     const int64_t divisor = roots || totals->reduction == REDUCE_MEAN ? count : 1;
-    if (!holds_reals(totals->call->x)) {
+    if (!holds_reals(totals->call->x) && totals->reduction == REDUCE_MEAN) {
         for (int64_t i = 0; i < totals->width; i++)
-            set_integer(out, first + i, divisor > 1 ? totals->integers[i] / divisor : totals->integers[i]);
+            set_integer(out, first + i, totals->integers[i] / MAX(count, 1));
+    } else if (!holds_reals(totals->call->x)) {
+        memcpy(element(out, first), totals->integers, (size_t)totals->width * type_size(out->type));
     } else if (holds_floats(out)) {
         float results[CHUNK];
         for (int64_t i = 0; i < totals->width; i++) results[i] = (float)totals->reals[i] / (float)divisor;
@@ -127,21 +145,25 @@ static void write_totals(const Totals *totals, int64_t first, int64_t count) {
     }
 }
 
-// The last dimension is contiguous in x. If it is kept, a chunk of neighbouring outputs is reduced at once.
+// Works on one output at a time if its elements lie in long runs, and otherwise on many side by side.
 bool ref_reduce(const Call *call) {
     Walk kept, reduced;
     walk_reduction(call->node, &kept, &reduced);
-    const int64_t length = walk_length(&reduced), step = walk_step(&reduced, 1), outputs = walk_length(&kept);
-    const int64_t width = walk_step(&kept, 1) == 1 ? CHUNK : 1, run = step == 1 ? CHUNK : 1;
+    const int64_t length = walk_length(&reduced), step = walk_step(&reduced, 1);
+    const int64_t outputs = walk_length(&kept), gap = walk_step(&kept, 1);
+    const bool singly = outputs == 1 || (length >= SHORT_ROW && (step == 1 || outputs < SHORT_ROW / 2));
+    const int64_t width = singly ? 1 : CHUNK, run = singly ? CHUNK : 1;
     Totals totals;
     Cursor at = walk_seek(&kept, 0), in = walk_seek(&reduced, 0);
     for (int64_t row = 0; row < kept.rows; row++, walk_next(&kept, &at))
         for (int64_t first = 0; first < outputs; first += width) {
-            const int64_t start = at.offset[1] + first * walk_step(&kept, 1);
             start_totals(&totals, call, MIN(width, outputs - first));
             for (int64_t part = 0; part < reduced.rows; part++, walk_next(&reduced, &in))
-                for (int64_t i = 0; i < length; i += run)
-                    add_run(&totals, start + in.offset[1] + i * step, totals.width * MIN(run, length - i));
+                for (int64_t i = 0; i < length; i += run) {
+                    const int64_t start = at.offset[1] + first * gap + in.offset[1] + i * step;
+                    add_span(&totals, singly ? (Span){start, step, MIN(run, length - i)}
+                                             : (Span){start, gap, totals.width});
+                }
             write_totals(&totals, at.offset[0] + first, reduced.rows * length);
         }
     return true;
@@ -166,8 +188,9 @@ static void pool_at(const Call *call, int64_t batch, Range zs, Range ys, Range x
         for (int64_t z = zs.first; z < zs.end; z++)
             for (int64_t y = ys.first; y < ys.end; y++)
                 for (int64_t x = xs.first; x < xs.end; x++, count++)
-                    add_run(&totals, (((batch * in.z + z) * in.y + y) * in.x + x) * in.channels + channel,
-                            totals.width);
+                    add_span(&totals,
+                             run_of((((batch * in.z + z) * in.y + y) * in.x + x) * in.channels + channel,
+                                    totals.width));
         write_totals(&totals, out_pixel * in.channels + channel, count);
     }
 }
@@ -193,13 +216,15 @@ static void accumulate(const Call *call, int64_t first, int64_t length, int64_t 
         const T *x = (const T *)call->x->data + first;
         T *out = (T *)call->out->data + first;
         for (int64_t j = 0; j < inner; j++) out[j] = exclusive ? 0 : x[j];
-        T sum = out[0]; // a single sum stays in a register
-        for (int64_t i = 1, at = step; i < length; i++, at += step)
-            if (inner == 1)
-                out[at] = sum = (T)(WRAPPING(sum) + WRAPPING(x[at - lag]));
-            else
-                for (int64_t j = at; j < at + inner; j++)
-                    out[j] = (T)(WRAPPING(out[j - step]) + WRAPPING(x[j - lag]));
+        if (inner == 1) {
+            T sum = out[0];
+            for (int64_t i = 1; i < length; i++)
+                out[i * step] = sum = (T)(WRAPPING(sum) + WRAPPING(x[i * step - lag]));
+            return;
+        }
+        for (int64_t i = 1; i < length; i++)
+            for (int64_t j = i * step; j < i * step + inner; j++)
+                out[j] = (T)(WRAPPING(out[j - step]) + WRAPPING(x[j - lag]));
     })
 }
 

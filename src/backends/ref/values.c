@@ -31,15 +31,20 @@ const float *read_reals(const Tensor *tensor, Span span, float *buffer) {
     return buffer;
 }
 
-// Rounds half to even.
-static uint16_t float_to_half(float value) {
-    const uint16_t sign = signbit(value) ? 0x8000 : 0, infinity = 0x7c00, quiet_nan = 0x7e00;
-    const float size = fabsf(value);
-    if (isnan(value)) return sign | quiet_nan;
-    if (size >= 65520) return sign | infinity;
-    // A significand that rounds up to 2048 carries into the exponent.
-    const int exponent = size < 0x1p-14f ? -14 : ilogbf(size);
-    return (uint16_t)(sign | (((exponent + 14) << 10) + lrintf(ldexpf(size, 10 - exponent))));
+// Rounds half to even. It has no branch, so that it vectorises.
+static inline uint16_t float_to_half(float value) {
+    enum { QUIET_NAN = 0x7e00, EXPONENT = 0x7f800000, SMALLEST_NORMAL = 113 << 23 };
+    union {
+        float real;
+        int32_t bits;
+    } size = {MIN(fabsf(value), 65520.0f)}, shifter, sum;
+    // Adding a power of two, 2^13 times larger, leaves the rounded significand in the low bits of the sum.
+    // One that rounds up to 2048 carries into the exponent.
+    const int32_t exponent = MAX(size.bits & EXPONENT, SMALLEST_NORMAL);
+    shifter.bits = (int32_t)((uint32_t)exponent + (13 << 23));
+    sum.real = size.real + shifter.real;
+    const int32_t bits = ((exponent - SMALLEST_NORMAL) >> 13) + (sum.bits & 0xfff);
+    return (uint16_t)((signbit(value) ? 0x8000 : 0) | (isnan(value) ? QUIET_NAN : bits));
 }
 
 static void write_int32(const Tensor *tensor, int64_t count, const float *values, int32_t *out) {
@@ -58,12 +63,11 @@ static inline int32_t round_level(Rounding rounding, float scaled) {
 
 void write_reals(const Node *node, const Tensor *tensor, int64_t first, int64_t count, const float *values) {
     void *out = element(tensor, first);
+    const float low = node->low, high = node->high;
     if (tensor->type == TYPE_F32) {
-        const float low = node->low, high = node->high;
         for (int64_t i = 0; i < count; i++) ((float *)out)[i] = CLAMP(values[i], low, high);
     } else if (tensor->type == TYPE_F16) {
-        for (int64_t i = 0; i < count; i++)
-            ((uint16_t *)out)[i] = float_to_half(clamp_result(node, values[i]));
+        for (int64_t i = 0; i < count; i++) ((uint16_t *)out)[i] = float_to_half(CLAMP(values[i], low, high));
     } else if (tensor->type == TYPE_I32) {
         write_int32(tensor, count, values, out);
     } else {

@@ -4,7 +4,8 @@
 
 #include "backends/scalar.h"
 
-enum { CHUNK = 256 }; // elements converted at a time, on the stack
+enum { SHORT_ROW = 32 }; // below this length a loop along a row is mostly overhead
+enum { CHUNK = 1024 };   // elements converted at a time, on the stack
 
 #define TYPE_CASE(label, Name, ctype, ...)                                                                   \
     case label: {                                                                                            \
