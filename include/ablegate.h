@@ -1,11 +1,15 @@
 // ablegate: a delegate and inference engine for TensorFlow Lite and LiteRT models.
 //
 // `options` is a list of "key=value" strings that ends with NULL, or NULL for the defaults; docs/options.md
-// has the keys. It is read during the call only.
+// has the keys. It is read during the call only. A function that creates something returns NULL on failure
+// and writes the reason to `error`, a buffer of `error_size` bytes, unless that is NULL. One that destroys
+// accepts NULL. The structs are the library's: read them through the pointers it returns, as they may grow.
 #ifndef ABLEGATE_H
 #define ABLEGATE_H
 
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define ABLEGATE_API __attribute__((visibility("default")))
 
@@ -13,11 +17,15 @@
 extern "C" {
 #endif
 
+// As in "1.2.3".
+ABLEGATE_API const char *ablegate_version(void);
+
+// ---- Inside a TensorFlow Lite or LiteRT interpreter ----
+
 struct TfLiteDelegate;
 
 // A delegate for TfLiteInterpreterOptionsAddDelegate or Interpreter::ModifyGraphWithDelegate. It may serve
-// several interpreters at once, on any threads. On failure the result is NULL, and the reason is written to
-// `error`, a buffer of `error_size` bytes, unless that is NULL.
+// several interpreters at once, on any threads.
 ABLEGATE_API struct TfLiteDelegate *ablegate_delegate_create(const char *const *options, char *error,
                                                              size_t error_size);
 
@@ -26,8 +34,121 @@ ABLEGATE_API struct TfLiteDelegate *ablegate_delegate_create(const char *const *
 ABLEGATE_API struct TfLiteDelegate *ablegate_opaque_delegate_create(const char *const *options, char *error,
                                                                     size_t error_size);
 
-// Destroys either kind, once no interpreter will run with it again. Accepts NULL.
+// Destroys either kind, once no interpreter will run with it again.
 ABLEGATE_API void ablegate_delegate_destroy(struct TfLiteDelegate *delegate);
+
+// ---- On its own: models ----
+
+// A .tflite model and its packed weights. Any number of threads may use one at once.
+typedef struct ablegate_model ablegate_model;
+
+typedef enum {
+    ABLEGATE_UNSUPPORTED,
+    ABLEGATE_FLOAT32,
+    ABLEGATE_FLOAT16,
+    ABLEGATE_INT8,
+    ABLEGATE_UINT8,
+    ABLEGATE_INT16,
+    ABLEGATE_INT32,
+    ABLEGATE_INT64,
+    ABLEGATE_BOOL
+} ablegate_type;
+
+enum { ABLEGATE_MAX_RANK = 8 };
+
+// An input or an output. Its elements are dense and in row-major order.
+typedef struct {
+    const char *name; // the signature's name for it, or else the tensor's
+    ablegate_type type;
+    int rank;
+    int32_t shape[ABLEGATE_MAX_RANK];
+    uint32_t dynamic_axes; // bit i is set if the model leaves dimension i open
+    float scale;           // real = scale * (value - zero_point); 0 if it is not quantised
+    int32_t zero_point;
+    size_t bytes;
+    const void *data; // in a session: the bound buffer, or an output's own once planned; otherwise NULL
+} ablegate_tensor;
+
+// An operator of the model.
+typedef struct {
+    const char *name;     // as in "CONV_2D"
+    const char *declined; // why ablegate cannot run it, or NULL if it can
+} ablegate_node;
+
+// An entry point. Inputs and outputs are in the order that an interpreter lists them.
+typedef struct {
+    const char *name; // "" in a model that declares no signature
+    int input_count, output_count, node_count;
+    const ablegate_tensor *const *inputs, *const *outputs;
+    const ablegate_node *const *nodes;
+} ablegate_signature;
+
+// Maps the file, which must not change while the model is open. A model with declined nodes opens too.
+ABLEGATE_API ablegate_model *ablegate_model_open(const char *path, const char *const *options, char *error,
+                                                 size_t error_size);
+
+// The same from memory, which is not copied: it must be aligned to 4 bytes and outlive the model.
+ABLEGATE_API ablegate_model *ablegate_model_open_memory(const void *data, size_t size,
+                                                        const char *const *options, char *error,
+                                                        size_t error_size);
+
+// The model is freed once its sessions are destroyed too, in either order.
+ABLEGATE_API void ablegate_model_close(ablegate_model *model);
+
+// Signature 0 is the main graph. NULL past the last. The result lives as long as the model.
+ABLEGATE_API const ablegate_signature *ablegate_model_signature(const ablegate_model *model, int index);
+
+// ---- On its own: sessions ----
+
+// The shapes, working memory and state with which one signature runs. A session is for one thread at a time;
+// the sessions of a model share its weights and may run at once. Its functions return false on failure, and
+// it stays usable.
+typedef struct ablegate_session ablegate_session;
+
+// A NULL signature picks the main graph. Fails, naming them, if any of its nodes are declined.
+ABLEGATE_API ablegate_session *ablegate_session_create(ablegate_model *model, const char *signature,
+                                                       char *error, size_t error_size);
+ABLEGATE_API void ablegate_session_destroy(ablegate_session *session);
+
+// Why the session's last failed call failed.
+ABLEGATE_API const char *ablegate_last_error(const ablegate_session *session);
+
+// NULL past the last. The result lives as long as the session, and follows its resizing, binding and
+// planning.
+ABLEGATE_API const ablegate_tensor *ablegate_input(const ablegate_session *session, int index);
+ABLEGATE_API const ablegate_tensor *ablegate_output(const ablegate_session *session, int index);
+
+ABLEGATE_API bool ablegate_resize_input(ablegate_session *session, int index, const int32_t *shape, int rank);
+
+// Runs then use the caller's buffer directly, until another is bound; NULL unbinds. A buffer is aligned to
+// its element, and no output overlaps another buffer. An input's size is exactly the tensor's, an output's at
+// least that. Every input must be bound; an output that is not is written to the session's own memory, where
+// it stays until the next plan or run.
+ABLEGATE_API bool ablegate_bind_input(ablegate_session *session, int index, const void *data, size_t bytes);
+ABLEGATE_API bool ablegate_bind_output(ablegate_session *session, int index, void *data, size_t bytes);
+
+// Works out the output shapes and prepares weights and memory, as a run otherwise does first. Only the inputs
+// whose values decide a shape need be bound.
+ABLEGATE_API bool ablegate_plan(ablegate_session *session);
+
+// Allocates nothing unless a shape has changed.
+ABLEGATE_API bool ablegate_run(ablegate_session *session);
+
+// Returns recurrent state, which otherwise carries from run to run, to its start.
+ABLEGATE_API void ablegate_reset(ablegate_session *session);
+
+// What one kernel does: a node, or several that were fused.
+typedef struct {
+    int node;              // the first of them
+    const char *operators; // as in "CONV_2D+ADD"; this and the next three are for people to read
+    const char *backend, *kernel, *shapes;
+    double multiply_adds;
+    double seconds; // the mean of the runs since the plan's steps were first asked for
+} ablegate_step;
+
+// The steps of the current plan, in order. NULL past the last, or without a plan. The result lives until the
+// next call on the session.
+ABLEGATE_API const ablegate_step *ablegate_session_step(ablegate_session *session, int index);
 
 #ifdef __cplusplus
 }

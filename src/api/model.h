@@ -1,0 +1,32 @@
+// What sessions know of a model.
+#pragma once
+
+#include "runtime/runtime.h"
+#include "tflite/file.h"
+
+#include <ablegate.h>
+
+typedef struct {
+    ablegate_signature signature;
+    const FileSubgraph *subgraph;
+    Program *program; // NULL if it cannot run
+    Error refusal;    // and then why
+} Entry;
+
+// Nothing in it changes once it is open, except the count of users.
+struct ablegate_model {
+    _Atomic int users; // the caller and each session
+    Arena arena;
+    Options options;
+    ModelFile file;
+    Engine *engine;
+    Entry *entries;
+    int entry_count;
+};
+
+// Sets the shape and the size that follows from it, unless that is too large.
+bool port_set_shape(ablegate_tensor *port, const int32_t *shape, int rank, Error *error);
+size_t port_element_size(const ablegate_tensor *port);
+
+// Copies the error's text to the caller's buffer, if there is one.
+void report(const Error *error, char *buffer, size_t size);
