@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.18)
-project(ablegate VERSION 0.1.0 LANGUAGES C)
+project(ablegate VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "A faster delegate and inference engine for TensorFlow Lite and LiteRT models")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -28,13 +29,17 @@ file(GLOB plain_loops src/backends/ref/*.c src/backends/scalar.c)
 set_source_files_properties(${plain_loops} PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;$<$<CONFIG:Release>:-O3>")
 add_library(core OBJECT ${sources})
 set(objects $<TARGET_OBJECTS:core>)
-include(src/backends/cpu/kernels/kernels.cmake OPTIONAL)
+include(src/backends/cpu/kernels/kernels.cmake)
 
-add_library(ablegate SHARED ${objects})
-target_link_libraries(ablegate PRIVATE ${system_libraries})
-target_link_options(ablegate PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
-set_target_properties(ablegate PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+include(cmake/libraries.cmake)
 
+# Linked statically, the command is one file to copy to a board, and can reach only the public API.
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(command ${command_sources})
+set_target_properties(command PROPERTIES OUTPUT_NAME ablegate)
+target_link_libraries(command PRIVATE ablegate_static)
+
+include(cmake/install.cmake)
 if(BUILD_TESTING)
   include(cmake/programs.cmake)
 endif()

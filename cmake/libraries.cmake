@@ -1,0 +1,21 @@
+# The shared and the static library. Neither shows any symbol but the public ones.
+add_library(ablegate SHARED ${objects})
+target_link_libraries(ablegate PRIVATE ${system_libraries})
+target_link_options(ablegate PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
+set_target_properties(ablegate PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+# Clang leaves a sanitizer's runtime for the program to supply.
+if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize")
+  target_link_options(ablegate PRIVATE LINKER:-z,defs)
+endif()
+
+# An archive has no hidden symbols, so the objects are first joined into one in which those can be made local.
+add_custom_command(
+  OUTPUT joined.o
+  COMMAND ${CMAKE_LINKER} -r -o joined.o "${objects}"
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden joined.o
+  DEPENDS ${objects}
+  COMMAND_EXPAND_LISTS VERBATIM)
+add_library(ablegate_static STATIC ${PROJECT_BINARY_DIR}/joined.o)
+add_dependencies(ablegate_static ablegate) # which builds the objects
+target_link_libraries(ablegate_static INTERFACE ${system_libraries})
+set_target_properties(ablegate_static PROPERTIES OUTPUT_NAME ablegate LINKER_LANGUAGE C)
