@@ -1,0 +1,5 @@
+import sys
+
+from ._compare.command import main
+
+sys.exit(main())

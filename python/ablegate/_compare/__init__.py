@@ -1,0 +1,1 @@
+"""`python -m ablegate`: compares ablegate with XNNPACK, and with OpenVINO, on given models."""
