@@ -13,6 +13,7 @@ MODEL ?= $(BUILD)/example.tflite
 BIN := .venv/bin
 PIP := $(BIN)/pip --quiet --disable-pip-version-check
 CMAKE := $(or $(shell command -v cmake),$(BIN)/cmake)
+HOSTS := $(patsubst tests/hosts/%.txt,.venv-hosts/%/installed,$(wildcard tests/hosts/*.txt))
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cl')
 export ABLEGATE_LIBRARY := $(abspath $(BUILD))/libablegate.so
 export PYTHONPATH := $(CURDIR)/python
@@ -29,7 +30,7 @@ bench: all .venv/installed
 	$(PIP) install openvino==2026.5.1
 	$(BIN)/python -m ablegate $(MODELS)/*.tflite
 
-test: all .venv/installed
+test: all .venv/installed $(HOSTS)
 	cd $(BUILD) && $(abspath $(dir $(CMAKE)))/ctest --output-on-failure --parallel $(JOBS)
 	$(BIN)/pytest --numprocesses $(JOBS) $(TESTS)
 
@@ -54,6 +55,12 @@ $(BIN)/cmake: | $(BIN)/pip
 
 .venv/installed: requirements.txt | $(BIN)/pip
 	$(PIP) install -r requirements.txt
+	touch $@
+
+# Other releases of the host, each in a folder of its own.
+.venv-hosts/%/installed: tests/hosts/%.txt | $(BIN)/pip
+	rm -rf $(@D) && mkdir -p $(@D)
+	$(PIP) install --no-deps --only-binary :all: --target $(@D) -r $<
 	touch $@
 
 # MediaPipe's trained hand tracker. The file is the same in every wheel, so any platform's will do.

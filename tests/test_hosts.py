@@ -1,0 +1,75 @@
+"""One binary in hosts of several releases, and the examples."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import c_host
+import host
+import scenes
+from scenes import SCENES
+
+HERE = Path(__file__).parent
+# The folder under .venv-hosts, the module, and the first Python for which it has no wheel.
+PYTHON_HOSTS = [
+    ("litert-1", "ai_edge_litert.interpreter", (3, 13)),
+    ("tflite-runtime", "tflite_runtime.interpreter", (3, 12)),
+]
+
+
+def output_of(*command, **arguments):
+    result = subprocess.run(command, capture_output=True, text=True, **arguments)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+@pytest.mark.parametrize("name", SCENES)
+@pytest.mark.parametrize(("folder", "module", "too_new"), PYTHON_HOSTS, ids=[x[0] for x in PYTHON_HOSTS])
+def test_older_python_hosts(tmp_path, folder, module, too_new, name):
+    if sys.version_info >= too_new:
+        pytest.skip("this host has no wheel for this Python")
+    model, left, partitions = SCENES[name]
+    files = [tmp_path / name for name in ("model.tflite", "inputs.npz", "outputs.npz")]
+    files[0].write_bytes(bytes(model))
+    np.savez(files[1], *scenes.inputs())
+    environment = os.environ | {"PYTHONPATH": str(c_host.HOSTS / folder)}
+    result = output_of(sys.executable, HERE / "hosts/smoke.py", module, host.LIBRARY, *files, env=environment)
+
+    assert result.stdout.startswith(str(c_host.HOSTS / folder))
+    assert set(re.findall(r"declined (\w+)", result.stderr)) == left
+    assert result.stderr.count("planned") >= partitions
+    expected = host.optimised(model)
+    host.assert_agree(
+        list(np.load(files[2]).values()), [y for x in scenes.inputs() for y in host.run(expected, [x])]
+    )
+
+
+def assert_example_works(tmp_path, *command):
+    model = tmp_path / "model.tflite"
+    model.write_bytes(bytes(scenes.classifier()))
+    result = output_of(*command, model, "logging-severity=info")
+    assert "took 5 of 5 nodes" in result.stderr
+    (expected,) = host.run(host.reference(model), [np.ones((1, 4, 4, 3), np.float32)])
+    host.assert_agree([np.float32(result.stdout.split())], [expected.ravel()])
+
+
+def test_the_python_example(tmp_path):
+    assert_example_works(tmp_path, sys.executable, host.ROOT / "examples/delegate.py", host.LIBRARY)
+
+
+@pytest.mark.parametrize("create", ["ablegate_opaque_delegate_create", "ablegate_delegate_create"])
+def test_the_c_example(tmp_path, create):
+    program = tmp_path / "delegate"
+    flags = ["-Wall", "-Wextra", "-Werror", f"-Dablegate_opaque_delegate_create={create}"]
+    flags += [f"-I{host.ROOT}/include", f"-I{HERE}/hosts/include"]
+    libraries = [word for x in (host.LIBRARY, c_host.LIBRARY) for word in (x, f"-Wl,-rpath,{x.parent}")]
+    output_of("cc", *flags, host.ROOT / "examples/delegate.c", *libraries, "-o", program)
+    assert_example_works(tmp_path, program)
+
+    refused = subprocess.run([program, "model.tflite", "isa"], capture_output=True, text=True)
+    assert (refused.returncode, refused.stderr) == (2, "option 'isa' is not of the form key=value\n")
