@@ -150,7 +150,7 @@ bool node_reads_variable(const Node *node) {
     return false;
 }
 
-static bool is_dead(const Node *node) {
+bool node_is_dead(const Node *node) {
     for (int i = 0; i < node->output_count; i++) {
         const Tensor *output = node->outputs[i];
         if (output && (output->readers || output->is_output)) return false;
@@ -160,7 +160,7 @@ static bool is_dead(const Node *node) {
 
 void graph_remove_dead_nodes(Graph *graph) {
     for (Node *node = graph->last; node; node = node->previous)
-        if (is_dead(node)) graph_remove_node(graph, node);
+        if (node_is_dead(node)) graph_remove_node(graph, node);
 }
 
 void node_set_input(Node *node, int index, Tensor *tensor) {

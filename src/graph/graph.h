@@ -34,7 +34,8 @@ Node *graph_add_node(Graph *graph, Node *before, Op op, int input_count, int out
 // A removed node keeps its `previous` and `next`, so a loop over the nodes may remove the current one.
 void graph_remove_node(Graph *graph, Node *node);
 void graph_move_node(Graph *graph, Node *node, Node *before);
-// Removes the nodes whose results nothing reads, except those that update a variable.
+// Whether nothing reads its results and it updates no variable; true also of a node that has been removed.
+bool node_is_dead(const Node *node);
 void graph_remove_dead_nodes(Graph *graph);
 
 void node_set_input(Node *node, int index, Tensor *tensor);

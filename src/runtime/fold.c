@@ -1,6 +1,5 @@
 // Shape inference and constant folding. They are one walk, because shapes are computed from folded values
 // and values from shapes.
-#include "base/maths.h"
 #include "runtime/plan.h"
 
 enum { ALWAYS_FOLDED_BYTES = 64 << 10, LARGEST_GROWTH = 4 };
@@ -13,9 +12,6 @@ static bool reads_only_constants(const Node *node) {
 
 static bool apply_shape_rule(Node *node, Error *error) {
     if (!node->infer) return true;
-    for (int i = 0; i < MIN(node->input_count, 32); i++)
-        if (node->shape_operands >> i & 1 && node->inputs[i] && !node->inputs[i]->constant)
-            return FAIL(error, "input %d decides a shape, but is not known before running", i);
     if (!node->infer(node, error)) return false;
     node->infer = NULL;
     return true;
@@ -118,8 +114,6 @@ bool fold_constants(const Program *program, Error *error) {
 bool infer_shapes(const Program *program, Graph *graph, Error *error) {
     FOR_EACH_NODE (node, graph) {
         if (!apply_shape_rule(node, error)) return blame(node, error);
-        for (int i = 0; i < node->output_count; i++)
-            if (node->outputs[i] && !check_size(&node->outputs[i]->shape, error)) return blame(node, error);
         if (reads_only_constants(node) && !fold(program, graph, node, error)) return blame(node, error);
     }
     graph_remove_dead_nodes(graph);

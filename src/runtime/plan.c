@@ -2,7 +2,7 @@
 #include "runtime/plan.h"
 
 #include "base/float_mode.h"
-#include "base/maths.h"
+#include "passes/passes.h"
 
 #include <stdlib.h>
 
@@ -11,26 +11,13 @@ bool blame(const Node *node, Error *error) {
     return false;
 }
 
-bool check_size(const Shape *shape, Error *error) {
-    if (shape->rank < 0 || shape->rank > MAX_RANK)
-        return FAIL(error, "rank %d is not supported", shape->rank);
-    int64_t count = 1;
-    for (int d = 0; d < shape->rank; d++) {
-        if (shape->dim[d] < 0) return FAIL(error, "the shape %s is negative", shape_text(shape).text);
-        if (__builtin_mul_overflow(count, MAX(shape->dim[d], 1), &count) || count > PTRDIFF_MAX / 64)
-            return FAIL(error, "the shape %s is too large", shape_text(shape).text);
-    }
-    return true;
-}
-
 static bool set_inputs(const Program *program, Graph *graph, const Shape *shapes, void *const *values,
                        Error *error) {
     for (int i = 0; i < graph->input_count; i++) {
         Tensor *input = graph->inputs[i];
-        if (!check_size(&shapes[i], error)) {
-            error_prefix(error, "input %d", i);
-            return false;
-        }
+        if (!shape_is_valid(&shapes[i]))
+            return FAIL(error, "input %d has the shape %s, which is negative or too large", i,
+                        shape_text(&shapes[i]).text);
         input->shape = shapes[i];
         if (!program_needs_values(program, i)) continue;
 
@@ -69,6 +56,10 @@ static bool build_steps(Plan *plan, Planner *planner) {
     return true;
 }
 
+static int rank_node(const void *engine, const Node *node) {
+    return node->op == OP_VIEW ? 0 : engine_choose(engine, node, NULL);
+}
+
 static bool make_plan(Plan *plan, const Program *program, const Shape *shapes, void *const *values,
                       Error *error) {
     Engine *engine = program->engine;
@@ -82,6 +73,7 @@ static bool make_plan(Plan *plan, const Program *program, const Shape *shapes, v
     if (!plan->graph) return OUT_OF_MEMORY(error);
     if (!set_inputs(program, plan->graph, shapes, values, error)) return false;
     if (!infer_shapes(program, plan->graph, error)) return false;
+    if (optimise && !passes_run(plan->graph, rank_node, engine, error)) return false;
     return plan_steps(plan, engine, &planner) && plan_views(plan, optimise, error) &&
            build_steps(plan, &planner) && plan_memory(plan, optimise, error);
 }

@@ -99,7 +99,5 @@ bool plan_views(Plan *plan, bool optimise, Error *error);
 // Allocates the memory, once the steps are built, and sets `data` or a binding for each tensor.
 bool plan_memory(Plan *plan, bool optimise, Error *error);
 
-// Fails for a shape whose size in bytes, or that of any part of it, could overflow.
-bool check_size(const Shape *shape, Error *error);
 // Names the node in front of the error, and returns false.
 bool blame(const Node *node, Error *error);

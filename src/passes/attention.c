@@ -1,0 +1,108 @@
+// softmax(scale * q k + mask) v becomes one node, so that the scores never leave the cache. Reshapes between
+// the parts may group the batch differently. A scale on q or k is left to fold_layouts.
+#include "passes/rewrite.h"
+#include "passes/strides.h"
+
+#include <string.h>
+
+enum { MOST_SCALES = 3 };
+
+typedef struct {
+    const Node *product; // q k
+    const Node *add;     // of the mask, or NULL
+    Tensor *mask;
+    double scale;
+} Scores;
+
+static bool find_product(Tensor *tensor, Scores *scores) {
+    for (int i = 0; i <= MOST_SCALES && tensor; i++) {
+        tensor = behind_views(tensor);
+        if (!tensor_is_private(tensor)) break;
+        scores->product = written_by(tensor, OP_MATMUL);
+        if (scores->product) return is_float(scores->product) && !node_clamps(scores->product);
+        tensor = scaled_operand(tensor->writer, &scores->scale);
+    }
+    return false;
+}
+
+static bool find_scores(const Node *softmax, Scores *scores) {
+    *scores = (Scores){.scale = softmax->alpha};
+    if (find_product(softmax->inputs[0], scores)) return true;
+    const Node *add = privately_written_by(behind_views(softmax->inputs[0]), OP_ELEMENTWISE);
+    if (!computes(add, FN_ADD) || softmax->alpha != 1) return false;
+    for (int i = 0; i < 2; i++) {
+        *scores = (Scores){.add = add, .mask = add->inputs[1 - i], .scale = 1};
+        if (tensor_count(add->inputs[i]) == tensor_count(add->outputs[0]) &&
+            find_product(add->inputs[i], scores))
+            return true;
+    }
+    return false;
+}
+
+// The mask, as the addition broadcasts it.
+static bool lay_out_mask(const Scores *scores, Shape *batch, MatrixLayout *layout) {
+    const Shape *sum = &scores->add->outputs[0]->shape, *mask = &scores->mask->shape;
+    const Product *product = &scores->product->product;
+    const int rank = sum->rank;
+    if (rank < 2 || sum->dim[rank - 2] != product->m || sum->dim[rank - 1] != product->n) return false;
+    int64_t strides[MAX_RANK] = {0};
+    for (int d = 0; d < mask->rank; d++)
+        if (mask->dim[d] != 1) strides[rank - mask->rank + d] = shape_span(mask, d + 1, mask->rank);
+    *batch = *sum;
+    batch->rank -= 2;
+    *layout = (MatrixLayout){.row = strides[rank - 2], .column = strides[rank - 1]};
+    memcpy(layout->batch, strides, (size_t)batch->rank * sizeof *strides);
+    return true;
+}
+
+// Expresses a layout over another grouping of the same batch.
+static bool regroup(MatrixLayout *layout, const Shape *from, const Shape *to) {
+    StridedCopy old = {0}, box = dense_box(to);
+    for (int d = 0; d < from->rank; d++) box_push(&old, from->dim[d], layout->batch[d]);
+    if (!trace_back(&box, &old)) return false;
+    memcpy(layout->batch, box.stride, sizeof layout->batch);
+    return true;
+}
+
+static bool describe(const Scores *scores, const Product *second, Attention *attention) {
+    const Product *first = &scores->product->product;
+    if (second->m != first->m || second->k != first->n || second->a.column != 1 ||
+        (second->m > 1 && second->a.row != second->k) ||
+        shape_count(&first->batch) != shape_count(&second->batch))
+        return false;
+    *attention = (Attention){.batch = first->batch.rank > second->batch.rank ? first->batch : second->batch,
+                             .queries = first->m,
+                             .keys = first->n,
+                             .depth = first->k,
+                             .width = second->n,
+                             .q = first->a,
+                             .k = first->b,
+                             .v = second->b,
+                             .out = second->c};
+    Shape *batch = &attention->batch, mask_batch = {0};
+    if (scores->mask) {
+        if (!lay_out_mask(scores, &mask_batch, &attention->mask)) return false;
+        if (mask_batch.rank > batch->rank) *batch = mask_batch;
+        if (!regroup(&attention->mask, &mask_batch, batch)) return false;
+    }
+    return regroup(&attention->q, &first->batch, batch) && regroup(&attention->k, &first->batch, batch) &&
+           regroup(&attention->v, &second->batch, batch) && regroup(&attention->out, &second->batch, batch);
+}
+
+void recognise_attention(Rewriter *rewriter, Node *node) {
+    if (node->op != OP_MATMUL || !is_float(node) || node_clamps(node)) return;
+    const Product *product = &node->product;
+    const Tensor *weights = behind_views(node->inputs[0]);
+    const Node *softmax = privately_written_by(weights, OP_SOFTMAX);
+    if (!softmax || !is_float(softmax) || tensor_columns(weights) != product->k ||
+        tensor_rows(weights) != shape_count(&product->batch) * product->m)
+        return;
+    Scores scores;
+    if (!find_scores(softmax, &scores) || scores.product->product.k == 0) return;
+
+    Tensor *inputs[] = {scores.product->inputs[0], scores.product->inputs[1], node->inputs[1], scores.mask};
+    Node draft = draft_node(node, OP_ATTENTION, inputs, 4);
+    draft.name = "ATTENTION";
+    draft.alpha = (float)scores.scale;
+    if (describe(&scores, product, &draft.attention)) rewrite(rewriter, node, draft);
+}

@@ -1,0 +1,53 @@
+#include "base/maths.h"
+#include "passes/rewrite.h"
+
+#include <stdlib.h>
+
+static Pass *const PASSES[] = {
+    restore_dilation, // before its copies are merged with their neighbours
+    simplify_moves,      merge_duplicates, recognise_activation,
+    recognise_norm,
+    recognise_attention, // while its products still have their plain layouts
+    fold_layouts,        pool_to_reduce,   sink_view,
+    simplify_moves,      merge_clamp,      fold_padding,
+};
+
+// Passes leave views that change nothing; their readers are pointed past them.
+static void skip_idle_views(Graph *graph, Node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        Node *view = written_by(node->inputs[i], OP_VIEW);
+        if (!view) continue;
+        Tensor *input = view->inputs[0];
+        const Tensor *output = view->outputs[0];
+        if (input->is_variable || !same_encoding(input, output) ||
+            !shape_equal(&input->shape, &output->shape))
+            continue;
+        node_set_input(node, i, input);
+        if (node_is_dead(view)) graph_remove_node(graph, view);
+    }
+}
+
+// Nothing is gained on empty tensors, and no pass has to think about them.
+static bool is_candidate(const Node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && tensor_count(node->inputs[i]) == 0) return false;
+    return node->output_count == 1 && tensor_count(node->outputs[0]) > 0;
+}
+
+bool passes_run(Graph *graph, NodeRank rank, const void *context, Error *error) {
+    Rewriter rewriter = {.graph = graph, .rank = rank, .context = context};
+    rewriter.seen_count = 4 * (size_t)graph->node_count + 1;
+    rewriter.seen = calloc(rewriter.seen_count, sizeof(Node *));
+    if (!rewriter.seen) return OUT_OF_MEMORY(error);
+    for (int i = 0; i < COUNT_OF(PASSES); i++)
+        for (Node *node = graph->first; node && !rewriter.out_of_memory; node = node->next) {
+            // A pass that rewrites a later node may have removed this one.
+            if (node_is_dead(node)) continue;
+            skip_idle_views(graph, node);
+            if (is_candidate(node)) PASSES[i](&rewriter, node);
+        }
+    free(rewriter.seen);
+    if (rewriter.out_of_memory) return OUT_OF_MEMORY(error);
+    graph_remove_dead_nodes(graph);
+    return true;
+}

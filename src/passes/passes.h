@@ -1,0 +1,10 @@
+// Rewrites that make a graph cheaper to run. They need its shapes, and leave quantised results the same bits.
+#pragma once
+
+#include "graph/graph.h"
+
+// The position, in order of preference, of the backend that would run the node; negative if none would.
+typedef int (*NodeRank)(const void *context, const Node *node);
+
+// Fails only when out of memory.
+bool passes_run(Graph *graph, NodeRank rank, const void *context, Error *error);
