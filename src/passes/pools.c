@@ -11,6 +11,7 @@ void pool_to_reduce(Rewriter *rewriter, Node *node) {
     if (in->rank != 4 || out->dim[1] != 1 || out->dim[2] != 1) return;
     if (!covers(&node->window.y, in->dim[1]) || !covers(&node->window.x, in->dim[2])) return;
     Node draft = draft_node(node, OP_REDUCE, node->inputs, 1);
+    draft.name = "GLOBAL_AVERAGE_POOL";
     draft.reduction = REDUCE_MEAN;
     draft.axes = 1U << 1 | 1U << 2;
     rewrite(rewriter, node, draft);
