@@ -23,12 +23,12 @@ all: $(BUILD)/CMakeCache.txt
 	$(CMAKE) --build $(BUILD) --parallel $(JOBS) -- $(if $(wildcard $(BUILD)/build.ninja),,--no-print-directory)
 
 run: all .venv/installed $(MODEL)
-	$(BIN)/python -m ablegate $(MODEL)
+	$(BIN)/python -m ablegate --no-openvino $(MODEL)
 
 bench: all .venv/installed
 	$(if $(MODELS),,$(error Name a folder of .tflite files: make bench MODELS=folder))
 	$(PIP) install openvino==2026.5.1
-	$(BIN)/python -m ablegate $(MODELS)/*.tflite
+	$(BIN)/python -m ablegate $(MODELS)
 
 test: all .venv/installed $(HOSTS)
 	cd $(BUILD) && $(abspath $(dir $(CMAKE)))/ctest --output-on-failure --parallel $(JOBS)

@@ -199,6 +199,8 @@ def assert_agree(actual, expected, *, tolerance=FLOAT_TOLERANCE, steps=0):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), (
             f"{what} is {ours.dtype}{list(ours.shape)}, not {theirs.dtype}{list(theirs.shape)}"
         )
+        if np.array_equal(ours, theirs):
+            continue
         if theirs.dtype.kind == "f":
             allowed = tolerance * float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=allowed, err_msg=what)

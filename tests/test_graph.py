@@ -114,11 +114,11 @@ def test_impossible_reshape_is_an_error(shape):
         host.delegated(reshaped(shape))
 
 
-def test_reshape_error_gives_the_count_and_a_later_resize_recovers():
+def test_reshape_error_gives_the_shapes_and_a_later_resize_recovers():
     model = reshaped([-1, 8])
     interpreter = host.delegated(model)
     assert host.left_to_host(interpreter) == []
-    with pytest.raises(RuntimeError, match=r"RESHAPE.*\b35\b"):
+    with pytest.raises(RuntimeError, match=r"RESHAPE.*\[1,5,7\].*\[-1,8\]"):
         host.run(interpreter, [np.ones((1, 5, 7), np.float32)])
     x = np.arange(40, dtype=np.float32).reshape(2, 5, 4)
     host.assert_agree(host.run(interpreter, [x]), [-x.reshape(5, 8)], tolerance=0)
