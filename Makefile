@@ -38,7 +38,7 @@ lint: $(BUILD)/CMakeCache.txt .venv/installed
 	clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
-	$(BIN)/mypy --strict python
+	$(BIN)/mypy --strict python tools
 	run-clang-tidy -quiet -p $(BUILD) -j $(JOBS) >$(BUILD)/tidy.log 2>&1 || { cat $(BUILD)/tidy.log; false; }
 
 clean:

@@ -127,8 +127,8 @@ ABLEGATE_API bool ablegate_resize_input(ablegate_session *session, int index, co
 ABLEGATE_API bool ablegate_bind_input(ablegate_session *session, int index, const void *data, size_t bytes);
 ABLEGATE_API bool ablegate_bind_output(ablegate_session *session, int index, void *data, size_t bytes);
 
-// Works out the output shapes and prepares weights and memory, as a run otherwise does first. Only the inputs
-// whose values decide a shape need be bound.
+// Works out the output shapes and prepares weights and memory, as a run otherwise does first. No buffer need
+// be bound yet.
 ABLEGATE_API bool ablegate_plan(ablegate_session *session);
 
 // Allocates nothing unless a shape has changed.

@@ -102,6 +102,8 @@ def test_a_raw_file_that_looks_like_text_goes_by_its_extension(feed):
         ("a.txt", b"", "holds 0 numbers"),
         ("a.csv", b"1,5;2,5;3,5\n4,5;5,5;6,5", "write 1.5, not 1,5"),
         ("a.csv", b"1,2,3\r\n4,five,6", "line 2: 'five' is not a number"),
+        ("a.csv", b"1,#N/A,3\n4,5,6", "line 1: '#N/A' is not a number"),
+        ("a.csv", b"1,,3\n4,5,6", "an empty cell"),
         ("a.txt", b"1 2 3 4 5 1e39", "1e39 does not fit"),
         ("a.txt", "1 2 3 4 5 6".encode("utf-16"), "not UTF-8"),
         ("a.bin", bytes(23), "23 bytes of raw data, but input 'x' is float32 [2,3] and needs 24"),

@@ -20,7 +20,7 @@ from small_models import classifier, partly_declined, save
 @pytest.mark.parametrize("case", CASES, ids=repr)
 def test_gives_the_same_bits_as_the_delegate(case):
     interpreter = host.delegated(case.content)
-    if host.left_to_host(interpreter) and case.may_leave:
+    if host.left_to_host(interpreter):
         with pytest.raises(ablegate.Error, match="as a delegate"):
             ablegate.Model(case.content)
         return

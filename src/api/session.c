@@ -182,24 +182,31 @@ static bool wrong_size(const Port *port, const char *role, Error *error) {
                 port->tensor.name, shape_text(&shape).text, port->tensor.bytes, port->bound.bytes);
 }
 
-// Takes the shapes, and the values that planning or, with `running`, a run needs.
-static bool gather_inputs(ablegate_session *session, bool running) {
-    const Program *program = session->entry->program;
-    const Graph *graph = program_graph(program);
+static bool gather_shapes(ablegate_session *session) {
+    const Graph *graph = program_graph(session->entry->program);
     for (int i = 0; i < graph->input_count; i++) {
         const Port *port = session->feeds[i];
         if (!port) continue;
         const Shape shape = port_shape(port);
-        const bool is_variable = graph->inputs[i]->is_variable;
-        if (is_variable && !shape_equal(&shape, &session->shapes[i]))
+        if (graph->inputs[i]->is_variable && !shape_equal(&shape, &session->shapes[i]))
             return FAIL(&session->error, "input '%s' is state, and cannot be resized", port->tensor.name);
         session->shapes[i] = shape;
-        if (!running && !program_needs_values(program, i)) continue;
+    }
+    return true;
+}
+
+static bool gather_values(ablegate_session *session) {
+    const Graph *graph = program_graph(session->entry->program);
+    for (int i = 0; i < graph->input_count; i++) {
+        const Port *port = session->feeds[i];
+        if (!port) continue;
         if (port->bound.bytes != port->tensor.bytes) return wrong_size(port, "input", &session->error);
-        if (!is_variable) // an empty input may be unbound, and still needs an address
-            session->input_data[i] = port->bound.data ? port->bound.data : session->shapes;
-        else if (port->bound.bytes)
-            memcpy(session->input_data[i], port->bound.data, port->bound.bytes);
+        // An empty input may be unbound, and still needs an address.
+        void *data = port->bound.data ? port->bound.data : session->shapes;
+        if (graph->inputs[i]->is_variable) // a run writes to it, and the caller's buffer is read-only
+            memcpy(session->input_data[i], data, port->bound.bytes);
+        else
+            session->input_data[i] = data;
     }
     return true;
 }
@@ -213,10 +220,11 @@ static bool provide_buffer(Port *port, Error *error) {
     return port->own.data || OUT_OF_MEMORY(error);
 }
 
-static bool plan(ablegate_session *session, bool running) {
+// The importer has declined any node whose shape depends on values, so planning needs none.
+bool ablegate_plan(ablegate_session *session) {
     Error *error = &session->error;
-    if (!gather_inputs(session, running) ||
-        !execution_plan(session->execution, session->shapes, session->input_data, DEFAULT_THREADS, error))
+    if (!gather_shapes(session) ||
+        !execution_plan(session->execution, session->shapes, NULL, DEFAULT_THREADS, error))
         return false;
     const Graph *graph = execution_graph(session->execution);
     for (int i = 0; i < graph->output_count; i++) {
@@ -228,10 +236,6 @@ static bool plan(ablegate_session *session, bool running) {
         session->output_data[i] = (void *)port->tensor.data;
     }
     return true;
-}
-
-bool ablegate_plan(ablegate_session *session) {
-    return plan(session, false);
 }
 
 static bool apart(const Port *output, const Port *other, Error *error) {
@@ -256,7 +260,7 @@ static bool check_outputs(ablegate_session *session) {
 }
 
 bool ablegate_run(ablegate_session *session) {
-    return plan(session, true) && check_outputs(session) &&
+    return ablegate_plan(session) && gather_values(session) && check_outputs(session) &&
            execution_run(session->execution, session->input_data, session->output_data, &session->error);
 }
 
