@@ -58,12 +58,21 @@ def limits(name):
     return (-8, 7) if name == "int4" else (int(np.iinfo(name).min), int(np.iinfo(name).max))
 
 
+def _along_axis(numbers, kind, values):
+    return np.reshape(numbers, [-1 if axis == kind.axis else 1 for axis in range(np.ndim(values))])
+
+
+def decode(values, kind):
+    """The real values that quantised ones stand for."""
+    scale, zero_point = (_along_axis(x, kind, values) for x in (kind.scale, kind.zero_point))
+    return ((values.astype(float) - zero_point) * scale).astype(np.float32)
+
+
 def encode(values, kind):
     """Real values in the representation of a Type."""
     if kind.scale is None:
         return np.asarray(values, kind.dtype)
-    shape = [-1 if kind.per_channel and axis == kind.axis else 1 for axis in range(np.ndim(values))]
-    steps = np.round(np.asarray(values, float) / np.reshape(kind.scale, shape)) + kind.zero_point
+    steps = np.round(np.asarray(values, float) / _along_axis(kind.scale, kind, values)) + kind.zero_point
     return np.asarray(np.clip(steps, *limits(kind.name)), kind.dtype)
 
 

@@ -3,10 +3,13 @@
 import itertools
 import platform
 
+import numpy as np
 import pytest
 
 import host
+from builder import Type
 from models import MODELS
+from quantiser import decode
 from random_graphs import random_graph
 
 # The option only caps the instruction set, so every machine of an architecture accepts all of its names.
@@ -24,8 +27,14 @@ def outputs(content, inputs, **options):
     return first
 
 
-def tolerance(form):
-    return host.DYNAMIC_RANGE_TOLERANCE if form == "dyn" else host.FLOAT_TOLERANCE
+def rounding_noise(model, inputs, rounded):
+    """How far the rounding of activations takes a dynamic-range model from the same weights in float, as a
+    share of the largest output. A kernel is free not to round them, and then differs from CpuRef by this."""
+    for x in model.tensors():
+        if x.data is not None and x.type.scale is not None:
+            x.data, x.type = decode(x.data, x.type), Type()
+    exact = host.run(host.optimised(model), inputs)
+    return max(np.abs(a - b).max() / np.abs(b).max() for a, b in zip(rounded, exact, strict=True))
 
 
 def check_every_setting(model, inputs, form):
@@ -34,9 +43,12 @@ def check_every_setting(model, inputs, form):
     plain = outputs(content, inputs, backends="CpuRef", optimise=False)
     if form in ("f32", "f16w"):
         host.assert_agree(plain, host.run(host.optimised(content), inputs))
+    tolerance = host.FLOAT_TOLERANCE
+    if form == "dyn":
+        tolerance = host.DYNAMIC_RANGE_TOLERANCE + rounding_noise(model, inputs, plain)
     for options in SETTINGS:
         print(options)  # shown on failure
-        host.assert_agree(outputs(content, inputs, **options), plain, tolerance=tolerance(form))
+        host.assert_agree(outputs(content, inputs, **options), plain, tolerance=tolerance)
 
 
 COUNTS = {"f32": 60, "i8": 40, "u8": 25, "dyn": 15, "f16w": 5}
