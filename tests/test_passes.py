@@ -5,7 +5,7 @@ import pytest
 
 import host
 from layers import Network
-from plans import rewritten
+from plans import rewritten, steps
 from quantiser import quantise
 
 IMAGE = (2, 9, 8, 6)
@@ -226,7 +226,7 @@ def test_norm_stops_at_a_shared_result():
 # ---- Padding and dilation
 
 
-@pytest.mark.parametrize("form", ["f32", "i8", "u8", "dyn"])
+@pytest.mark.parametrize("form", ["f32", "i8", "u8"])
 @pytest.mark.parametrize("padding", ["VALID", "SAME"])
 @pytest.mark.parametrize(
     "edges", [BORDER, [[0, 0], [0, 1], [0, 4], [0, 0]], [[0, 0], [5, 5], [4, 4], [0, 0]]]
@@ -237,6 +237,12 @@ def test_pad_folds_into_every_reader(form, padding, edges):
     net.output(net.conv(padded, 16, 3, padding=padding), net.conv(padded, 5, 1, padding=padding))
     net.output(net.depthwise(padded, 3, stride=2, padding=padding))
     assert rewritten(*in_form(net, form)) == ["CONV_2D", "CONV_2D", "DEPTHWISE_CONV_2D"]
+
+
+def test_pad_leaves_the_range_of_a_hybrid_input_as_it_is():
+    net, x = start(2, 9, 8, 16)
+    net.output(net.conv(net.pad(net.unary("EXP", x), BORDER), 16, 3))
+    assert steps(*in_form(net, "dyn"), backends="CpuRef") == ["EXP", "CONV_2D"]
 
 
 @pytest.mark.parametrize(
