@@ -90,7 +90,7 @@ bool chain_accepts(const Tensor *result, const Node *node) {
 static bool add_source(Planner *planner, Chain *chain, Source *source, Tensor *tensor, const Tensor *out) {
     const int64_t size = (int64_t)type_size(tensor->type);
     Walk runs = walk_point();
-    int64_t stride = tensor_pitch(tensor) * size;
+    int64_t stride = tensor->pitch * size;
     for (int depth = 2; depth <= out->shape.rank; depth++) {
         const int32_t extent =
             depth <= tensor->shape.rank ? tensor->shape.dim[tensor->shape.rank - depth] : 1;

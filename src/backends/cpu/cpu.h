@@ -13,7 +13,7 @@ typedef struct {
 } CpuOp;
 
 extern const CpuOp CPU_ELEMENTWISE, CPU_COPY, CPU_CONCAT, CPU_PAD, CPU_POOL, CPU_REDUCE, CPU_RESIZE,
-    CPU_NORMALISE, CPU_CONV, CPU_TRANSPOSE_CONV, CPU_MATMUL, CPU_ATTENTION;
+    CPU_NORMALISE, CPU_CONV, CPU_TRANSPOSE_CONV, CPU_MATMUL, CPU_ATTENTION, CPU_LSTM;
 
 static inline const Machine *planner_machine(const Planner *planner) {
     return planner->device;
@@ -32,4 +32,8 @@ static inline void *planner_alloc(Planner *planner, int64_t count, size_t size) 
 static inline int threads_for(const Planner *planner, double cycles) {
     const double worth = cycles / 6000;
     return worth < planner->threads ? MAX((int)worth, 1) : planner->threads;
+}
+
+static inline int64_t pitch_bytes(const Tensor *tensor) {
+    return tensor->pitch * (int64_t)type_size(tensor->type);
 }

@@ -28,14 +28,6 @@ static inline bool takes_any_pitch(const Step *step, const Tensor *tensor) {
     return true;
 }
 
-static inline int64_t tensor_pitch(const Tensor *tensor) {
-    return MAX(tensor->pitch, tensor_columns(tensor));
-}
-
-static inline int64_t pitch_bytes(const Tensor *tensor) {
-    return tensor_pitch(tensor) * (int64_t)type_size(tensor->type);
-}
-
 // The numbers of an elementwise node.
 static inline Formula node_formula(const Node *node) {
     Formula formula = {

@@ -44,7 +44,7 @@ static const Tensor *overwritable(const Step *step) {
             const Tensor *x = step->nodes[n]->inputs[i];
             const bool inner = n > 0 && x == step->nodes[n - 1]->outputs[0];
             if (!inner && x->writer && tensor_count(x) == tensor_count(out) &&
-                type_size(x->type) == type_size(out->type) && tensor_pitch(x) == tensor_pitch(out))
+                type_size(x->type) == type_size(out->type) && x->pitch == out->pitch)
                 return x;
         }
     return NULL;
@@ -55,8 +55,7 @@ static bool build(Planner *planner, Step *step) {
     Elementwise *state = PLANNER_NEW(planner, Elementwise, 1);
     const Chain *chain = state ? chain_build(planner, NULL, step->nodes, step->node_count) : NULL;
     if (!chain) return false;
-    const Patch whole = {
-        .pitch = tensor_pitch(out), .rows = tensor_rows(out), .columns = tensor_columns(out)};
+    const Patch whole = {.pitch = out->pitch, .rows = tensor_rows(out), .columns = tensor_columns(out)};
     const double cycles = 0.4 * (double)tensor_count(out) * step->node_count;
     *state = (Elementwise){chain, out, whole, (int64_t)type_size(out->type)};
     step->kernel = "elementwise";

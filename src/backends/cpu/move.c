@@ -122,8 +122,7 @@ static bool share_moves(Planner *planner, Step *step, const char *kernel, const 
 // Turns a layout that counts the tensor's elements into one that also counts the gaps between its rows. Fails
 // if a dimension of the box runs on from one row into the next.
 static bool allow_for_pitch(const Box *box, Layout *layout, const Tensor *tensor) {
-    const int64_t columns = MAX(tensor_columns(tensor), 1),
-                  gap = tensor_pitch(tensor) - tensor_columns(tensor);
+    const int64_t columns = MAX(tensor_columns(tensor), 1), gap = tensor->pitch - tensor_columns(tensor);
     int64_t lowest = layout->origin % columns, highest = lowest;
     layout->origin += layout->origin / columns * gap;
     for (int d = 0; d < box->rank; d++) {

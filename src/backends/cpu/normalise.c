@@ -36,10 +36,10 @@ static void run_floats(const void *context, const Share *share) {
     const Range range = share_of(share, tensor_rows(x));
     const Rows rows = {range.count,
                        tensor_columns(x),
-                       (const float *)x->data + range.first * tensor_pitch(x),
-                       tensor_pitch(x),
-                       (float *)out->data + range.first * tensor_pitch(out),
-                       tensor_pitch(out)};
+                       (const float *)x->data + range.first * x->pitch,
+                       x->pitch,
+                       (float *)out->data + range.first * out->pitch,
+                       out->pitch};
     switch (node->op) {
     case OP_SOFTMAX: state->kernels->softmax(&rows, node->alpha, NULL, 0); break;
     case OP_LOG_SOFTMAX: state->kernels->log_softmax(&rows); break;

@@ -77,8 +77,7 @@ static void resize_row(const Resizer *state, Stretched *cache, int64_t row, Rang
         state->kernels->pick(&resample);
     }
     if (state->chain)
-        chain_apply(state->chain,
-                    &(Patch){to, tensor_pitch(out), first_pixel, pixels.count, 0, shape->dim[3]});
+        chain_apply(state->chain, &(Patch){to, out->pitch, first_pixel, pixels.count, 0, shape->dim[3]});
 }
 
 static void run_resize(const void *context, const Share *share) {

@@ -77,6 +77,16 @@ typedef struct {
     int64_t to_pitch;
 } Rows;
 
+enum { INPUT_GATE, FORGET_GATE, CELL_GATE, OUTPUT_GATE, GATES };
+
+// Some cells of an LSTM.
+typedef struct {
+    const Lstm *lstm;
+    int count;
+    float *gates[GATES]; // before their activations; without an input gate, it is 1 - forget
+    float *state, *hidden;
+} Cells;
+
 typedef struct {
     // NULL where there is none; integers have only the functions whose result is exact. Of the float kernels,
     // FN_CLAMP and the functions of two values clamp.
@@ -100,4 +110,8 @@ typedef struct {
     void (*log_softmax)(const Rows *rows);
     // `gain` and `shift` have a value for each column, or are NULL.
     void (*normalise)(const Rows *rows, Norm norm, float epsilon, const float *gain, const float *shift);
+
+    void (*add_product)(float *to, const float *a, const float *b, int length); // to += a * b
+    void (*update_cells)(const Cells *cells); // the state, from the first three gates
+    void (*read_cells)(const Cells *cells);   // the hidden values, from the state and the output gate
 } ElementKernels;

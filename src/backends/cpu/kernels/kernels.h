@@ -11,6 +11,7 @@ typedef struct {
 
 // Each kernel source fills in its own entries.
 #define KERNEL_SOURCES(X)                                                                                    \
+    X(cells)                                                                                                 \
     X(fold)                                                                                                  \
     X(map)                                                                                                   \
     X(move)                                                                                                  \

@@ -72,5 +72,18 @@ INLINE VecInt round_lanes(Type type, Vec scaled, const Rounding *rounding) {
     return vec_round_to_int(vec_min(vec_max(scaled, low), high)) + rounding->zero_point;
 }
 
+// Runs the statements for each vector of a row: `i` is its first column and `count` its number of lanes.
+#define EACH_PART(columns, ...)                                                                              \
+    do {                                                                                                     \
+        int i = 0;                                                                                           \
+        for (const int count = LANES; i <= (columns)-LANES; i += LANES) {                                    \
+            __VA_ARGS__;                                                                                     \
+        }                                                                                                    \
+        const int count = (columns) % LANES;                                                                 \
+        if (count > 0) {                                                                                     \
+            __VA_ARGS__;                                                                                     \
+        }                                                                                                    \
+    } while (0)
+
 #define EACH_INTEGER_TYPE(X, ...) X(TYPE_I8, __VA_ARGS__) X(TYPE_U8, __VA_ARGS__) X(TYPE_I16, __VA_ARGS__)
 #define EACH_TYPE(X, ...) X(TYPE_F32, __VA_ARGS__) EACH_INTEGER_TYPE(X, __VA_ARGS__)

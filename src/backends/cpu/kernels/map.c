@@ -131,7 +131,7 @@ static void look_up(const Map *given, const Formula *formula) {
 #define EACH_MAP(X)                                                                                          \
     EACH_TYPE(X, FN_ADD) EACH_TYPE(X, FN_SUB) EACH_TYPE(X, FN_MUL) EACH_TYPE(X, FN_DIV) EACH_TYPE(X, FN_MIN) \
     EACH_TYPE(X, FN_MAX) EACH_TYPE(X, FN_SQUARED_DIFFERENCE) EACH_TYPE(X, FN_PRELU)                          \
-    UNARY(X, FN_CLAMP) UNARY(X, FN_ABS) UNARY(X, FN_LEAKY_RELU) UNARY(X, FN_RSQRT)                           \
+    UNARY(X, FN_CLAMP) UNARY(X, FN_ABS) UNARY(X, FN_LEAKY_RELU) X(TYPE_F32, FN_RSQRT)                        \
     X(TYPE_F32, FN_NEG) X(TYPE_F32, FN_SQUARE) X(TYPE_F32, FN_SQRT) X(TYPE_F32, FN_EXP) X(TYPE_F32, FN_LOG)  \
     X(TYPE_F32, FN_TANH) X(TYPE_F32, FN_SIGMOID) X(TYPE_F32, FN_SILU) X(TYPE_F32, FN_GELU)                   \
     X(TYPE_F32, FN_GELU_TANH) X(TYPE_F32, FN_HARD_SWISH) X(TYPE_F32, FN_ELU) X(TYPE_F32, FN_SIN)             \

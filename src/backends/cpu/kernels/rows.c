@@ -5,19 +5,6 @@
 
 enum { GROUP = 4 };
 
-// Runs the statements for each vector of a row: `i` is its first column and `count` its number of lanes.
-#define EACH_VECTOR(columns, ...)                                                                            \
-    do {                                                                                                     \
-        int i = 0;                                                                                           \
-        for (const int count = LANES; i <= (columns)-LANES; i += LANES) {                                    \
-            __VA_ARGS__;                                                                                     \
-        }                                                                                                    \
-        const int count = (columns) % LANES;                                                                 \
-        if (count > 0) {                                                                                     \
-            __VA_ARGS__;                                                                                     \
-        }                                                                                                    \
-    } while (0)
-
 INLINE Vec keep_lanes(Vec v, int count, float others) {
     return count >= LANES ? v : vec_select(lane_numbers() < count, v, vec_splat(others));
 }
@@ -36,14 +23,14 @@ INLINE Vec load_scores(Scores scores, int i, int count) {
 
 INLINE float highest_score(Scores scores, int columns) {
     Vec highest = vec_splat(-INFINITY);
-    EACH_VECTOR(columns, highest = vec_max(load_scores(scores, i, count), highest));
+    EACH_PART(columns, highest = vec_max(load_scores(scores, i, count), highest));
     return vec_highest(highest);
 }
 
 // Keeps the exponentials in `to`, unless that is NULL.
 INLINE float sum_exponentials(Scores scores, int columns, float highest, float *to) {
     Vec sum = {0};
-    EACH_VECTOR(columns, {
+    EACH_PART(columns, {
         const Vec exponential = vec_exp_of_negative(load_scores(scores, i, count) - highest);
         if (to) vec_store_some(to + i, exponential, count);
         sum += exponential;
@@ -67,7 +54,7 @@ INLINE void softmax_groups(Rows rows, float scale, const float *mask, int64_t ma
         for (int r = 0; r < group; r++) {
             float *to = rows.to + (first + r) * rows.to_pitch;
             const Vec factor = vec_splat(share[r]);
-            EACH_VECTOR(rows.columns, vec_store_some(to + i, vec_load_some(to + i, count) * factor, count));
+            EACH_PART(rows.columns, vec_store_some(to + i, vec_load_some(to + i, count) * factor, count));
         }
     }
 }
@@ -111,15 +98,15 @@ static void log_softmax(const Rows *given) {
         const float highest = highest_score(scores, rows.columns);
         const float log_sum = logf(sum_exponentials(scores, rows.columns, highest, NULL));
         float *to = rows.to + row * rows.to_pitch;
-        EACH_VECTOR(rows.columns,
-                    vec_store_some(to + i, load_scores(scores, i, count) - highest - log_sum, count));
+        EACH_PART(rows.columns,
+                  vec_store_some(to + i, load_scores(scores, i, count) - highest - log_sum, count));
     }
 }
 
 // For each row of a group, the sum of its values, or of their squared distances from its centre.
 INLINE void sum_rows(const float *const from[GROUP], int columns, const float *centres, float sums[GROUP]) {
     Vec sum[GROUP] = {{0}};
-    EACH_VECTOR(
+    EACH_PART(
         columns, UNROLL for (int r = 0; r < GROUP; r++) {
             const Vec x = vec_load_some(from[r] + i, count);
             const Vec distance = centres ? keep_lanes(x - centres[r], count, 0) : x;
@@ -130,7 +117,7 @@ INLINE void sum_rows(const float *const from[GROUP], int columns, const float *c
 
 INLINE void scale_row(const float *from, float *to, int columns, float centre, float factor,
                       const float *gain, const float *shift) {
-    EACH_VECTOR(columns, {
+    EACH_PART(columns, {
         Vec x = (vec_load_some(from + i, count) - centre) * factor;
         if (gain) x *= vec_load_some(gain + i, count);
         if (shift) x += vec_load_some(shift + i, count);

@@ -145,9 +145,8 @@ void conv_refresh(const Conv *conv) {
     }
 }
 
-// To FORM_SHORTS; gives the scale.
-static float quantise_dynamic(const ProductKernels *kernels, const Node *node, const float range[2],
-                              const float *values, int64_t count, int16_t *to) {
+float quantise_dynamic(const ProductKernels *kernels, const Node *node, const float range[2],
+                       const float *values, int64_t count, int16_t *to) {
     const DynamicGrid grid = dynamic_grid(node->asymmetric_inputs, range[0], range[1]);
     kernels->quantise(values, count, grid.multiplier, &grid.rounding, to);
     return grid.scale;

@@ -75,3 +75,7 @@ static inline Band conv_band(const Conv *conv, const Work *work, int64_t first_r
 }
 
 Operand conv_operand(const Conv *conv, Band band, char *scratch);
+
+// Quantises `count` floats within `range` as the node asks, to FORM_SHORTS, and gives their scale.
+float quantise_dynamic(const ProductKernels *kernels, const Node *node, const float range[2],
+                       const float *values, int64_t count, int16_t *to);

@@ -81,7 +81,3 @@ const int32_t *pixel_offsets(Planner *planner, int64_t count, int64_t width, int
 static inline const int32_t *row_offsets(Planner *planner, int64_t count, int64_t stride) {
     return pixel_offsets(planner, count, 1, 0, stride);
 }
-
-static inline int64_t pitch_bytes(const Tensor *tensor) {
-    return tensor->pitch * (int64_t)type_size(tensor->type);
-}

@@ -1,0 +1,366 @@
+// LSTM on floats, with float or 8-bit weights; ref/lstm.c gives the formulas. Only the product with the last
+// output has to wait for its time step, so the input's is done beforehand, for the whole sequence at once.
+#include "backends/cpu/elements.h"
+#include "backends/cpu/product/conv.h"
+
+#include <string.h>
+
+// Positions among the inputs; the first five are followed by the same tensor for the other gates.
+enum { WEIGHTS = 1, RECURRENT = 5, PEEPHOLES = 9, BIASES = 12, GAINS = 20 };
+enum { PROJECTION = 16, PROJECTION_BIAS = 17, OUTPUT_STATE = 18, CELL_STATE = 19 };
+enum { BAND = 96 }; // rows that meet a panel together
+
+static const int32_t ONE_SEGMENT[1] = {0};
+static const int64_t SEGMENT_AT[1] = {0};
+static const float ZEROS[MAX_PANEL] = {0};
+
+typedef struct {
+    const ProductKernels *kernels;
+    Filter filter;
+    Packing packing;
+    int length;           // as packed
+    int64_t column_bytes; // likewise
+    const char *packed;   // NULL if the matrix is absent
+    float *bias, *scales; // for each column
+} Matrix;
+
+// Rows to multiply by a matrix. For 8-bit weights they are quantised, each with a scale of its own.
+typedef struct {
+    const char *data;
+    const int32_t *offsets;
+    int count;
+    float *scales;
+} Factor;
+
+// Rows of floats, `pitch` apart.
+typedef struct {
+    int64_t pitch;
+    const int32_t *offsets; // in bytes
+} Spacing;
+
+typedef struct {
+    const Node *node;
+    const Kernels *kernels;
+    Matrix input[GATES], recurrent[GATES], projection;
+    const float *peepholes[GATES];
+    int rows, batches, cells, outputs;
+    int step_stride, batch_stride; // in rows of x
+    int gate_pitch, panels;        // of one gate
+    int input_shares, step_shares;
+    Spacing of_x, of_h, of_hidden, of_gates, of_step_gates, of_levels, of_sums;
+    int64_t hidden_at, levels_at, scales_at; // in the shared scratch, which starts with the gates
+} Sequence;
+
+// What the shares of one pass have in common.
+typedef struct {
+    const Sequence *lstm;
+    const Run *run;
+    Factor factor;
+    int time;
+} Pass;
+
+static bool supports(const Node *node, Error *reason) {
+    if (node->inputs[0]->type != TYPE_F32) return FAIL(reason, "no vector kernel for an integer LSTM");
+    if (node->lstm.activation == FN_CLAMP && isinf(node->lstm.low)) return FAIL(reason, "no activation");
+    for (int i = WEIGHTS; i < node->input_count; i++) {
+        const Tensor *tensor = node->inputs[i];
+        if (!tensor || i == OUTPUT_STATE || i == CELL_STATE) continue;
+        if (!tensor->constant) return FAIL(reason, "weights that are not constant");
+        if (tensor->type != TYPE_F32 && tensor->type != TYPE_I8)
+            return FAIL(reason, "%s weights", type_name(tensor->type));
+    }
+    return true;
+}
+
+// ---- Running
+
+static Factor make_factor(const Pass *pass, const float *values, const Spacing *spacing, int count,
+                          int length) {
+    const Sequence *lstm = pass->lstm;
+    if (lstm->input[OUTPUT_GATE].packing == PACK_FLOATS)
+        return (Factor){(const char *)values, spacing->offsets, count, NULL};
+    char *levels = pass->run->shared_scratch + lstm->levels_at;
+    float *scales = (float *)(pass->run->shared_scratch + lstm->scales_at);
+    for (int row = 0; row < count; row++, values += spacing->pitch) {
+        float range[2] = {0, 0};
+        lstm->kernels->products.range(values, length, &range[0], &range[1]);
+        scales[row] = quantise_dynamic(&lstm->kernels->products, lstm->node, range, values, length,
+                                       (int16_t *)(levels + lstm->of_levels.offsets[row]));
+    }
+    return (Factor){levels, lstm->of_levels.offsets, count, scales};
+}
+
+// One panel of `to` becomes the factor times the matrix, plus either its bias or what was there.
+static void multiply(const Pass *pass, const Matrix *matrix, int panel, float *to, const Spacing *spacing,
+                     int thread) {
+    const ProductKernels *kernels = matrix->kernels;
+    const Factor *factor = &pass->factor;
+    const int64_t column = (int64_t)panel * kernels->panel;
+    const float *bias = matrix->bias ? matrix->bias + column : ZEROS;
+    Gemm gemm = {.columns = (int)MIN(kernels->panel, matrix->filter.columns - column),
+                 .segments = 1,
+                 .length = matrix->length,
+                 .a = factor->data,
+                 .a_segments = ONE_SEGMENT,
+                 .weights = matrix->packed + column * matrix->column_bytes,
+                 .bias = bias,
+                 .c = (char *)(to + column),
+                 .finish.addend_pitch = spacing->pitch};
+    for (int row = 0; row < factor->count; row += BAND) {
+        gemm.rows = MIN(BAND, factor->count - row);
+        gemm.a_rows = factor->offsets + row;
+        gemm.c_rows = spacing->offsets + row;
+        gemm.finish.addend = matrix->bias ? NULL : to + row * spacing->pitch + column;
+        if (matrix->packing == PACK_FLOATS) {
+            kernels->gemm(&gemm);
+            continue;
+        }
+        Gemm sums = gemm, reals = gemm;
+        sums.bias = ZEROS;
+        sums.c_rows = pass->lstm->of_sums.offsets;
+        reals.a = sums.c = thread_scratch(pass->run, thread);
+        reals.weights = matrix->scales + column;
+        kernels->gemm_i16[1](&sums);
+        kernels->dequantise(&reals, factor->scales + row);
+    }
+}
+
+static float *gate_values(const Pass *pass, int64_t row, int64_t gate) {
+    return (float *)pass->run->shared_scratch + (row * GATES + gate) * pass->lstm->gate_pitch;
+}
+
+static void multiply_inputs(const void *context, int index, int thread) {
+    const Pass *pass = context;
+    const Sequence *lstm = pass->lstm;
+    const Range panels = share_of(&(Share){index, lstm->input_shares, NULL}, lstm->panels);
+    for (int gate = 0; gate < GATES; gate++)
+        for (int i = 0; lstm->input[gate].packed && i < panels.count; i++)
+            multiply(pass, &lstm->input[gate], (int)panels.first + i, gate_values(pass, 0, gate),
+                     &lstm->of_gates, thread);
+}
+
+static void normalise_gate(const Sequence *lstm, const Cells *cells, int gate, int first) {
+    float *values = cells->gates[gate];
+    if (!values) return;
+    if (lstm->peepholes[gate])
+        lstm->kernels->elements.add_product(values, lstm->peepholes[gate] + first, cells->state,
+                                            cells->count);
+    const Tensor *gain = node_input(lstm->node, GAINS + gate);
+    if (!gain) return;
+    const Rows row = {.rows = 1, .columns = cells->count, .from = values, .to = values};
+    lstm->kernels->elements.normalise(&row, NORM_LAYER, 1e-8F, gain->data,
+                                      lstm->node->inputs[BIASES + gate]->data);
+}
+
+static int64_t sequence_row(const Pass *pass, int64_t batch) {
+    return (int64_t)pass->time * pass->lstm->step_stride + batch * pass->lstm->batch_stride;
+}
+
+static void update_cells(const Pass *pass, int64_t batch, int first, int count) {
+    const Sequence *lstm = pass->lstm;
+    Cells cells = {.lstm = &lstm->node->lstm,
+                   .count = count,
+                   .state = (float *)lstm->node->inputs[CELL_STATE]->data + batch * lstm->cells + first,
+                   .hidden =
+                       (float *)(pass->run->shared_scratch + lstm->hidden_at) + batch * lstm->cells + first};
+    for (int gate = 0; gate < GATES; gate++)
+        if (lstm->input[gate].packed)
+            cells.gates[gate] = gate_values(pass, sequence_row(pass, batch), gate) + first;
+    for (int gate = 0; gate < OUTPUT_GATE; gate++) normalise_gate(lstm, &cells, gate, first);
+    lstm->kernels->elements.update_cells(&cells);
+    normalise_gate(lstm, &cells, OUTPUT_GATE, first);
+    lstm->kernels->elements.read_cells(&cells);
+}
+
+// Every other step visits the weights backwards, and so starts with those that are still in the cache.
+static void run_time_step(const void *context, int index, int thread) {
+    const Pass *pass = context;
+    const Sequence *lstm = pass->lstm;
+    const Range panels = share_of(&(Share){index, lstm->step_shares, NULL}, lstm->panels);
+    const int count = (int)panels.count * GATES, width = lstm->kernels->products.panel;
+    for (int i = 0; i < count; i++) {
+        const int turn = pass->time % 2 ? count - 1 - i : i, gate = turn % GATES;
+        if (lstm->recurrent[gate].packed)
+            multiply(pass, &lstm->recurrent[gate], (int)panels.first + turn / GATES,
+                     gate_values(pass, sequence_row(pass, 0), gate), &lstm->of_step_gates, thread);
+    }
+    const int first = (int)panels.first * width;
+    for (int batch = 0; batch < lstm->batches; batch++)
+        update_cells(pass, batch, first, MIN((int)panels.count * width, lstm->cells - first));
+}
+
+// From the hidden values to the output state.
+static void project(Pass *pass, float *h) {
+    const Sequence *lstm = pass->lstm;
+    const float *hidden = (const float *)(pass->run->shared_scratch + lstm->hidden_at),
+                limit = lstm->node->lstm.projection_clip;
+    const int count = lstm->batches * lstm->outputs;
+    if (!lstm->projection.packed) {
+        memcpy(h, hidden, (size_t)count * sizeof *h);
+        return;
+    }
+    pass->factor = make_factor(pass, hidden, &lstm->of_hidden, lstm->batches, lstm->cells);
+    for (int panel = 0; panel * lstm->kernels->products.panel < lstm->outputs; panel++)
+        multiply(pass, &lstm->projection, panel, h, &lstm->of_h, 0);
+    for (int i = 0; limit > 0 && i < count; i++) h[i] = CLAMP(h[i], -limit, limit);
+}
+
+static bool run_sequence(const Step *step, const Run *run) {
+    const Sequence *lstm = step->state;
+    const Tensor *x = lstm->node->inputs[0];
+    float *h = lstm->node->inputs[OUTPUT_STATE]->data, *out = lstm->node->outputs[0]->data;
+    Pass pass = {.lstm = lstm, .run = run};
+    pass.factor = make_factor(&pass, x->data, &lstm->of_x, lstm->rows, tensor_columns(x));
+    pool_run(run->pool, lstm->input_shares, multiply_inputs, &pass);
+    for (; pass.time < lstm->rows / lstm->batches; pass.time++) {
+        pass.factor = make_factor(&pass, h, &lstm->of_h, lstm->batches, lstm->outputs);
+        pool_run(run->pool, lstm->step_shares, run_time_step, &pass);
+        project(&pass, h);
+        for (int64_t batch = 0; batch < lstm->batches; batch++)
+            memcpy(out + sequence_row(&pass, batch) * lstm->outputs, h + batch * lstm->outputs,
+                   (size_t)lstm->outputs * sizeof *h);
+    }
+    return true;
+}
+
+// ---- Building
+
+static void pack_matrix(const void *context, void *packed) {
+    const Matrix *matrix = context;
+    const int columns = matrix->filter.columns, panel = matrix->kernels->panel;
+    for (int column = 0; column < columns; column += panel)
+        filter_pack(matrix->kernels, &matrix->filter, matrix->packing, column, MIN(panel, columns - column),
+                    (char *)packed + column * matrix->column_bytes);
+}
+
+// A constant's real values, or zeros if it is absent, with room for a whole last panel.
+static float *real_values(Planner *planner, const Tensor *tensor, int count) {
+    float *values = PLANNER_NEW(planner, float, round_up(count, MAX_PANEL));
+    if (values && tensor && tensor->type == TYPE_F32) constant_read_floats(tensor, 0, count, values);
+    for (int i = 0; values && tensor && tensor->type != TYPE_F32 && i < count; i++) {
+        int32_t level = 0;
+        constant_read_integers(tensor, i, 1, &level);
+        values[i] = real_value(&tensor->quant, level);
+    }
+    return values;
+}
+
+static bool init_matrix(Planner *planner, Matrix *matrix, Tensor *weights) {
+    const ProductKernels *kernels = &planner_machine(planner)->kernels.products;
+    const int columns = weights->shape.dim[0], length = tensor_columns(weights);
+    const Filter filter = {.tensor = weights,
+                           .groups = 1,
+                           .columns = columns,
+                           .segments = 1,
+                           .length = length,
+                           .column_stride = length,
+                           .k_stride = 1,
+                           .segments_at = SEGMENT_AT,
+                           .channels = columns};
+    const Packing packing = weights->type == TYPE_F32 ? PACK_FLOATS : PACK_BYTES;
+    *matrix =
+        (Matrix){.kernels = kernels,
+                 .filter = filter,
+                 .packing = packing,
+                 .length = packed_length(&filter, packing),
+                 .column_bytes = packed_bytes(kernels, &filter, packing, kernels->lanes) / kernels->lanes,
+                 .scales = real_values(planner, NULL, columns)};
+    if (!matrix->scales) return false;
+    for (int c = 0; c < columns; c++) matrix->scales[c] = channel_scale(&weights->quant, c);
+    matrix->packed =
+        planner_pack(planner, weights, filter_layout(kernels, &filter, packing),
+                     (size_t)packed_bytes(kernels, &filter, packing, columns), pack_matrix, matrix);
+    return matrix->packed;
+}
+
+static bool init_biased(Planner *planner, Matrix *matrix, Tensor *weights, const Tensor *bias) {
+    if (!init_matrix(planner, matrix, weights)) return false;
+    matrix->bias = real_values(planner, bias, matrix->filter.columns);
+    return matrix->bias;
+}
+
+static bool init_gate(Planner *planner, Sequence *lstm, int gate) {
+    const Node *node = lstm->node;
+    if (!node->inputs[WEIGHTS + gate]) return true;
+    Tensor *gain = node_input(node, GAINS + gate), *bias = node->inputs[BIASES + gate];
+    const Tensor *peephole = gate == CELL_GATE ? NULL : node->inputs[PEEPHOLES + MIN(gate, 2)];
+    lstm->peepholes[gate] = peephole ? real_values(planner, peephole, lstm->cells) : NULL;
+    // With a norm, the bias comes after it.
+    return (!peephole || lstm->peepholes[gate]) && planner_keep(planner, gain) &&
+           planner_keep(planner, bias) &&
+           init_biased(planner, &lstm->input[gate], node->inputs[WEIGHTS + gate], gain ? NULL : bias) &&
+           init_matrix(planner, &lstm->recurrent[gate], node->inputs[RECURRENT + gate]);
+}
+
+static bool init_spacing(Planner *planner, Spacing *spacing, int64_t count, int64_t pitch) {
+    *spacing = (Spacing){pitch, row_offsets(planner, count, pitch * (int64_t)sizeof(float))};
+    return spacing->offsets;
+}
+
+static bool lay_out(Planner *planner, Step *step, Sequence *lstm, int64_t longest) {
+    const int64_t size = sizeof(float), gate_row = (int64_t)GATES * lstm->gate_pitch,
+                  panel = lstm->kernels->products.panel;
+    const int64_t level_rows = lstm->input[OUTPUT_GATE].packing == PACK_FLOATS ? 0 : lstm->rows;
+    const int64_t level_pitch = round_up(longest, MAX_PANEL) / 2; // two levels take the room of a float
+    reserve(&step->shared_scratch, lstm->rows * gate_row * size);
+    lstm->hidden_at = reserve(&step->shared_scratch, size * lstm->batches * lstm->cells);
+    lstm->levels_at = reserve(&step->shared_scratch, level_rows * level_pitch * size);
+    lstm->scales_at = reserve(&step->shared_scratch, level_rows * size);
+    step->thread_scratch = (size_t)(BAND * panel * size);
+    return init_spacing(planner, &lstm->of_x, lstm->rows, tensor_columns(lstm->node->inputs[0])) &&
+           init_spacing(planner, &lstm->of_h, lstm->batches, lstm->outputs) &&
+           init_spacing(planner, &lstm->of_hidden, lstm->batches, lstm->cells) &&
+           init_spacing(planner, &lstm->of_gates, lstm->rows, gate_row) &&
+           init_spacing(planner, &lstm->of_step_gates, lstm->batches, lstm->batch_stride * gate_row) &&
+           init_spacing(planner, &lstm->of_levels, lstm->rows, level_pitch) &&
+           init_spacing(planner, &lstm->of_sums, BAND, panel);
+}
+
+static void measure(const Planner *planner, Sequence *lstm) {
+    const Node *node = lstm->node;
+    const Shape *shape = &node->inputs[0]->shape;
+    const bool time_major = shape->rank == 2 || node->lstm.time_major;
+    const int panel = lstm->kernels->products.panel;
+    lstm->batches = shape->dim[time_major ? shape->rank - 2 : 0];
+    lstm->step_stride = time_major ? lstm->batches : 1;
+    lstm->batch_stride = time_major ? 1 : shape->dim[1];
+    lstm->panels = (int)divide_up(lstm->cells, panel);
+    lstm->gate_pitch = lstm->panels * panel;
+    // A time step waits for its weights, a vector of them each cycle. A norm needs all of a gate's cells.
+    const double vectors = (double)GATES * lstm->cells / lstm->kernels->products.lanes;
+    const int input_threads = threads_for(planner, vectors * (double)tensor_count(node->inputs[0]) / 2);
+    const int step_threads = threads_for(planner, 2 * vectors * lstm->outputs * lstm->batches);
+    lstm->input_shares = MIN(input_threads, lstm->panels);
+    lstm->step_shares = node_input(node, GAINS + OUTPUT_GATE) ? 1 : MIN(step_threads, lstm->panels);
+}
+
+static bool build(Planner *planner, Step *step) {
+    const Node *node = step->nodes[0];
+    const int64_t rows = tensor_rows(node->inputs[0]), inputs = tensor_columns(node->inputs[0]);
+    const int cells = node->inputs[WEIGHTS + OUTPUT_GATE]->shape.dim[0],
+              outputs = tensor_columns(node->outputs[0]);
+    const int64_t longest = MAX(MAX(inputs, outputs), cells);
+    // The kernels' offsets and integer sums have 32 bits.
+    if (!inputs || !cells || longest > UINT16_MAX ||
+        rows > INT32_MAX / (longest + MAX_PANEL) / GATES / (int)sizeof(float))
+        return CPU_REF.build(planner, step);
+    Sequence *lstm = PLANNER_NEW(planner, Sequence, 1);
+    if (!lstm || !planner_keep(planner, node->inputs[0])) return false;
+    *lstm = (Sequence){.node = node,
+                       .kernels = &planner_machine(planner)->kernels,
+                       .rows = (int)rows,
+                       .cells = cells,
+                       .outputs = outputs};
+    measure(planner, lstm);
+    for (int gate = 0; gate < GATES; gate++)
+        if (!init_gate(planner, lstm, gate)) return false;
+    Tensor *projection = node->inputs[PROJECTION];
+    if (projection && !init_biased(planner, &lstm->projection, projection, node->inputs[PROJECTION_BIAS]))
+        return false;
+    step->kernel = "lstm";
+    step->run = run_sequence;
+    step->state = lstm;
+    return lay_out(planner, step, lstm, longest);
+}
+
+const CpuOp CPU_LSTM = {supports, NULL, NULL, build};
