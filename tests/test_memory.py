@@ -1,5 +1,8 @@
 """Views, reuse of memory and very large graphs."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -170,3 +173,19 @@ def test_ten_thousand_nodes(build):
     interpreter = host.delegated(content)
     assert host.left_to_host(interpreter) == []
     host.assert_agree(host.run(interpreter, inputs), host.run(host.reference(content), inputs))
+
+
+def resident_kilobytes(path):
+    entries = re.split(r"\n(?=[0-9a-f]+-)", Path("/proc/self/smaps").read_text())
+    return sum(int(re.search(r"^Rss: +(\d+)", entry, re.M)[1]) for entry in entries if str(path) in entry)
+
+
+def test_packed_weights_leave_the_model_file_out_of_memory(tmp_path):
+    net, x = start(4, 2048)
+    path = tmp_path / "dense.tflite"
+    path.write_bytes(bytes(net.output(net.dense(x, 1024))))
+    interpreter = host.delegated(path)
+    assert resident_kilobytes(path) < 4096  # of 8192
+    inputs = host.seeded_inputs(net)
+    host.assert_agree(host.run(interpreter, inputs), host.run(host.reference(path), inputs))
+    host.check(net)  # a model in ordinary memory keeps its contents

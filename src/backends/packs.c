@@ -4,6 +4,7 @@
 #include "backends/packs.h"
 
 #include "backends/backend.h"
+#include "base/file_pages.h"
 #include "base/maths.h"
 
 #include <pthread.h>
@@ -11,6 +12,7 @@
 
 enum {
     BUCKETS = 1024,
+    WORTH_RELEASING = 512 << 10,
     WORTH_A_HUGE_PAGE = 384 << 10, // clearing one takes about as long as faulting in this much in small pages
 };
 
@@ -116,6 +118,8 @@ static Pack *make_pack(PackSet *set, const PackKey *key, const void *context) {
     chunk->used += pack_size(key->bytes);
     chunk->users++;
     key->fill(context, pack->data);
+    set->packed += key->bytes;
+    if (!set->largest || key->constant->count > set->largest->count) set->largest = key->constant;
     return pack;
 }
 
@@ -146,6 +150,7 @@ void pack_set_finish(PackSet *set) {
     pthread_mutex_lock(&set->cache->mutex);
     stop_filling(set);
     pthread_mutex_unlock(&set->cache->mutex);
+    if (set->packed >= WORTH_RELEASING) release_file_pages(set->largest->stored);
 }
 
 void pack_set_release(PackSet *set) {
