@@ -71,7 +71,7 @@ def shared_half_weights():
 
 
 def shape_from_another_partition():
-    """The RESHAPE's shape is known only when the first partition has run."""
+    """The RESHAPE's shape is an output of the first partition."""
     model, x = start()
     shape = model.op("SHAPE", [x], "int32", shape=[4], out_type="int32")
     flat = model.op("RESHAPE", [declined(model, conv(model, x)), [-1]])

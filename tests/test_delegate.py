@@ -52,6 +52,29 @@ def test_output_shapes_are_known_before_the_first_run(delegated):
     assert list(interpreter.get_output_details()[0]["shape"]) == [6, 5]
 
 
+def test_shapes_that_cross_partitions_are_known_before_the_first_run():
+    model = scenes.shape_from_another_partition()
+    interpreter = host.delegated(model)
+    for batch in (6, 2):
+        interpreter.resize_tensor_input(0, [batch, 4, 4, 3])
+        interpreter.allocate_tensors()
+        assert list(interpreter.get_output_details()[0]["shape"]) == [batch, 4, 4, 3]
+
+
+def test_an_inner_tensor_can_be_kept_readable():
+    model, x = scenes.classifier(), scenes.inputs()[:1]
+    index = model.tensors().index(model.operators[3].inputs[0])
+    expected = host.optimised(model, experimental_preserve_all_tensors=True)
+    interpreter = host.optimised(
+        model,
+        experimental_preserve_all_tensors=True,
+        experimental_delegates=[host.delegate(max_delegated_nodes=3)],
+    )
+    assert host.left_to_host(interpreter) == ["FULLY_CONNECTED", "SOFTMAX"]
+    host.assert_agree(host.run(interpreter, x), host.run(expected, x))
+    host.assert_agree([interpreter.get_tensor(index)], [expected.get_tensor(index)])
+
+
 def test_weights_from_another_partition_are_still_constant(delegated, tmp_path):
     """So they are neither an output of the first partition nor an input of the second."""
     delegated(scenes.late_half_weights(), serialize_to_dot=tmp_path / "graph.dot")

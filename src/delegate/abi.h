@@ -11,9 +11,10 @@ typedef enum { STATUS_OK, STATUS_ERROR } Status;
 enum { BUILTIN_DELEGATE = 51 };
 enum {
     ALLOCATION_CONSTANT = 1,
-    ALLOCATION_DYNAMIC = 4,
-    ALLOCATION_SET_IN_PREPARE = 5,
-    ALLOCATION_CUSTOM = 6
+    ALLOCATION_ARENA = 2,
+    ALLOCATION_DYNAMIC = 4,        // sized during a run
+    ALLOCATION_SET_IN_PREPARE = 5, // and constant until the next prepare
+    ALLOCATION_CUSTOM = 6,
 };
 enum { QUANTIZATION_NONE, QUANTIZATION_AFFINE };
 

@@ -103,13 +103,19 @@ static bool resize(void *context, int index, TfLiteIntArray *dims) {
     return ((TfLiteContext *)context)->resize_tensor(context, tensor_at(context, index), dims) == STATUS_OK;
 }
 
+// A tensor of these two kinds owns its memory, which the next resize allocates.
+static void move_to_heap(TfLiteTensor *tensor, int allocation) {
+    if (tensor->allocation_type != ALLOCATION_DYNAMIC && tensor->allocation_type != ALLOCATION_SET_IN_PREPARE)
+        tensor->data = NULL;
+    tensor->allocation_type = allocation;
+}
+
 static void make_dynamic(void *context, int index) {
-    TfLiteTensor *tensor = tensor_at(context, index);
-    if (tensor->allocation_type == ALLOCATION_DYNAMIC) return;
-    // Of the other kinds only this one owns its memory.
-    if (tensor->allocation_type == ALLOCATION_SET_IN_PREPARE) free(tensor->data);
-    tensor->allocation_type = ALLOCATION_DYNAMIC;
-    tensor->data = NULL;
+    move_to_heap(tensor_at(context, index), ALLOCATION_DYNAMIC);
+}
+
+static void make_set_in_prepare(void *context, int index) {
+    move_to_heap(tensor_at(context, index), ALLOCATION_SET_IN_PREPARE);
 }
 
 static int get_threads(void *context) {
@@ -130,6 +136,7 @@ static const HostCalls CALLS = {
     .buffer = get_buffer,
     .resize = resize,
     .make_dynamic = make_dynamic,
+    .make_set_in_prepare = make_set_in_prepare,
     .threads = get_threads,
     .report = report,
 };

@@ -37,7 +37,8 @@ typedef struct {
     void (*buffer)(void *context, int index, HostBuffer *buffer);
     bool (*resize)(void *context, int index, TfLiteIntArray *dims); // takes `dims`, which is from malloc
     void (*make_dynamic)(void *context, int index);
-    int (*threads)(void *context); // below 1 if not set
+    void (*make_set_in_prepare)(void *context, int index); // NULL if the interface cannot
+    int (*threads)(void *context);                         // below 1 if not set
     void (*report)(void *context, const char *message);
 } HostCalls;
 

@@ -3,6 +3,7 @@
 #include "tflite/import.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 // The host's tensors are known by index, since they move; their addresses are read afresh for each run.
 typedef struct {
@@ -154,6 +155,26 @@ static bool must_wait_for_values(const Partition *partition, const Host *host) {
     return false;
 }
 
+// Values that are known already, such as a SHAPE's, are handed over now, as the host's own kernels do. Then
+// the shapes that follow from them are known before the first run too, and the user's outputs stay where they
+// are.
+static bool prepare_output(const Host *host, int index, const Tensor *planned, Error *error) {
+    const HostCalls *calls = host->calls;
+    HostBuffer buffer;
+    calls->buffer(host->context, index, &buffer);
+    const bool was_known = buffer.allocation == ALLOCATION_SET_IN_PREPARE;
+    const bool known = planned->constant && calls->make_set_in_prepare &&
+                       (was_known || buffer.allocation == ALLOCATION_ARENA);
+    if (known) calls->make_set_in_prepare(host->context, index);
+    if (was_known && !known) calls->make_dynamic(host->context, index);
+    if (!host_resize(host, index, &planned->shape, error)) return false;
+    if (!known || !tensor_count(planned)) return true;
+    calls->buffer(host->context, index, &buffer);
+    if (!buffer.data) return OUT_OF_MEMORY(error);
+    memcpy(buffer.data, planned->data, tensor_bytes(planned));
+    return true;
+}
+
 static bool prepare(Partition *partition, const Host *host, Error *error) {
     const Bindings *outputs = &partition->outputs;
     if (must_wait_for_values(partition, host)) {
@@ -164,7 +185,7 @@ static bool prepare(Partition *partition, const Host *host, Error *error) {
     if (!plan(partition, host, error)) return false;
     const Graph *graph = execution_graph(partition->execution);
     for (int i = 0; i < outputs->count; i++)
-        if (!host_resize(host, outputs->tensors[i], &graph->outputs[i]->shape, error)) return false;
+        if (!prepare_output(host, outputs->tensors[i], graph->outputs[i], error)) return false;
     return true;
 }
 
