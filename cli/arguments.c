@@ -46,7 +46,8 @@ static void print_overview(FILE *stream) {
     fputs("Usage: ablegate COMMAND MODEL [FLAG]...\n\n", stream);
     for (size_t i = 0; i < LENGTH(commands); i++)
         fprintf(stream, "  %-9s%s\n", commands[i].name, commands[i].summary);
-    fputs("\n`ablegate COMMAND --help` lists the flags, and `ablegate --version` prints the version.\n",
+    fputs("\n`ablegate COMMAND --help` lists the flags, and `ablegate --options` the keys for -o.\n"
+          "`ablegate --version` prints the version.\n",
           stream);
 }
 
@@ -61,6 +62,13 @@ static void print_help(Command command) {
     puts("\nThe exit status is 0 on success, 1 on failure, and 2 for a mistake in the command line.");
 }
 
+static void print_options(void) {
+    for (int i = 0; ablegate_option_at(i); i++) {
+        const ablegate_option *option = ablegate_option_at(i);
+        printf("%s=%s  (%s)\n    %s\n", option->key, option->default_value, option->values, option->help);
+    }
+}
+
 // Messages come from `complain` or from getopt.
 static _Noreturn void give_up(Command command) {
     fprintf(stderr, "Try `ablegate %s --help`.\n", commands[command].name);
@@ -72,6 +80,10 @@ static Command parse_command(const char *word) {
         if (!strcmp(word, commands[i].name)) return (Command)i;
     if (word && !strcmp(word, "--version")) {
         printf("ablegate %s\n", ablegate_version());
+        exit(EXIT_SUCCESS);
+    }
+    if (word && !strcmp(word, "--options")) {
+        print_options();
         exit(EXIT_SUCCESS);
     }
     const bool asked = word && (!strcmp(word, "--help") || !strcmp(word, "-h"));

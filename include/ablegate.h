@@ -20,6 +20,14 @@ extern "C" {
 // As in "1.2.3".
 ABLEGATE_API const char *ablegate_version(void);
 
+// An option, for people to read.
+typedef struct {
+    const char *key, *values, *default_value, *help;
+} ablegate_option;
+
+// NULL past the last.
+ABLEGATE_API const ablegate_option *ablegate_option_at(int index);
+
 // ---- Inside a TensorFlow Lite or LiteRT interpreter ----
 
 struct TfLiteDelegate;

@@ -11,6 +11,7 @@ import c_host
 import host
 import scenes
 from cases import CASES
+from models import MODELS
 
 BATCHES = 8
 
@@ -49,6 +50,15 @@ def test_the_operator_cases(batch):
         except (AssertionError, RuntimeError) as error:
             failures.append(f"{case.name}: {error}")
     assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "lstm_i8"])  # it has intermediates
+def test_whole_models_give_the_classic_delegates_bits(name):
+    model = bytes(MODELS[name]())
+    classic, opaque = host.delegated(model, number_of_threads=2), c_host.delegated(model, number_of_threads=2)
+    assert (host.left_to_host(opaque), host.partition_count(opaque)) == ([], 1)
+    inputs = host.seeded_inputs(classic)
+    host.assert_agree(host.run(opaque, inputs), host.run(classic, inputs), tolerance=0)
 
 
 def test_the_entry_point():

@@ -95,7 +95,7 @@ def test_spellings_of_booleans(capfd, value):
         ("number-of-threads", -2, "number-of-threads cannot be '-2'; it takes 0 to 256"),
         ("number-of-threads", "2x", "cannot be '2x'"),
         ("max-delegated-nodes", 10**30, "max-delegated-nodes cannot be"),
-        ("internal-profiling-detail", 3, "it takes 0, 1, 2"),
+        ("internal-profiling-detail", 3, "it takes 0 to 2"),
         ("backends", ",", "backends cannot be ','; it takes a list of CpuAcc, CpuRef, GpuAcc"),
         ("backends", "CpuRef," * 50, "backends cannot be"),
         ("backends", "Abacus,Loom", "none of 'Abacus,Loom' is available; CpuAcc and CpuRef"),
@@ -126,6 +126,12 @@ def test_a_backend_that_is_lacking_is_skipped(capfd):
 def test_the_manual_has_the_table():
     table = subprocess.check_output([host.LIBRARY.parent / "options_table"], text=True)
     assert table in (host.ROOT / "docs/options.md").read_text(), "paste in the output of build/options_table"
+
+
+def test_the_command_lists_the_options():
+    text = subprocess.check_output([host.LIBRARY.parent / "ablegate", "--options"], text=True)
+    assert set(re.findall(r"^([\w-]+)=", text, re.MULTILINE)) > {*HEEDED, *UNHEEDED}
+    assert "number-of-threads=0  (0 to 256)\n    0 follows the interpreter.\n" in text
 
 
 def stderr_of_runs(capfd, model, inputs, **options):

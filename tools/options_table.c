@@ -1,12 +1,13 @@
 // Prints the table of docs/options.md.
-#include "base/options.h"
+#include "ablegate.h"
 
 #include <stdio.h>
 
 int main(void) {
     puts("| Key | Values | Default | Effect |\n|---|---|---|---|");
-    OptionHelp option;
-    for (int i = 0; options_help(i, &option); i++)
-        printf("| `%s` | %s | %s | %s |\n", option.key, option.values, option.fallback, option.help);
+    for (int i = 0; ablegate_option_at(i); i++) {
+        const ablegate_option *option = ablegate_option_at(i);
+        printf("| `%s` | %s | %s | %s |\n", option->key, option->values, option->default_value, option->help);
+    }
     return 0;
 }

@@ -1,5 +1,6 @@
 #include "base/options.h"
 
+#include "ablegate.h"
 #include "base/maths.h"
 
 #include <ctype.h>
@@ -10,15 +11,16 @@
 #include <string.h>
 #include <strings.h>
 
-typedef struct Kind Kind;
-struct Kind {
-    const char *values; // for help and errors; for a choice, also the list itself
-    bool (*parse)(const Kind *kind, const char *text, void *field);
+typedef struct Option Option;
+struct Option {
+    ablegate_option text; // for a choice, `values` is also the list itself
+    int field;
+    bool (*parse)(const Option *option, const char *text, void *field);
     int low, high; // of a number, or of the length of a text
 };
 
-static bool parse_boolean(const Kind *kind, const char *text, void *field) {
-    (void)kind;
+static bool parse_boolean(const Option *option, const char *text, void *field) {
+    (void)option;
     const bool yes = !strcasecmp(text, "true") || !strcmp(text, "1");
     if (!yes && strcasecmp(text, "false") != 0 && strcmp(text, "0") != 0) return false;
     *(bool *)field = yes;
@@ -26,16 +28,16 @@ static bool parse_boolean(const Kind *kind, const char *text, void *field) {
 }
 
 // Arm NN's own examples write "100u".
-static bool parse_number(const Kind *kind, const char *text, void *field) {
+static bool parse_number(const Option *option, const char *text, void *field) {
     char *end;
     const long long number = strtoll(text, &end, 10);
-    if (end == text || end[*end == 'u'] || number < kind->low || number > kind->high) return false;
+    if (end == text || end[*end == 'u'] || number < option->low || number > option->high) return false;
     *(int *)field = (int)number;
     return true;
 }
 
-static bool parse_choice(const Kind *kind, const char *text, void *field) {
-    const char *choice = kind->values;
+static bool parse_choice(const Option *option, const char *text, void *field) {
+    const char *choice = option->text.values;
     for (int index = 0; *choice; index++) {
         const size_t length = strcspn(choice, ",");
         if (strlen(text) == length && !strncasecmp(text, choice, length)) {
@@ -47,16 +49,16 @@ static bool parse_choice(const Kind *kind, const char *text, void *field) {
     return false;
 }
 
-static bool parse_text(const Kind *kind, const char *text, void *field) {
+static bool parse_text(const Option *option, const char *text, void *field) {
     const size_t size = strlen(text) + 1;
-    if (size > (size_t)kind->high) return false;
+    if (size > (size_t)option->high) return false;
     memcpy(field, text, size);
     return true;
 }
 
 // The engine judges the names: one that it lacks is skipped, as in Arm NN.
-static bool parse_backends(const Kind *kind, const char *text, void *field) {
-    (void)kind;
+static bool parse_backends(const Option *option, const char *text, void *field) {
+    (void)option;
     char names[MAX_BACKENDS][OPTION_NAME_SIZE] = {{0}};
     int count = 0;
     for (text += strspn(text, ", "); *text; text += strspn(text, ", ")) {
@@ -69,16 +71,19 @@ static bool parse_backends(const Kind *kind, const char *text, void *field) {
     return count > 0;
 }
 
-static const Kind BOOLEAN = {"true, false, 1, 0", parse_boolean, 0, 0};
-static const Kind BACKENDS = {"a list of CpuAcc, CpuRef, GpuAcc", parse_backends, 0, 0};
-static const Kind SEVERITY = {"trace, debug, info, warning, error, fatal", parse_choice, 0, 0};
-static const Kind THREADS = {"0 to 256", parse_number, 0, 256};
-static const Kind DETAIL = {"0, 1, 2", parse_number, 0, 2};
-static const Kind TUNING = {"0, 1, 2, 3", parse_number, 0, 3};
-static const Kind COUNT = {"0 or more", parse_number, 0, INT_MAX};
-static const Kind LIMIT = {"-1 or more", parse_number, -1, INT_MAX};
-static const Kind NAME = {"a name", parse_text, 0, OPTION_NAME_SIZE};
-static const Kind PATH = {"a path", parse_text, 0, OPTION_VALUE_SIZE};
+// Each kind of value is its description, its parser and its limits.
+#define BOOLEAN "true, false, 1, 0", parse_boolean, 0, 0
+#define BACKENDS "a list of CpuAcc, CpuRef, GpuAcc", parse_backends, 0, 0
+#define SEVERITY "trace, debug, info, warning, error, fatal", parse_choice, 0, 0
+#define RANGE(low, high) #low " to " #high, parse_number, low, high
+#define AT_LEAST(low) #low " or more", parse_number, low, INT_MAX
+#define NAME "a name", parse_text, 0, OPTION_NAME_SIZE
+#define PATH "a path", parse_text, 0, OPTION_VALUE_SIZE
+
+// The second step sees a kind as its four parts.
+#define OPTION(key, kind, field, fallback, help) ROW(key, kind, field, fallback, help)
+#define ROW(key, values, parse, low, high, field, fallback, help)                                            \
+    { .text = {key, values, fallback, help}, field, parse, low, high }
 
 // Options that are checked and then dropped have these in place of a field.
 enum { ALWAYS_DONE = -1, NEVER_DONE = -2 };
@@ -89,70 +94,66 @@ enum { ALWAYS_DONE = -1, NEVER_DONE = -2 };
 #define NO_TIMELINE "There is no Streamline connection; use `profile-file`."
 #define NO_GPU_PROFILE "There is no separate GPU profile; use `enable-internal-profiling`."
 
-static const struct {
-    const char *key;
-    const Kind *kind;
-    int field;
-    const char *fallback, *help;
-} OPTIONS[] = {
-    {"backends", &BACKENDS, FIELD(backends), "CpuAcc,CpuRef",
-     "Each node goes to the first backend that supports it. One that this machine lacks is skipped."},
-    {"number-of-threads", &THREADS, FIELD(threads), "0", "0 follows the interpreter."},
-    {"logging-severity", &SEVERITY, FIELD(log_level), "warning",
-     "The least level written to standard error. `info` gives each declined operator and the reason."},
-    {"disable-tflite-runtime-fallback", &BOOLEAN, FIELD(strict), "false",
-     "Fails, listing every declined operator, instead of leaving them to the interpreter."},
-    {"enable-fast-math", &BOOLEAN, FIELD(fast_math), "false",
-     "Allows float algorithms that are faster and less accurate."},
-    {"isa", &NAME, FIELD(isa), "", "Caps CpuAcc's instruction set, as in `portable` or `avx2`."},
-    {"optimise", &BOOLEAN, FIELD(optimise), "true", "Rewrites the graph and fuses operators."},
-    {"max-delegated-nodes", &LIMIT, FIELD(max_nodes), "-1",
-     "Takes only the first so many supported nodes of each subgraph, to bisect a fault. -1 takes all."},
-    {"max-delegated-partitions", &COUNT, FIELD(max_partitions), "0",
-     "Keeps only the largest so many partitions of each subgraph. 0 keeps all."},
-    {"enable-internal-profiling", &BOOLEAN, FIELD(profile), "false",
-     "Writes a table of steps to standard error when the model is resized or released."},
-    {"internal-profiling-detail", &DETAIL, FIELD(profile_detail), "1",
-     "The table's columns: 0 times, 1 times, kernels and shapes, 2 kernels and shapes."},
-    {"profile-file", &PATH, FIELD(profile_file), "", "Writes every step of every run as a Perfetto trace."},
-    {"debug-data", &BOOLEAN, FIELD(debug_data), "false",
-     "Writes statistics of each step's outputs to standard error."},
-    {"serialize-to-dot", &PATH, FIELD(dot_file), "",
-     "Writes the optimised graph, with backends and kernels, for Graphviz."},
+static const Option OPTIONS[] = {
+    OPTION("backends", BACKENDS, FIELD(backends), "CpuAcc,CpuRef",
+           "Each node goes to the first backend that supports it. One that this machine lacks is skipped."),
+    OPTION("number-of-threads", RANGE(0, 256), FIELD(threads), "0", "0 follows the interpreter."),
+    OPTION("logging-severity", SEVERITY, FIELD(log_level), "warning",
+           "The least level written to standard error. `info` gives each declined operator and the reason."),
+    OPTION("disable-tflite-runtime-fallback", BOOLEAN, FIELD(strict), "false",
+           "Fails, listing every declined operator, instead of leaving them to the interpreter."),
+    OPTION("enable-fast-math", BOOLEAN, FIELD(fast_math), "false",
+           "Allows float algorithms that are faster and less accurate."),
+    OPTION("isa", NAME, FIELD(isa), "", "Caps CpuAcc's instruction set, as in `portable` or `avx2`."),
+    OPTION("optimise", BOOLEAN, FIELD(optimise), "true", "Rewrites the graph and fuses operators."),
+    OPTION("max-delegated-nodes", AT_LEAST(-1), FIELD(max_nodes), "-1",
+           "Takes only the first so many supported nodes of each subgraph, to bisect a fault. -1 takes all."),
+    OPTION("max-delegated-partitions", AT_LEAST(0), FIELD(max_partitions), "0",
+           "Keeps only the largest so many partitions of each subgraph. 0 keeps all."),
+    OPTION("enable-internal-profiling", BOOLEAN, FIELD(profile), "false",
+           "Writes a table of steps to standard error when the model is resized or released."),
+    OPTION("internal-profiling-detail", RANGE(0, 2), FIELD(profile_detail), "1",
+           "The table's columns: 0 times, 1 times, kernels and shapes, 2 kernels and shapes."),
+    OPTION("profile-file", PATH, FIELD(profile_file), "",
+           "Writes every step of every run as a Perfetto trace."),
+    OPTION("debug-data", BOOLEAN, FIELD(debug_data), "false",
+           "Writes statistics of each step's outputs to standard error."),
+    OPTION("serialize-to-dot", PATH, FIELD(dot_file), "",
+           "Writes the optimised graph, with backends and kernels, for Graphviz."),
 
-    {"infer-output-shape", &BOOLEAN, ALWAYS_DONE, "", "Shapes are always inferred."},
-    {"allow-expanded-dims", &BOOLEAN, ALWAYS_DONE, "", "Dimensions of size 1 never cause a mismatch."},
-    {"memory-import", &BOOLEAN, ALWAYS_DONE, "", "The interpreter's buffers are always used directly."},
-    {"reduce-fp32-to-fp16", &BOOLEAN, NEVER_DONE, "", "Float arithmetic stays in 32 bits."},
-    {"reduce-fp32-to-bf16", &BOOLEAN, NEVER_DONE, "", "Float arithmetic stays in 32 bits."},
-    {"dynamic-backends-path", &PATH, NEVER_DONE, "", "Only the built-in backends are used."},
-    {"save-cached-network", &BOOLEAN, NEVER_DONE, "", NO_CACHE},
-    {"cached-network-filepath", &PATH, NEVER_DONE, "", NO_CACHE},
-    {"gpu-tuning-level", &TUNING, NEVER_DONE, "", NO_TUNING},
-    {"gpu-tuning-file", &PATH, NEVER_DONE, "", NO_TUNING},
-    {"gpu-mlgo-tuning-file", &PATH, NEVER_DONE, "", NO_TUNING},
-    {"gpu-enable-profiling", &BOOLEAN, NEVER_DONE, "", NO_GPU_PROFILE},
-    {"gpu-kernel-profiling-enabled", &BOOLEAN, NEVER_DONE, "", NO_GPU_PROFILE},
-    {"enable-external-profiling", &BOOLEAN, NEVER_DONE, "", NO_TIMELINE},
-    {"timeline-profiling", &BOOLEAN, NEVER_DONE, "", NO_TIMELINE},
-    {"outgoing-capture-file", &PATH, NEVER_DONE, "", NO_TIMELINE},
-    {"incoming-capture-file", &PATH, NEVER_DONE, "", NO_TIMELINE},
-    {"file-only-external-profiling", &BOOLEAN, NEVER_DONE, "", NO_TIMELINE},
-    {"counter-capture-period", &COUNT, NEVER_DONE, "", NO_TIMELINE},
-    {"profiling-file-format", &NAME, NEVER_DONE, "", NO_TIMELINE},
+    OPTION("infer-output-shape", BOOLEAN, ALWAYS_DONE, "", "Shapes are always inferred."),
+    OPTION("allow-expanded-dims", BOOLEAN, ALWAYS_DONE, "", "Dimensions of size 1 never cause a mismatch."),
+    OPTION("memory-import", BOOLEAN, ALWAYS_DONE, "", "The interpreter's buffers are always used directly."),
+    OPTION("reduce-fp32-to-fp16", BOOLEAN, NEVER_DONE, "", "Float arithmetic stays in 32 bits."),
+    OPTION("reduce-fp32-to-bf16", BOOLEAN, NEVER_DONE, "", "Float arithmetic stays in 32 bits."),
+    OPTION("dynamic-backends-path", PATH, NEVER_DONE, "", "Only the built-in backends are used."),
+    OPTION("save-cached-network", BOOLEAN, NEVER_DONE, "", NO_CACHE),
+    OPTION("cached-network-filepath", PATH, NEVER_DONE, "", NO_CACHE),
+    OPTION("gpu-tuning-level", RANGE(0, 3), NEVER_DONE, "", NO_TUNING),
+    OPTION("gpu-tuning-file", PATH, NEVER_DONE, "", NO_TUNING),
+    OPTION("gpu-mlgo-tuning-file", PATH, NEVER_DONE, "", NO_TUNING),
+    OPTION("gpu-enable-profiling", BOOLEAN, NEVER_DONE, "", NO_GPU_PROFILE),
+    OPTION("gpu-kernel-profiling-enabled", BOOLEAN, NEVER_DONE, "", NO_GPU_PROFILE),
+    OPTION("enable-external-profiling", BOOLEAN, NEVER_DONE, "", NO_TIMELINE),
+    OPTION("timeline-profiling", BOOLEAN, NEVER_DONE, "", NO_TIMELINE),
+    OPTION("outgoing-capture-file", PATH, NEVER_DONE, "", NO_TIMELINE),
+    OPTION("incoming-capture-file", PATH, NEVER_DONE, "", NO_TIMELINE),
+    OPTION("file-only-external-profiling", BOOLEAN, NEVER_DONE, "", NO_TIMELINE),
+    OPTION("counter-capture-period", AT_LEAST(0), NEVER_DONE, "", NO_TIMELINE),
+    OPTION("profiling-file-format", NAME, NEVER_DONE, "", NO_TIMELINE),
 };
 _Static_assert(COUNT_OF(OPTIONS) <= 64, "Options.unheeded has a bit for each");
 
 static bool set_option(Options *options, int index, const char *value, Error *error) {
-    const Kind *kind = OPTIONS[index].kind;
-    const int field = OPTIONS[index].field;
+    const Option *option = &OPTIONS[index];
+    const int field = option->field;
     union {
         char text[OPTION_VALUE_SIZE];
         int number; // nonzero for true and for any text, too
     } dropped = {{0}};
-    if (!kind->parse(kind, value, field >= 0 ? (char *)options + field : dropped.text))
-        return FAIL(error, "option %s cannot be '%.100s'; it takes %s", OPTIONS[index].key, value,
-                    kind->values);
+    if (!option->parse(option, value, field >= 0 ? (char *)options + field : dropped.text))
+        return FAIL(error, "option %s cannot be '%.100s'; it takes %s", option->text.key, value,
+                    option->text.values);
     options->unheeded &= ~(UINT64_C(1) << index);
     if (field == NEVER_DONE && dropped.number) options->unheeded |= UINT64_C(1) << index;
     return true;
@@ -161,7 +162,7 @@ static bool set_option(Options *options, int index, const char *value, Error *er
 void options_init(Options *options) {
     *options = (Options){0};
     for (int i = 0; i < COUNT_OF(OPTIONS); i++)
-        if (*OPTIONS[i].fallback) set_option(options, i, OPTIONS[i].fallback, NULL);
+        if (*OPTIONS[i].text.default_value) set_option(options, i, OPTIONS[i].text.default_value, NULL);
 }
 
 typedef struct {
@@ -182,7 +183,7 @@ static bool refuse_key(Span key, Error *error) {
     Error keys = {{0}};
     for (int i = 0; i < COUNT_OF(OPTIONS); i++) {
         const size_t used = strlen(keys.text);
-        snprintf(keys.text + used, sizeof keys.text - used, "%s%s", i ? ", " : "", OPTIONS[i].key);
+        snprintf(keys.text + used, sizeof keys.text - used, "%s%s", i ? ", " : "", OPTIONS[i].text.key);
     }
     return FAIL(error, "unknown option '%.*s'; the options are %s", (int)MIN(key.end - key.begin, 100),
                 key.begin, keys.text);
@@ -196,7 +197,7 @@ static bool set_spans(Options *options, Span key, Span value, Error *error) {
     memcpy(text, value.begin, (size_t)MIN(value.end - value.begin, OPTION_VALUE_SIZE));
     const size_t length = (size_t)(key.end - key.begin);
     for (int i = 0; i < COUNT_OF(OPTIONS); i++)
-        if (strlen(OPTIONS[i].key) == length && !memcmp(OPTIONS[i].key, key.begin, length))
+        if (strlen(OPTIONS[i].text.key) == length && !memcmp(OPTIONS[i].text.key, key.begin, length))
             return set_option(options, i, text, error);
     return refuse_key(key, error);
 }
@@ -236,13 +237,10 @@ bool options_set_text(Options *options, const char *text, Error *error) {
 void options_warn(const Options *options) {
     for (int i = 0; i < COUNT_OF(OPTIONS); i++)
         if (options->unheeded >> i & 1)
-            log_message(options->log_level, LOG_WARNING, "option %s has no effect. %s", OPTIONS[i].key,
-                        OPTIONS[i].help);
+            log_message(options->log_level, LOG_WARNING, "option %s has no effect. %s", OPTIONS[i].text.key,
+                        OPTIONS[i].text.help);
 }
 
-bool options_help(int index, OptionHelp *help) {
-    if (index < 0 || index >= COUNT_OF(OPTIONS)) return false;
-    *help = (OptionHelp){OPTIONS[index].key, OPTIONS[index].kind->values, OPTIONS[index].fallback,
-                         OPTIONS[index].help};
-    return true;
+const ablegate_option *ablegate_option_at(int index) {
+    return index >= 0 && index < COUNT_OF(OPTIONS) ? &OPTIONS[index].text : NULL;
 }

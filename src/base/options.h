@@ -38,10 +38,3 @@ bool options_set_list(Options *options, const char *const *list, Error *error);
 bool options_set_text(Options *options, const char *text, Error *error);
 // Logs what will not be heeded. It comes after the last option, which may be the log level.
 void options_warn(const Options *options);
-
-typedef struct {
-    const char *key, *values, *fallback, *help;
-} OptionHelp;
-
-// False past the last option.
-bool options_help(int index, OptionHelp *help);
