@@ -96,6 +96,8 @@ INLINE void depthwise_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, 
     Sums sums;
     const char *a[MAX_TILE_ROWS];
     start_tile(gemm, sums, a, first_row, rows, vectors);
+    if (exact)
+        EACH_ACCUMULATOR (r, v) sums[r][v] = vec_splat(0);
     const float *weights = gemm->weights;
     const int32_t *tap = gemm->a_segments, *last_tap = tap + gemm->segments;
     do {
@@ -108,14 +110,15 @@ INLINE void depthwise_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, 
         weights += vectors * LANES;
     } while (++tap != last_tap);
 
-    if (exact) {
-        EACH_ROW (r) {
-            int32_t *to = (int32_t *)(gemm->c + gemm->c_rows[first_row + r]);
-            EACH_VECTOR (v) vec_store_i32(to + v * LANES, vec_to_int(sums[r][v]));
-        }
-    } else {
+    if (!exact) {
         finish_tile(gemm, sums, first_row, rows, vectors);
+        return;
     }
+    IntegerSums whole; // the bias comes last, as a float might round it
+    EACH_ACCUMULATOR (r, v)
+        whole[r][v] =
+            vec_add_wrapping(vec_to_int(sums[r][v]), vec_load_i32((const int32_t *)gemm->bias + v * LANES));
+    finish_integer_tile(gemm, whole, first_row, rows, vectors, FORM_SHORTS);
 }
 
 static void gemm_floats(const Gemm *gemm) {
@@ -123,11 +126,11 @@ static void gemm_floats(const Gemm *gemm) {
 }
 
 static void depthwise(const Gemm *gemm) {
-    run_tiles(gemm, depthwise_tile, false, 0);
+    run_whole_tiles(gemm, depthwise_tile, false);
 }
 
 static void depthwise_exact(const Gemm *gemm) {
-    run_tiles(gemm, depthwise_tile, true, 0);
+    run_whole_tiles(gemm, depthwise_tile, true);
 }
 
 static void dequantise(const Gemm *gemm, const float *row_scales) {
@@ -137,7 +140,7 @@ static void dequantise(const Gemm *gemm, const float *row_scales) {
         part.c += column * sizeof(float);
         if (part.finish.addend) part.finish.addend += column;
         if (part.finish.slope) part.finish.slope += column;
-        const Vec scale = vec_load((const float *)gemm->weights + column);
+        const Vec scale = vec_load(gemm->finish.multipliers + column);
         const Vec bias = vec_load((const float *)gemm->bias + column);
         for (int row = 0; row < gemm->rows; row++) {
             const Vec sum = vec_from_int(vec_load_i32((const int32_t *)gemm->a + row * PANEL + column));

@@ -3,7 +3,7 @@
 
 INLINE void pairs_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
                        int weight_size) {
-    VecInt sums[MAX_TILE_ROWS][PANEL_VECTORS];
+    IntegerSums sums;
     const char *a[MAX_TILE_ROWS];
     EACH_ROW (r) a[r] = gemm->a + gemm->a_rows[first_row + r];
     EACH_ACCUMULATOR (r, v) sums[r][v] = vec_load_i32((const int32_t *)gemm->bias + v * LANES);
@@ -30,12 +30,7 @@ INLINE void pairs_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int 
         } while ((at += 2 * sizeof(int16_t)) != end);
     } while (++segment != last_segment);
 
-    char *c = gemm->c;
-    const int32_t *c_rows = gemm->c_rows + first_row;
-    EACH_ROW (r) {
-        int32_t *to = (int32_t *)(c + c_rows[r]);
-        EACH_VECTOR (v) vec_store_i32(to + v * LANES, sums[r][v]);
-    }
+    finish_integer_tile(gemm, sums, first_row, rows, vectors, FORM_FLOATS);
 }
 
 static void gemm_i16_by_i16(const Gemm *gemm) {

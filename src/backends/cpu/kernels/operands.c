@@ -1,8 +1,6 @@
 // Conversions on the way into and out of the products: staging, requantisation and dynamic quantisation.
 #include "backends/cpu/kernels/tiles.h"
 
-typedef uint32_t VecWrapping __attribute__((vector_size(sizeof(Vec))));
-
 INLINE char *staged_row(const Stage *stage, int64_t row) {
     return (char *)stage->to + (stage->to_rows ? stage->to_rows[row] : row * stage->to_pitch);
 }
@@ -86,54 +84,16 @@ static void stage_floats(const Stage *stage) {
         copy_floats(*stage, stage->columns);
 }
 
-INLINE Vec scale_into(Vec x, Vec multiplier, const Rounding *rounding) {
-    return vec_min(vec_max(x * multiplier, vec_splat(rounding->low)), vec_splat(rounding->high));
-}
-
-INLINE void requantise_rows(Requantise job, Form form, int vectors, bool ragged) {
-    Vec multipliers[PANEL_VECTORS];
-    VecWrapping bias[PANEL_VECTORS];
-    EACH_VECTOR (v) {
-        multipliers[v] = vec_load(job.multipliers + v * LANES);
-        bias[v] = job.bias ? (VecWrapping)vec_load_i32(job.bias + v * LANES) : (VecWrapping){0};
-    }
-    for (int64_t row = 0; row < job.rows; row++) {
-        char *to = job.to + job.to_rows[row];
-        uint8_t spare[PANEL], *bytes = ragged ? spare : (uint8_t *)to;
-        EACH_VECTOR (v) {
-            const VecInt sum =
-                (VecInt)((VecWrapping)vec_load_i32(job.sums + row * PANEL + v * LANES) + bias[v]);
-            const Vec x = scale_into(vec_from_int(sum), multipliers[v], &job.rounding);
-            if (form == FORM_FLOATS) vec_store((float *)to + v * LANES, vec_round(x));
-            if (form == FORM_SHORTS) vec_store_i16((int16_t *)to + v * LANES, vec_round_to_int(x));
-            if (form == FORM_BYTES)
-                vec_store_bytes(bytes + v * LANES, vec_round_to_int(x) + job.rounding.zero_point);
+void PER_ISA(store_ragged_tile)(const Gemm *gemm, const VecInt *sums, int first_row, int rows) {
+    const Finish *finish = &gemm->finish;
+    for (int row = first_row; row < first_row + rows; row++) {
+        for (int column = 0; column < gemm->columns; column += LANES) {
+            const Vec x =
+                scale_into(vec_from_int(*sums++), vec_load(finish->multipliers + column), finish->rounding);
+            store_some_bytes(gemm->c + gemm->c_rows[row] + column, x, finish->rounding.zero_point,
+                             gemm->columns - column);
         }
-        if (ragged) memcpy(to, spare, (size_t)job.columns);
     }
-}
-
-INLINE void requantise(const Requantise *job, Form form) {
-    const int needed = (job->columns + LANES - 1) / LANES;
-    UNROLL for (int vectors = 1; vectors <= PANEL_VECTORS; vectors++) {
-        if (vectors != needed) continue;
-        if (form == FORM_BYTES && job->columns % LANES)
-            requantise_rows(*job, form, vectors, true);
-        else
-            requantise_rows(*job, form, vectors, false);
-    }
-}
-
-static void requantise_to_bytes(const Requantise *job) {
-    requantise(job, FORM_BYTES);
-}
-
-static void requantise_to_shorts(const Requantise *job) {
-    requantise(job, FORM_SHORTS);
-}
-
-static void requantise_to_floats(const Requantise *job) {
-    requantise(job, FORM_FLOATS);
 }
 
 static void range(const float *values, int64_t count, float *low, float *high) {
@@ -158,7 +118,7 @@ static void quantise(const float *values, int64_t count, float multiplier, const
     const Rounding bounds = *rounding;
     for (int64_t at = 0; at < count; at += LANES) {
         const Vec x = vec_load_some(values + at, (int)MIN(count - at, LANES));
-        vec_store_i16(to + at, vec_round_to_int(scale_into(x, vec_splat(multiplier), &bounds)));
+        vec_store_i16(to + at, vec_round_to_int(scale_into(x, vec_splat(multiplier), bounds)));
     }
 }
 
@@ -166,9 +126,6 @@ void PER_ISA(add_operands)(Kernels *kernels) {
     ProductKernels *products = &kernels->products;
     products->stage_shorts = stage_shorts;
     products->stage_floats = stage_floats;
-    products->requantise[FORM_BYTES] = requantise_to_bytes;
-    products->requantise[FORM_SHORTS] = requantise_to_shorts;
-    products->requantise[FORM_FLOATS] = requantise_to_floats;
     products->range = range;
     products->quantise = quantise;
 }

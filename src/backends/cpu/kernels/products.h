@@ -8,13 +8,27 @@
 
 enum { MAX_PANEL = 64 };
 
-// What happens to float results while they are still in registers, in this order.
+// The forms in which quantised values are held.
+typedef enum {
+    FORM_SUMS,   // int32, not requantised
+    FORM_BYTES,  // as in the tensor
+    FORM_SHORTS, // int16, less the zero point: the integer GEMM's operand
+    FORM_FLOATS, // float, less the zero point: the depthwise kernel's operand
+} Form;
+
+// What happens to results while they are still in registers.
 typedef struct {
+    // Floats, in this order:
     const float *addend; // NULL, or a row of values for each row of results
     int64_t addend_pitch;
     const float *slope; // NULL, or PReLU's slope for each column
-    bool clamps, hard_swish;
     float low, high;
+    bool clamps, hard_swish;
+
+    // Integers. Only FORM_BYTES stops exactly at the last column; the other forms write whole vectors.
+    Form form;
+    const float *multipliers;
+    Rounding rounding;
 } Finish;
 
 // Some rows times one panel. Row r of the left operand is `segments` runs of `length` elements, run s
@@ -29,30 +43,10 @@ typedef struct {
     char *c;
     const int32_t *c_rows;
     const void *next_weights; // fetched into the cache meanwhile; NULL if they are there already
-    Finish finish;            // float kernels only
+    Finish finish;
 } Gemm;
 
 typedef void (*GemmKernel)(const Gemm *gemm);
-
-// The forms in which quantised values are held.
-typedef enum {
-    FORM_BYTES,  // as in the tensor
-    FORM_SHORTS, // int16, less the zero point: the integer GEMM's operand
-    FORM_FLOATS, // float, less the zero point: the depthwise kernel's operand
-    FORM_COUNT
-} Form;
-
-// Exact sums, `panel` apart, to quantised values. Only FORM_BYTES stops exactly at `columns`; the other forms
-// write whole vectors.
-typedef struct {
-    int rows, columns;
-    const int32_t *sums;
-    const int32_t *bias; // NULL if already added
-    const float *multipliers;
-    Rounding rounding;
-    char *to;
-    const int32_t *to_rows;
-} Requantise;
 
 // Rows of a tensor to an operand, which has room for whole vectors after each row. Pitches are in bytes.
 typedef struct {
@@ -85,7 +79,7 @@ typedef struct WinogradOutput {
     int height, width, columns;
     char *to;
     int64_t row_stride, pixel_stride;
-    const float *bias; // from here on, float kernels only
+    const void *bias;
     Finish finish;
     int64_t addend_row_pitch;
 } WinogradOutput;
@@ -97,7 +91,7 @@ typedef struct {
     GemmKernel
         gemm_i16[2]; // int16 to int32, `length` even; weights [k / 2][column][2], int16 or, in [1], int8
     // As gemm, but a segment is one tap: a vector of channels that multiplies the weights lane by lane. The
-    // second takes whole numbers and stores int32, with no finish.
+    // second takes whole numbers, and has the bias and finish of an integer kernel.
     GemmKernel depthwise, depthwise_exact;
 
     // Packs `length` x `columns` floats, which are `k_stride` and `column_stride` apart, as part of one
@@ -106,11 +100,10 @@ typedef struct {
                  float *to);
     void (*stage_shorts)(const Stage *stage); // from int8, uint8 or int16
     void (*stage_floats)(const Stage *stage); // from int8, uint8 or float32
-    void (*requantise[FORM_COUNT])(const Requantise *job);
 
     // Dynamic range: widens [*low, *high] to hold the values; quantises them, less their zero point; and
-    // turns gemm->a, sums `panel` apart, into floats with gemm->weights as the columns' scales, then finishes
-    // them.
+    // turns gemm->a, sums `panel` apart, into floats with the finish's multipliers as the columns' scales,
+    // then finishes them.
     void (*range)(const float *values, int64_t count, float *low, float *high);
     void (*quantise)(const float *values, int64_t count, float multiplier, const Rounding *rounding,
                      int16_t *to);

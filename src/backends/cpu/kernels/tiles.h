@@ -6,6 +6,15 @@
 
 enum { PANEL = PANEL_VECTORS * LANES, MAX_TILE_ROWS = TILE_ROWS(1) };
 
+#define EACH_ROW(r) UNROLL for (int r = 0; r < MAX_TILE_ROWS; r++) if (r < rows)
+#define EACH_VECTOR(v) UNROLL for (int v = 0; v < PANEL_VECTORS; v++) if (v < vectors)
+#define EACH_ACCUMULATOR(r, v)                                                                               \
+    EACH_ROW (r)                                                                                             \
+        EACH_VECTOR (v)
+// Runs its body once, with `name` a constant equal to `value`, which is from 1 to `most`.
+#define WITH_CONSTANT(name, most, value)                                                                     \
+    UNROLL for (int name = 1; name <= MAX_TILE_ROWS; name++) if (name <= (most) && name == (value))
+
 // Fetches the next panel a little on each turn of the inner loop, so that memory never waits for arithmetic.
 typedef struct {
     const char *address;
@@ -34,20 +43,86 @@ INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int 
     for (; row < whole; row += height) tile(gemm, &prefetch, row, height, vectors, variant);
     while (row < gemm->rows) {
         const int left = gemm->rows - row, rows = left > height ? (left + 1) / 2 : left;
-        UNROLL for (int size = 1; size < MAX_TILE_ROWS; size++) if (size < height && size == rows)
-            tile(gemm, &prefetch, row, size, vectors, variant);
+        WITH_CONSTANT (size, height - 1, rows) tile(gemm, &prefetch, row, size, vectors, variant);
         row += rows;
+    }
+}
+
+// Covers the rows with whole tiles alone, the last overlapping the one before: less code, for cheap tiles.
+INLINE void run_whole_tiles(const Gemm *gemm, Tile tile, int variant) {
+    const int needed = (gemm->columns + LANES - 1) / LANES;
+    WITH_CONSTANT (vectors, PANEL_VECTORS, needed) {
+        const int height = TILE_ROWS(vectors), last = gemm->rows - height;
+        for (int row = 0; row < gemm->rows && last < 0; row++) tile(gemm, NULL, row, 1, vectors, variant);
+        for (int row = 0; row < gemm->rows && last >= 0; row += height)
+            tile(gemm, NULL, MIN(row, last), height, vectors, variant);
     }
 }
 
 INLINE void run_tiles(const Gemm *gemm, Tile tile, int variant, int turn_bytes) {
     const int needed = (gemm->columns + LANES - 1) / LANES;
-    UNROLL for (int vectors = 1; vectors <= PANEL_VECTORS; vectors++) if (vectors == needed)
-        run_rows(gemm, tile, vectors, variant, turn_bytes);
+    WITH_CONSTANT (vectors, PANEL_VECTORS, needed) run_rows(gemm, tile, vectors, variant, turn_bytes);
 }
 
-#define EACH_ROW(r) UNROLL for (int r = 0; r < MAX_TILE_ROWS; r++) if (r < rows)
-#define EACH_VECTOR(v) UNROLL for (int v = 0; v < PANEL_VECTORS; v++) if (v < vectors)
-#define EACH_ACCUMULATOR(r, v)                                                                               \
-    EACH_ROW (r)                                                                                             \
-        EACH_VECTOR (v)
+typedef uint32_t VecWrapping __attribute__((vector_size(sizeof(Vec))));
+
+INLINE VecInt vec_add_wrapping(VecInt a, VecInt b) {
+    return (VecInt)((VecWrapping)a + (VecWrapping)b);
+}
+
+// The rule of graph/quantise.h, up to its rounding.
+INLINE Vec scale_into(Vec x, Vec multiplier, Rounding rounding) {
+    return vec_min(vec_max(x * multiplier, vec_splat(rounding.low)), vec_splat(rounding.high));
+}
+
+// The first min(count, LANES) lanes of scale_into's result, in FORM_BYTES.
+INLINE void store_some_bytes(char *to, Vec scaled, int32_t zero_point, int count) {
+    uint8_t spare[LANES];
+    vec_store_bytes(count >= LANES ? (uint8_t *)to : spare, vec_round_to_int(scaled) + zero_point);
+    for (int i = 0; count < LANES && i < count; i++) to[i] = (char)spare[i];
+}
+
+typedef VecInt IntegerSums[MAX_TILE_ROWS][PANEL_VECTORS];
+
+INLINE void store_integer_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors,
+                               Form form) {
+    char *c = gemm->c;
+    const int32_t *c_rows = gemm->c_rows + first_row;
+    const Rounding rounding = gemm->finish.rounding;
+    Vec multipliers[PANEL_VECTORS];
+    if (form != FORM_SUMS)
+        EACH_VECTOR (v) multipliers[v] = vec_load(gemm->finish.multipliers + v * LANES);
+    EACH_ROW (r) {
+        void *to = c + c_rows[r];
+        EACH_VECTOR (v) {
+            if (form == FORM_SUMS) {
+                vec_store_i32((int32_t *)to + v * LANES, sums[r][v]);
+                continue;
+            }
+            const Vec x = scale_into(vec_from_int(sums[r][v]), multipliers[v], rounding);
+            if (form == FORM_FLOATS) vec_store((float *)to + v * LANES, vec_round(x));
+            if (form == FORM_SHORTS) vec_store_i16((int16_t *)to + v * LANES, vec_round_to_int(x));
+            if (form == FORM_BYTES) store_some_bytes((char *)to + v * LANES, x, rounding.zero_point, LANES);
+        }
+    }
+}
+
+// Requantises a tile whose columns end inside a vector.
+void PER_ISA(store_ragged_tile)(const Gemm *gemm, const VecInt *sums, int first_row, int rows);
+
+// `inner` is the one form, beside sums and bytes, that this kernel may be asked for.
+INLINE void finish_integer_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors,
+                                Form inner) {
+    const Form form = gemm->finish.form;
+    if (form == inner) {
+        store_integer_tile(gemm, sums, first_row, rows, vectors, inner);
+    } else if (form == FORM_SUMS) {
+        store_integer_tile(gemm, sums, first_row, rows, vectors, FORM_SUMS);
+    } else if (gemm->columns == vectors * LANES) {
+        store_integer_tile(gemm, sums, first_row, rows, vectors, FORM_BYTES);
+    } else {
+        VecInt spilled[MAX_TILE_ROWS * PANEL_VECTORS];
+        EACH_ACCUMULATOR (r, v) spilled[r * vectors + v] = sums[r][v];
+        PER_ISA(store_ragged_tile)(gemm, spilled, first_row, rows);
+    }
+}

@@ -6,8 +6,6 @@
 // Bt magnifies 9-bit inputs at most 100 times and G the weights 144 times, so both can stay in int16.
 #include "backends/cpu/kernels/tiles.h"
 
-typedef uint32_t VecWrapping __attribute__((vector_size(sizeof(Vec))));
-
 enum { MAX_SPAN = 6 };
 #define EACH(i, count) UNROLL for (int i = 0; i < MAX_SPAN; i++) if (i < (count))
 
@@ -107,7 +105,7 @@ INLINE void transform_weights(int m, bool exact, const char *taps, int64_t bytes
 INLINE void store_floats(const WinogradOutput *tile, int m, Vec row[MAX_SPAN], int y, int column, int width,
                          int lanes) {
     const Finish *finish = &tile->finish;
-    EACH (x, m) row[x] += vec_load(tile->bias + column);
+    EACH (x, m) row[x] += vec_load((const float *)tile->bias + column);
     if (finish->addend) {
         const float *addend = finish->addend + y * tile->addend_row_pitch + column;
         EACH (x, m)
@@ -126,30 +124,40 @@ INLINE void store_floats(const WinogradOutput *tile, int m, Vec row[MAX_SPAN], i
 }
 
 INLINE void store_integers(const WinogradOutput *tile, int m, const VecWrapping row[MAX_SPAN], int y,
-                           int column) {
+                           int column, int width, int lanes) {
     const uint32_t inverse_of_9 = 0x38e38e39;
-    char *to = tile->to + y * tile->row_stride + column * sizeof(int32_t);
-    EACH (x, m)
-        if (x < tile->width)
-            vec_store_i32((int32_t *)(to + x * tile->pixel_stride),
-                          m == 2 ? (VecInt)row[x] >> 2 : (VecInt)(row[x] * inverse_of_9) >> 6);
+    const VecInt bias = vec_load_i32((const int32_t *)tile->bias + column);
+    const Vec multiplier = vec_load(tile->finish.multipliers + column);
+    const Rounding rounding = tile->finish.rounding;
+    char *to = tile->to + y * tile->row_stride + column;
+    const int64_t pixel_stride = tile->pixel_stride;
+    EACH (x, m) {
+        if (x >= width) continue;
+        const VecInt sum = m == 2 ? (VecInt)row[x] >> 2 : (VecInt)(row[x] * inverse_of_9) >> 6;
+        const Vec scaled = scale_into(vec_from_int(vec_add_wrapping(sum, bias)), multiplier, rounding);
+        store_some_bytes(to + x * pixel_stride, scaled, rounding.zero_point, lanes);
+    }
+}
+
+INLINE void transform_vector(int m, bool exact, const WinogradOutput *tile, int column, int height, int width,
+                             int lanes) {
+    const int64_t stride = tile->position_stride;
+    const char *from = tile->products + column * sizeof(float);
+    if (exact)
+        TRANSFORM_GRID(VecWrapping, output_integers, m, m + 2, m, from, (m + 2) * stride, stride,
+                       if (y < height) store_integers(tile, m, result, y, column, width, lanes));
+    else
+        TRANSFORM_GRID(Vec, output_floats, m, m + 2, m, from, (m + 2) * stride, stride,
+                       if (y < height) store_floats(tile, m, result, y, column, width, lanes));
 }
 
 INLINE void transform_output(int m, bool exact, const WinogradOutput *tile) {
-    const int64_t stride = tile->position_stride;
     for (int column = 0; column < tile->columns; column += LANES) {
-        const char *from = tile->products + column * sizeof(float);
         const int lanes = tile->columns - column;
-        if (exact)
-            TRANSFORM_GRID(VecWrapping, output_integers, m, m + 2, m, from, (m + 2) * stride, stride,
-                           if (y < tile->height) store_integers(tile, m, result, y, column));
-        else if (tile->height == m && tile->width == m && lanes >= LANES)
-            TRANSFORM_GRID(Vec, output_floats, m, m + 2, m, from, (m + 2) * stride, stride,
-                           store_floats(tile, m, result, y, column, m, LANES));
+        if (tile->height == m && tile->width == m && lanes >= LANES)
+            transform_vector(m, exact, tile, column, m, m, LANES);
         else
-            TRANSFORM_GRID(Vec, output_floats, m, m + 2, m, from, (m + 2) * stride, stride,
-                           if (y < tile->height)
-                               store_floats(tile, m, result, y, column, tile->width, lanes));
+            transform_vector(m, exact, tile, column, tile->height, tile->width, lanes);
     }
 }
 

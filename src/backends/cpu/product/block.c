@@ -7,13 +7,20 @@
 //             depthwise from the plane into the band
 //         project the band
 //
+// When an expansion feeds it, the last rows of a plane are the first that the next band needs. The planes of
+// successive panels lie that many rows apart in one tall buffer, each starting before the one it follows, and
+// all move down by a band at a time. So those rows are neither overwritten nor copied, nor computed twice.
+//
 // Quantised depthwise sums are small enough to be exact in floats, so every type shares the one kernel.
 #include "backends/cpu/product/conv.h"
 #include "backends/cpu/product/product.h"
 
 #include <string.h>
 
-enum { MAX_EXACT_TAPS = (1 << 24) / (255 * 255) };
+enum {
+    MAX_EXACT_TAPS = (1 << 24) / (255 * 255),
+    DRIFT_BANDS = 8, // after this many bands the planes move back to the top of their buffer
+};
 
 typedef struct {
     Layer expand, depthwise, project; // the outer two may have no nodes
@@ -26,8 +33,9 @@ typedef struct {
     Linear depthwise, project;
     Schedule schedule;
     int64_t pixel_bytes, row_bytes; // of the plane
-    int64_t halo;                   // rows of the plane that the next band needs too
-    int64_t plane, carry, band;     // offsets in the thread's scratch
+    int64_t halo,
+        buffer_rows; // rows of a plane that the next band needs too; of the buffer that holds the planes
+    int64_t drift, planes, band; // offsets in the thread's scratch
     const int32_t *plane_pixels, *windows, *taps, *band_rows, *output_rows;
 } Bottleneck;
 
@@ -86,49 +94,67 @@ bool block_joins(const Planner *planner, const Step *step, const Node *next) {
     return geometry_is_pointwise(&geometry) && bands_suit_threads(planner, depthwise, layers.expand.count);
 }
 
-// The rows of the plane that this task has to fill, and where they come from.
+// What a task has to put into each of its planes.
 typedef struct {
-    int64_t first, last, carried;
-    int64_t first_pixel; // of the depthwise input
-    Operand operand;     // of the expansion
+    char *planes;          // that of the last panel
+    int64_t rows, carried; // of a plane; how many the band before has left
+    int64_t first, last;   // the rows to be filled that lie inside the image
+    int64_t first_pixel;   // of the depthwise input
+    Operand operand;       // of the expansion
 } Fill;
 
-static Fill start_plane(const Bottleneck *block, const Work *work) {
+// No panel writes the padding beside the rows, so it is cleared once for all.
+static void clear_sides(const Bottleneck *block, char *from, int64_t rows) {
+    const int64_t left = block->geometry.x.pad * block->pixel_bytes,
+                  inside = block->geometry.in_width * block->pixel_bytes;
+    const int64_t gap = block->row_bytes - inside;
+    if (!gap) return;
+    memset(from, 0, (size_t)left);
+    for (int64_t row = 0; row < rows; row++)
+        memset(from + row * block->row_bytes + left + inside, 0, (size_t)(row + 1 < rows ? gap : gap - left));
+}
+
+static Fill start_planes(const Bottleneck *block, const Work *work) {
     const Geometry *geometry = &block->geometry;
     const int64_t top = work->first_row * geometry->y.stride - geometry->y.pad;
-    const int64_t rows = window_cover(&geometry->y, work->rows);
-    Fill fill = {.carried = work->next_band ? block->halo : 0};
-    fill.first = CLAMP(-top, fill.carried, rows);
-    fill.last = CLAMP(geometry->in_height - top, fill.first, rows);
+    Fill fill = {.rows = window_cover(&geometry->y, work->rows),
+                 .carried = work->next_band ? block->halo : 0};
+    fill.first = CLAMP(-top, fill.carried, fill.rows);
+    fill.last = CLAMP(geometry->in_height - top, fill.first, fill.rows);
     fill.first_pixel = (work->image * geometry->in_height + top + fill.first) * geometry->in_width;
     if (block->expands && fill.last > fill.first)
         fill.operand = conv_operand(&block->expand,
                                     conv_band(&block->expand, work, top + fill.first, fill.last - fill.first),
                                     work->scratch);
-    if (work->same_band) return fill;
 
-    // No panel writes the padding, so it is cleared once.
-    char *plane = work->scratch + block->plane, *zeros = plane;
-    for (int64_t row = 0; row < fill.last; row++) {
-        if (row >= fill.carried && row < fill.first) continue;
-        char *inside = plane + row * block->row_bytes + geometry->x.pad * block->pixel_bytes;
-        memset(zeros, 0, (size_t)(inside - zeros));
-        zeros = inside + geometry->in_width * block->pixel_bytes;
+    char *buffer = work->scratch + block->planes;
+    int64_t *drift =
+        (int64_t *)(work->scratch + block->drift); // the row of the buffer at which the planes start
+    const int64_t halos = block->depthwise.panel_count * block->halo, used = halos + fill.rows - block->halo;
+    if (!fill.carried) {
+        *drift = 0;
+    } else if (*drift + used > block->buffer_rows) {
+        memmove(buffer, buffer + *drift * block->row_bytes, (size_t)(halos * block->row_bytes));
+        *drift = 0;
     }
-    memset(zeros, 0, (size_t)(plane + rows * block->row_bytes - zeros));
+    fill.planes = buffer + *drift * block->row_bytes;
+    *drift += work->rows * geometry->y.stride;
+    const int64_t kept = fill.carried ? halos : 0;
+    if (!work->same_band) clear_sides(block, fill.planes + kept * block->row_bytes, used - kept);
     return fill;
 }
 
-static void fill_plane(const Bottleneck *block, const Work *work, const Fill *fill, int panel) {
+static const char *fill_plane(const Bottleneck *block, const Fill *fill, int panel) {
     const Geometry *geometry = &block->geometry;
-    char *plane = work->scratch + block->plane,
-         *carry = work->scratch + block->carry + panel * block->halo * block->row_bytes;
+    char *plane = fill->planes + (block->depthwise.panel_count - 1 - panel) * block->halo * block->row_bytes;
     char *to = plane + fill->first * block->row_bytes + geometry->x.pad * block->pixel_bytes;
     const int64_t pixels = (fill->last - fill->first) * geometry->in_width;
-    memcpy(plane, carry, (size_t)(fill->carried * block->row_bytes));
+    memset(plane + fill->carried * block->row_bytes, 0,
+           (size_t)((fill->first - fill->carried) * block->row_bytes));
+    memset(plane + fill->last * block->row_bytes, 0, (size_t)((fill->rows - fill->last) * block->row_bytes));
     if (pixels && block->expands) {
-        const Sink sink = {to, block->plane_pixels, fill->first_pixel, .inner = true, .form = FORM_FLOATS};
-        linear_apply(&block->expand.linear, &fill->operand, panel, &sink);
+        linear_apply(&block->expand.linear, &fill->operand, panel,
+                     &(Sink){to, block->plane_pixels, fill->first_pixel, FORM_FLOATS});
     } else if (pixels) {
         const Tensor *input = geometry->input;
         const Panel *part = &block->depthwise.panels[panel];
@@ -138,33 +164,29 @@ static void fill_plane(const Bottleneck *block, const Work *work, const Fill *fi
                                                         0, block->plane_pixels, input->type,
                                                         input->quant.zero_point});
     }
-    if (work->first_row + work->rows < geometry->height)
-        memcpy(carry, plane + work->rows * geometry->y.stride * block->row_bytes,
-               (size_t)(block->halo * block->row_bytes));
+    return plane;
 }
 
 static void block_task(const void *state, const Work *work) {
     const Bottleneck *block = state;
     const Linear *depthwise = &block->depthwise;
-    const Fill fill = start_plane(block, work);
+    const Fill fill = start_planes(block, work);
     const int pixels = (int)(work->rows * block->geometry.width);
     const int64_t first_pixel =
         (work->image * block->geometry.height + work->first_row) * block->geometry.width;
-    const Operand windows = {.data = work->scratch + block->plane,
-                             .rows = block->windows,
-                             .segments = block->taps,
-                             .count = pixels};
+    Operand windows = {.rows = block->windows, .segments = block->taps, .count = pixels};
 
     const Tensor *output = depthwise->epilogue.output;
-    Sink sink = {work->scratch + block->band, block->band_rows, first_pixel, .inner = true,
-                 .form = output->type == TYPE_F32 ? FORM_FLOATS : FORM_SHORTS};
+    Sink sink = {work->scratch + block->band, block->band_rows, first_pixel,
+                 output->type == TYPE_F32 ? FORM_FLOATS : FORM_SHORTS};
     if (!block->projects)
-        sink = (Sink){(char *)output->data + first_pixel * pitch_bytes(output), block->output_rows,
-                      first_pixel, .form = FORM_BYTES};
-    const size_t size = sink.form == FORM_SHORTS ? sizeof(int16_t) : type_size(output->type);
+        sink = (Sink){.data = (char *)output->data + first_pixel * pitch_bytes(output),
+                      block->output_rows,
+                      first_pixel};
+    const size_t size = sink.inner == FORM_SHORTS ? sizeof(int16_t) : type_size(output->type);
     char *start = sink.data;
     for (int panel = work->first_panel; panel < work->last_panel; panel++) {
-        fill_plane(block, work, &fill, panel);
+        windows.data = fill_plane(block, &fill, panel);
         sink.data = start + depthwise->panels[panel].column * size;
         linear_apply(depthwise, &windows, panel, &sink);
     }
@@ -253,9 +275,12 @@ static bool lay_out(Planner *planner, Bottleneck *block, Step *step) {
         block->halo = MAX(window_extent(&geometry->y) - geometry->y.stride, 0);
     if (block->expands && !conv_set_band(planner, &block->expand, in_rows, &step->thread_scratch))
         return false;
-    block->plane = reserve(&step->thread_scratch, plane_rows * block->row_bytes);
-    block->carry =
-        reserve(&step->thread_scratch, block->depthwise.panel_count * block->halo * block->row_bytes);
+    block->buffer_rows = plane_rows;
+    if (block->halo)
+        block->buffer_rows = block->depthwise.panel_count * block->halo +
+                             MIN(DRIFT_BANDS, block->schedule.bands) * rows * geometry->y.stride;
+    block->drift = reserve(&step->thread_scratch, sizeof(int64_t));
+    block->planes = reserve(&step->thread_scratch, block->buffer_rows * block->row_bytes);
     if (block->projects) {
         block->band = reserve(&step->thread_scratch, pixels * band_pixel_bytes(block));
         block->band_rows = row_offsets(planner, pixels, band_pixel_bytes(block));
@@ -279,8 +304,8 @@ bool block_build(Planner *planner, Step *step) {
     Bottleneck *block = PLANNER_NEW(planner, Bottleneck, 1);
     if (!block) return false;
     *block = (Bottleneck){.geometry = node_geometry(layers.depthwise.nodes[0]),
-                     .expands = layers.expand.count,
-                     .projects = layers.project.count};
+                          .expands = layers.expand.count,
+                          .projects = layers.project.count};
     Geometry *geometry = &block->geometry;
     if (!block->expands) geometry_transpose(geometry);
     if (!init_layers(planner, block, &layers)) return false;

@@ -102,23 +102,26 @@ bool epilogue_init(Planner *planner, Epilogue *epilogue, Layer layer, int column
                            .channels = channels,
                            .bias = planner_alloc(planner, columns + MAX_PANEL,
                                                  arithmetic == MATH_INT16 ? sizeof(int64_t) : sizeof(float)),
-                           .finish = {.low = -INFINITY, .high = INFINITY}};
+                           .finish = {.low = -INFINITY,
+                                      .high = INFINITY,
+                                      .form = arithmetic == MATH_INT8 ? FORM_BYTES : FORM_SUMS}};
     Tensor *bias = node_input(node, 2);
     if (!epilogue->bias || !planner_keep(planner, bias) || !planner_keep(planner, node->inputs[0]))
         return false;
     if (bias && bias->constant) read_bias(epilogue, bias);
 
     if (arithmetic != MATH_FLOAT) {
-        epilogue->multipliers = PLANNER_NEW(planner, float, columns + MAX_PANEL);
-        if (!epilogue->multipliers) return false;
+        float *multipliers = PLANNER_NEW(planner, float, columns + MAX_PANEL);
+        if (!multipliers) return false;
+        epilogue->finish.multipliers = multipliers;
         for (int c = 0; c < columns; c++)
-            epilogue->multipliers[c] = floats ? channel_scale(&node->inputs[1]->quant, c % channels)
-                                              : product_multiplier(node, c % channels);
+            multipliers[c] = floats ? channel_scale(&node->inputs[1]->quant, c % channels)
+                                    : product_multiplier(node, c % channels);
     }
     if (floats)
         take_clamp(&epilogue->finish, node);
     else
-        epilogue->rounding = output_rounding(node);
+        epilogue->finish.rounding = output_rounding(node);
 
     int done = 1;
     for (; floats && done < layer.count; done++) {

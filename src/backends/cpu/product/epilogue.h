@@ -30,9 +30,8 @@ typedef struct {
     Arithmetic arithmetic;
     int columns, channels; // column c belongs to channel c % channels
     void *bias;            // float, int32 or int64 for each column, as the sums are; zeros without a bias
-    float *multipliers;    // for requantising; in dynamic range, the weights' scales
-    Rounding rounding;
-    Finish finish;        // the nodes that fit in registers
+    Finish
+        finish; // the nodes that fit in registers; in dynamic range, its multipliers are the weights' scales
     const Tensor *addend; // whose rows the finish adds
     Chain *chain;         // the other nodes, or NULL
 } Epilogue;
@@ -47,6 +46,7 @@ static inline Finish epilogue_finish(const Epilogue *epilogue, int64_t row, int 
     if (epilogue->addend)
         finish.addend = (const float *)epilogue->addend->data + row * finish.addend_pitch + column;
     if (finish.slope) finish.slope += column;
+    if (finish.multipliers) finish.multipliers += column;
     return finish;
 }
 

@@ -48,8 +48,8 @@ bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *fi
     *linear = (Linear){.kernels = kernels,
                        .filter = *filter,
                        .panels = PLANNER_NEW(planner, Panel, count),
-                       .sum_rows = row_offsets(planner, CHUNK, kernels->panel * (int64_t)sizeof(int32_t))};
-    if (!linear->panels || !linear->sum_rows ||
+                       .buffer_rows = row_offsets(planner, CHUNK, kernels->panel * (int64_t)sizeof(int32_t))};
+    if (!linear->panels || !linear->buffer_rows ||
         !epilogue_init(planner, &linear->epilogue, layer, filter->groups * filter->columns, filter->channels))
         return false;
     choose_kernel(planner_machine(planner), linear, use);
@@ -102,51 +102,16 @@ double linear_cycles(const Linear *linear, int64_t rows) {
     return MAX(arithmetic, (double)linear->bytes / 16);
 }
 
-// Runs the chain over results in a buffer one panel wide, and moves them on to an inner sink.
-static void chain_into(const Linear *linear, const Panel *panel, void *results, int rows, const Sink *sink) {
+// Runs the chain over results in the buffer, and moves them on to an inner sink.
+static void chain_into(const Linear *linear, const Panel *panel, const Gemm *gemm, const Sink *sink) {
     const ProductKernels *kernels = linear->kernels;
-    const Epilogue *epilogue = &linear->epilogue;
-    chain_apply(epilogue->chain,
-                &(Patch){results, kernels->panel, sink->first_row, rows, panel->column, panel->columns});
-    const Tensor *output = epilogue->output;
-    const Stage stage = {.rows = rows,
-                         .columns = panel->columns,
-                         .from = results,
-                         .from_pitch = kernels->panel * (int64_t)type_size(output->type),
-                         .to = sink->data,
-                         .to_rows = sink->rows,
-                         .type = output->type,
-                         .zero_point = output->quant.zero_point};
-    (sink->form == FORM_SHORTS ? kernels->stage_shorts : kernels->stage_floats)(&stage);
-}
-
-static Sink sink_from(const Sink *sink, int row) {
-    return (Sink){sink->data, sink->rows + row, sink->first_row + row, sink->inner, sink->form};
-}
-
-static void requantise(const Linear *linear, const Panel *panel, const int32_t *sums, const int32_t *bias,
-                       int rows, const Sink *sink) {
-    const ProductKernels *kernels = linear->kernels;
-    const Epilogue *epilogue = &linear->epilogue;
-    Requantise job = {
-        rows,       panel->columns, sums, bias, epilogue->multipliers + panel->column, epilogue->rounding,
-        sink->data, sink->rows};
-    if (!sink->inner || !epilogue->chain) {
-        kernels->requantise[sink->form](&job);
-        return;
-    }
-    _Alignas(BUFFER_ALIGNMENT) char bytes[CHUNK * MAX_PANEL];
-    int32_t byte_rows[CHUNK];
-    for (int row = 0; row < CHUNK; row++) byte_rows[row] = row * kernels->panel;
-    job.to = bytes;
-    job.to_rows = byte_rows;
-    kernels->requantise[FORM_BYTES](&job);
-    chain_into(linear, panel, bytes, rows, sink);
-}
-
-void linear_requantise(const Linear *linear, int panel, const int32_t *sums, int rows, const Sink *sink) {
-    const Panel *part = &linear->panels[panel];
-    requantise(linear, part, sums, (const int32_t *)linear->epilogue.bias + part->column, rows, sink);
+    const Tensor *output = linear->epilogue.output;
+    const int64_t pitch = gemm->c_rows[1];
+    chain_apply(linear->epilogue.chain, &(Patch){gemm->c, pitch / (int64_t)type_size(output->type),
+                                                 sink->first_row, gemm->rows, panel->column, panel->columns});
+    const Stage stage = {gemm->rows,   panel->columns,          gemm->c, pitch, sink->data, 0, sink->rows,
+                         output->type, output->quant.zero_point};
+    (sink->inner == FORM_SHORTS ? kernels->stage_shorts : kernels->stage_floats)(&stage);
 }
 
 // Sums in int64, from runs of products that are short enough for int32.
@@ -161,6 +126,7 @@ static void apply_int16(const Linear *linear, const Panel *panel, const Gemm *wh
     for (int segment = 0; segment < whole->segments; segment += together) {
         for (int first = 0; first < whole->length; first += SAFE_PRODUCTS) {
             Gemm part = *whole;
+            part.bias = PANEL_OF_ZEROS;
             part.segments = MIN(together, whole->segments - segment);
             part.length = MIN(SAFE_PRODUCTS, whole->length - first);
             part.a += first * sizeof(int16_t);
@@ -173,14 +139,12 @@ static void apply_int16(const Linear *linear, const Panel *panel, const Gemm *wh
                     totals[row * stride + c] += ((const int32_t *)part.c)[row * stride + c];
         }
     }
-    const Epilogue *epilogue = &linear->epilogue;
-    const int64_t *bias = (const int64_t *)epilogue->bias + panel->column;
+    const int64_t *bias = (const int64_t *)linear->epilogue.bias + panel->column;
     for (int row = 0; row < whole->rows; row++) {
         int16_t *to = (int16_t *)(sink->data + sink->rows[row]);
         for (int c = 0; c < panel->columns; c++) {
             const int64_t sum = (int64_t)((uint64_t)totals[row * stride + c] + (uint64_t)bias[c]);
-            to[c] =
-                (int16_t)round_to(&epilogue->rounding, (float)sum * epilogue->multipliers[panel->column + c]);
+            to[c] = (int16_t)round_to(&whole->finish.rounding, (float)sum * whole->finish.multipliers[c]);
         }
     }
 }
@@ -188,32 +152,24 @@ static void apply_int16(const Linear *linear, const Panel *panel, const Gemm *wh
 // For results that need more than the kernel's own finish, and so pass through a buffer on the stack.
 static void apply_chunk(const Linear *linear, const Panel *panel, Gemm gemm, const float *scales,
                         const Sink *sink) {
-    const Epilogue *epilogue = &linear->epilogue;
-    _Alignas(BUFFER_ALIGNMENT) int32_t sums[CHUNK * MAX_PANEL];
-    const void *bias = gemm.bias;
-    gemm.c = (char *)sums;
-    gemm.c_rows = linear->sum_rows;
-    gemm.finish = epilogue_finish(epilogue, sink->first_row, panel->column);
-    // The exact depthwise kernel works in floats, which might round the bias.
-    const bool late_bias = epilogue->arithmetic != MATH_FLOAT &&
-                           (epilogue->arithmetic != MATH_INT8 || linear->packing == PACK_WHOLE_FLOATS);
-    if (late_bias) gemm.bias = PANEL_OF_ZEROS;
-    if (epilogue->arithmetic == MATH_INT16) {
+    const Arithmetic arithmetic = linear->epilogue.arithmetic;
+    _Alignas(BUFFER_ALIGNMENT) int32_t buffer[CHUNK * MAX_PANEL];
+    gemm.c = (char *)buffer;
+    gemm.c_rows = linear->buffer_rows;
+    gemm.finish = epilogue_finish(&linear->epilogue, sink->first_row, panel->column);
+    if (arithmetic == MATH_INT16) {
         apply_int16(linear, panel, &gemm, sink);
-        return;
-    }
-    linear->kernel(&gemm);
-    if (epilogue->arithmetic == MATH_FLOAT) {
-        chain_into(linear, panel, sums, gemm.rows, sink);
-    } else if (epilogue->arithmetic == MATH_INT8) {
-        requantise(linear, panel, sums, late_bias ? bias : NULL, gemm.rows, sink);
+    } else if (arithmetic == MATH_DYNAMIC) {
+        Gemm floats = gemm;
+        floats.a = gemm.c;
+        floats.c = sink->data;
+        floats.c_rows = sink->rows;
+        gemm.bias = PANEL_OF_ZEROS;
+        linear->kernel(&gemm);
+        linear->kernels->dequantise(&floats, scales);
     } else {
-        gemm.a = (const char *)sums;
-        gemm.weights = epilogue->multipliers + panel->column;
-        gemm.bias = bias;
-        gemm.c = sink->data;
-        gemm.c_rows = sink->rows;
-        linear->kernels->dequantise(&gemm, scales);
+        linear->kernel(&gemm);
+        chain_into(linear, panel, &gemm, sink);
     }
 }
 
@@ -235,7 +191,9 @@ void linear_apply(const Linear *linear, const Operand *operand, int panel, const
                      operand->panel ? NULL
                                     : linear->packed + (panel + 1 < linear->panel_count ? part[1].offset : 0),
                  .finish = epilogue_finish(epilogue, sink->first_row, part->column)};
-    if (epilogue->arithmetic == MATH_FLOAT && !(sink->inner && epilogue->chain)) {
+    if ((epilogue->arithmetic == MATH_FLOAT || epilogue->arithmetic == MATH_INT8) &&
+        !(sink->inner && epilogue->chain)) {
+        if (sink->inner) gemm.finish.form = sink->inner;
         linear->kernel(&gemm);
         return;
     }
@@ -243,7 +201,7 @@ void linear_apply(const Linear *linear, const Operand *operand, int panel, const
         const int left = operand->count - row;
         gemm.rows = left <= CHUNK ? left : left < CHUNK * 3 / 2 ? CHUNK / 2 : CHUNK;
         gemm.a_rows = operand->rows + row;
-        const Sink rest = sink_from(sink, row);
+        const Sink rest = {sink->data, sink->rows + row, sink->first_row + row, sink->inner};
         apply_chunk(linear, part, gemm, operand->scales ? operand->scales + row : NULL, &rest);
         gemm.next_weights = NULL;
     }

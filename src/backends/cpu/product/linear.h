@@ -23,7 +23,7 @@ typedef struct {
     int64_t bytes;      // of all the panels
     const char *packed; // set by linear_keep_weights
     Epilogue epilogue;
-    const int32_t *sum_rows; // offsets of the rows in a buffer one panel wide
+    const int32_t *buffer_rows; // offsets of rows in a buffer one panel wide
 } Linear;
 
 // The left-hand side: see Gemm. For quantised arithmetic it is in FORM_SHORTS, or depthwise in FORM_FLOATS.
@@ -42,8 +42,7 @@ typedef struct {
     char *data; // at the panel's first column
     const int32_t *rows;
     int64_t first_row; // in the layer's output
-    bool inner;
-    Form form; // of quantised results
+    Form inner;        // FORM_SHORTS or FORM_FLOATS if they stay inside the step, else 0
 } Sink;
 
 typedef enum {
@@ -62,9 +61,6 @@ void linear_refresh(const Linear *linear);
 void linear_pack(const Linear *linear, int64_t origin, int panel, char *to);
 
 void linear_apply(const Linear *linear, const Operand *operand, int panel, const Sink *sink);
-// The second half of linear_apply, for exact sums that lack their bias.
-void linear_requantise(const Linear *linear, int panel, const int32_t *sums, int rows, const Sink *sink);
-
 // Applies panels [first, last) and then the chain, giving the layer's output from `first_row` on.
 void linear_to_output(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
                       int64_t first_row, const int32_t *output_rows);

@@ -103,7 +103,7 @@ static void multiply_panel(const Winograd *w, const Work *work, const Panel *pan
     }
 }
 
-static void output_floats(const Winograd *w, const Work *work, const Panel *panel) {
+static void output_panel(const Winograd *w, const Work *work, const Panel *panel) {
     const Epilogue *epilogue = &w->linear.epilogue;
     const int64_t pitch = pitch_bytes(epilogue->output);
     WinogradOutput tile = {.position_stride = w->product_stride,
@@ -113,42 +113,16 @@ static void output_floats(const Winograd *w, const Work *work, const Panel *pane
                            .bias = (const float *)epilogue->bias + panel->column,
                            .finish = epilogue_finish(epilogue, 0, panel->column),
                            .addend_row_pitch = w->geometry.width * epilogue->finish.addend_pitch};
+    const size_t size = type_size(epilogue->output->type);
     const float *addend = tile.finish.addend;
     TilePlace place = first_place(w, work->first_row);
     for (int64_t i = 0; i < work->rows; i++, place = next_place(w, &place)) {
         tile.products = work->scratch + w->products + w->product_rows[i];
         tile.height = place.height;
         tile.width = place.width;
-        tile.to = (char *)epilogue->output->data + place.pixel * pitch + panel->column * sizeof(float);
+        tile.to = (char *)epilogue->output->data + place.pixel * pitch + panel->column * size;
         if (addend) tile.finish.addend = addend + place.pixel * tile.finish.addend_pitch;
         w->transforms->output(&tile);
-    }
-}
-
-static void output_integers(const Winograd *w, const Work *work, int index) {
-    const Panel *panel = &w->linear.panels[index];
-    const Tensor *output = w->linear.epilogue.output;
-    const int64_t sum_bytes = w->linear.kernels->panel * (int64_t)sizeof(int32_t);
-    _Alignas(BUFFER_ALIGNMENT) int32_t sums[16 * MAX_PANEL];
-    int32_t rows[16];
-    WinogradOutput tile = {.position_stride = w->product_stride,
-                           .columns = panel->columns,
-                           .to = (char *)sums,
-                           .pixel_stride = sum_bytes};
-    TilePlace place = first_place(w, work->first_row);
-    for (int64_t i = 0; i < work->rows; i++, place = next_place(w, &place)) {
-        if (place.width != tile.width)
-            for (int pixel = 0; pixel < w->m * place.width; pixel++)
-                rows[pixel] = (int32_t)((pixel / place.width * w->geometry.width + pixel % place.width) *
-                                        output->pitch);
-        tile.products = work->scratch + w->products + w->product_rows[i];
-        tile.height = place.height;
-        tile.width = place.width;
-        tile.row_stride = place.width * sum_bytes;
-        w->transforms->output(&tile);
-        const Sink sink = {.data = (char *)output->data + place.pixel * output->pitch + panel->column,
-                           .rows = rows};
-        linear_requantise(&w->linear, index, sums, place.height * place.width, &sink);
     }
 }
 
@@ -172,10 +146,7 @@ static void winograd_task(const void *state, const Work *work) {
         transform_tile(w, &place, work->scratch + w->patch, work->scratch + w->inputs + w->input_rows[i]);
     for (int panel = work->first_panel; panel < work->last_panel; panel++) {
         multiply_panel(w, work, &w->linear.panels[panel]);
-        if (w->exact)
-            output_integers(w, work, panel);
-        else
-            output_floats(w, work, &w->linear.panels[panel]);
+        output_panel(w, work, &w->linear.panels[panel]);
     }
     if (w->linear.epilogue.chain) chain_tiles(w, work);
 }
