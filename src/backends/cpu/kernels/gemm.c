@@ -61,7 +61,8 @@ INLINE void gemm_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int r
     Sums sums;
     const char *a[MAX_TILE_ROWS];
     start_tile(gemm, sums, a, first_row, rows, vectors);
-    // One or two rows would wait for each FMA in turn, so they keep several sums over alternate k.
+    // One or two rows would wait for each FMA in turn, so they keep several sums over alternate k. The end
+    // of a taller product does not, so that a row's result never depends on how the threads shared the rows.
     const int ways = rows <= 2 ? 4 / rows : 1;
     UNROLL for (int i = 1; i < 4; i++) if (i >= rows && ways > 1) EACH_VECTOR (v) sums[i][v] = vec_splat(0);
 
@@ -70,7 +71,7 @@ INLINE void gemm_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int r
     do {
         int64_t at = *segment;
         const int64_t end = at + gemm->length * (int64_t)sizeof(float);
-        while (ways > 1 && at + ways * (int64_t)sizeof(float) < end) {
+        while (ways > 1 && gemm->rows == rows && at + ways * (int64_t)sizeof(float) < end) {
             UNROLL for (int way = 0; way < 4; way++) if (way < ways) {
                 add_products(sums + way * rows, a, at, weights, rows, vectors);
                 at += sizeof(float);
