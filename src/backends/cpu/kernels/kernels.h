@@ -7,6 +7,8 @@
 typedef struct {
     ProductKernels products;
     ElementKernels elements;
+    // Does nothing but independent multiply-adds, and says how many: the yardstick for the others.
+    int64_t (*peak)(int turns);
 } Kernels;
 
 // Each kernel source fills in its own entries.

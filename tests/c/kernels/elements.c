@@ -1,0 +1,290 @@
+// Checks of the kernels that have no weights. Those that compute are also held to scalar.h's definitions.
+#include "harness.h"
+
+#include <string.h>
+
+static const Type TYPES[] = {TYPE_F32, TYPE_I8, TYPE_U8, TYPE_I16};
+
+static const char *const FUNCTIONS[FN_COUNT] = {
+    [FN_CLAMP] = "clamp",
+    [FN_ABS] = "abs",
+    [FN_NEG] = "neg",
+    [FN_SQUARE] = "square",
+    [FN_SQRT] = "sqrt",
+    [FN_RSQRT] = "rsqrt",
+    [FN_EXP] = "exp",
+    [FN_TANH] = "tanh",
+    [FN_SIGMOID] = "sigmoid",
+    [FN_SILU] = "silu",
+    [FN_GELU] = "gelu",
+    [FN_GELU_TANH] = "gelu-tanh",
+    [FN_HARD_SWISH] = "hard-swish",
+    [FN_LEAKY_RELU] = "leaky-relu",
+    [FN_ELU] = "elu",
+    [FN_LOG] = "log",
+    [FN_SIN] = "sin",
+    [FN_COS] = "cos",
+    [FN_FLOOR] = "floor",
+    [FN_CEIL] = "ceil",
+    [FN_ROUND] = "round",
+    [FN_ADD] = "add",
+    [FN_SUB] = "sub",
+    [FN_MUL] = "mul",
+    [FN_DIV] = "div",
+    [FN_MIN] = "min",
+    [FN_MAX] = "max",
+    [FN_SQUARED_DIFFERENCE] = "squared-difference",
+    [FN_PRELU] = "prelu",
+};
+
+static float limit_of(Type type) {
+    return type == TYPE_F32 ? 12 : type == TYPE_I16 ? 32768 : 128;
+}
+
+static int32_t random_zero_point(const Bench *bench, Type type) {
+    return type == TYPE_I8 ? pick(bench, -128, 127, 3) : type == TYPE_U8 ? pick(bench, 0, 255, 120) : 0;
+}
+
+// Half the scales are powers of two, which make exact ties.
+static Quantisation random_quantisation(const Bench *bench, Type type) {
+    const float scale = (pick(bench, 0, 1, 0) ? 8 : pick_float(bench, 2, 16)) / limit_of(type);
+    return (Quantisation){.scale = type == TYPE_F32 ? 1 : scale,
+                          .zero_point = random_zero_point(bench, type)};
+}
+
+static Formula random_formula(const Bench *bench, Type from, Type to, bool may_clamp) {
+    Tensor out = {.type = to, .quant = random_quantisation(bench, to)}, *outputs = &out;
+    const bool clamps = may_clamp && pick(bench, 0, 1, 0);
+    const Node node = {.outputs = &outputs, .low = clamps ? -1 : -INFINITY, .high = clamps ? 6 : INFINITY};
+    Formula formula = {.alpha = pick_float(bench, 0, 1),
+                       .multiplier = output_multiplier(&node),
+                       .rounding =
+                           to == TYPE_F32 ? (Rounding){node.low, node.high, 0} : output_rounding(&node)};
+    for (int i = 0; i < 2; i++) {
+        const Quantisation quant = random_quantisation(bench, from);
+        formula.scale[i] = quant.scale;
+        formula.zero_point[i] = quant.zero_point;
+    }
+    return formula;
+}
+
+static double finished(const Formula *formula, Type type, float value) {
+    const Rounding *rounding = &formula->rounding;
+    return type == TYPE_F32 ? (double)CLAMP(value * formula->multiplier, rounding->low, rounding->high)
+                            : (double)round_to(rounding, value * formula->multiplier);
+}
+
+// FN_COUNT stands for a blend.
+static void check_map_kernel(const Bench *bench, MapKernel kernel, Function function, Type from, Type to) {
+    const int inputs = function >= FN_ADD ? 2 : 1, rows = pick(bench, 1, 5, 8),
+              columns = pick(bench, 1, 70, 256);
+    const Formula formula = random_formula(bench, from, to, inputs == 2 || function <= FN_CLAMP);
+    const Grid out = blank_grid(bench, to, rows, columns);
+    Map map = {.rows = rows, .columns = columns, .to = out.data, .to_pitch = out.pitch};
+    Grid in[2];
+    for (int i = 0; i < inputs; i++) {
+        const int broadcast = inputs == 2 ? pick(bench, 0, 5, 0) : 0;
+        in[i] =
+            random_grid(bench, from, broadcast & 4 ? 1 : rows, broadcast & 1 ? 1 : columns, limit_of(from));
+        add_special_floats(bench, &in[i]);
+        map.in[i] = (MapInput){in[i].data, broadcast & 4 ? 0 : in[i].pitch,
+                               broadcast & 1 ? 0 : (int64_t)type_size(from)};
+    }
+    const bool in_place =
+        from == to && in[0].rows == rows && in[0].columns == columns && pick(bench, 0, 1, 0);
+    for (int row = 0; in_place && row < rows; row++)
+        memcpy(out.data + row * out.pitch, in[0].data + row * in[0].pitch, (size_t)columns * type_size(to));
+    if (in_place) map.in[0] = (MapInput){out.data, out.pitch, (int64_t)type_size(to)};
+    RUN(bench, rows * columns, kernel(&map, &formula));
+
+    const double tolerance = to == TYPE_F32 && inputs == 1 ? 1e-6 : 0;
+    const Node node = {.function = function, .alpha = formula.alpha};
+    for (int row = 0; row < rows; row++)
+        for (int column = 0; column < columns; column++) {
+            float x[2] = {0};
+            for (int i = 0; i < inputs; i++) {
+                const double stored = grid_value(&in[i], row % in[i].rows, column % in[i].columns);
+                x[i] = (float)(stored - formula.zero_point[i]) * formula.scale[i];
+            }
+            const float result =
+                function == FN_COUNT ? blend(x[0], x[1], formula.alpha) : scalar_function(&node, x[0], x[1]);
+            if (function == FN_HARD_SWISH && x[0] > 1e37F) continue; // where the definition's 6 x overflows
+            expect(bench, grid_value(&out, row, column), finished(&formula, to, result), tolerance);
+        }
+    record(bench, &out, tolerance);
+}
+
+static void check_map(const Bench *bench, int function, int type) {
+    check_map_kernel(bench, bench->elements->map[function][type], function, type, type);
+}
+
+static void check_convert(const Bench *bench, int from, int to) {
+    check_map_kernel(bench, bench->elements->convert[from][to], FN_CONVERT, from, to);
+}
+
+static void check_blend(const Bench *bench, int from, int to) {
+    check_map_kernel(bench, bench->elements->blend[to], FN_COUNT, from, to);
+}
+
+static void check_look_up(const Bench *bench, int from, int to) {
+    const int rows = pick(bench, 1, 5, 8), columns = pick(bench, 1, 150, 1024);
+    const Grid in = random_grid(bench, from, rows, columns, 128), out = blank_grid(bench, to, rows, columns);
+    const Formula formula = {.table = random_array(bench, to, 256, 128)};
+    const Map map = {rows, columns, {{in.data, in.pitch, 1}}, out.data, out.pitch};
+    RUN(bench, rows * columns, bench->elements->look_up(&map, &formula));
+    record(bench, &out, 0);
+}
+
+static Formula fold_formula(const Bench *bench, Folding folding, Type type, int taps) {
+    Formula formula = random_formula(bench, type, type, true);
+    formula.multiplier = folding == FOLD_SUM ? 1.0F / (float)taps : pick(bench, 0, 2, 1) ? 1 : 0.7F;
+    if (pick(bench, 0, 2, 1)) formula.zero_point[0] = formula.rounding.zero_point;
+    return formula;
+}
+
+// Windows along a band of pixels.
+static void check_fold(const Bench *bench, int folding, int type) {
+    const int outputs = pick(bench, 1, 4, 16), height = pick(bench, 1, 3, 3), width = pick(bench, 1, 4, 3);
+    const int64_t channels = pick(bench, 1, 140, 64), stride = pick(bench, 1, 3, 2),
+                  pixels = (outputs - 1) * stride + width;
+    const Grid in = random_grid(bench, type, height * pixels, channels, limit_of(type));
+    const Grid out = blank_grid(bench, type, outputs, channels);
+    if (folding != FOLD_SUM) add_special_floats(bench, &in);
+    const Formula formula = fold_formula(bench, folding, type, height * width);
+    const Fold fold = {outputs,           channels,          height,   width,    in.data,
+                       stride * in.pitch, pixels * in.pitch, in.pitch, out.data, out.pitch};
+    RUN(bench, outputs * channels * height * width, bench->elements->fold[folding][type](&fold, &formula));
+    record(bench, &out, 0);
+}
+
+static void check_fold_row(const Bench *bench, int folding, int type) {
+    const int64_t outputs = pick(bench, 1, 4, 16), height = pick(bench, 1, 3, 1),
+                  width = pick(bench, 1, 140, 256);
+    const Grid in = random_grid(bench, type, outputs * height, width, limit_of(type));
+    const Grid out = blank_grid(bench, type, outputs, 1);
+    if (folding != FOLD_SUM) add_special_floats(bench, &in);
+    const Formula formula = fold_formula(bench, folding, type, (int)(height * width));
+    const Fold fold = {outputs,           1,        height, width,    in.data,
+                       height * in.pitch, in.pitch, 0,      out.data, out.pitch};
+    RUN(bench, outputs * height * width, bench->elements->fold_row[folding][type](&fold, &formula));
+    record(bench, &out, type == TYPE_F32 ? 2e-6 : 0);
+}
+
+enum { COPY, FILL, TRANSPOSE };
+
+static void check_move(const Bench *bench, int kind, int type) {
+    const int rows = pick(bench, 1, 40, 64), columns = pick(bench, 0, 7, 1) ? pick(bench, 1, 40, 64) : 2100;
+    const Grid in = kind == TRANSPOSE ? random_grid(bench, type, columns, rows, 128)
+                                      : random_grid(bench, type, rows, kind == FILL ? 1 : columns, 128);
+    const Grid out = blank_grid(bench, type, rows, columns);
+    const Block block = {rows, columns, (int)type_size(type), in.data, in.pitch, out.data, out.pitch};
+    const ElementKernels *kernels = bench->elements;
+    RUN(bench, rows * columns,
+        (kind == COPY   ? kernels->copy
+         : kind == FILL ? kernels->fill
+                        : kernels->transpose)(&block));
+    for (int y = 0; y < rows; y++)
+        for (int x = 0; x < columns; x++)
+            expect(bench, grid_value(&out, y, x),
+                   kind == TRANSPOSE ? grid_value(&in, x, y) : grid_value(&in, y, x % in.columns), 0);
+    record(bench, &out, 0);
+}
+
+static void check_resample(const Bench *bench, int bilinear, int type) {
+    const int pixels = pick(bench, 1, 12, 96), sources = pick(bench, 1, 6, 12),
+              channels = pick(bench, 1, 70, 21);
+    const Grid in = random_grid(bench, type, sources, channels, limit_of(type));
+    const Grid out = blank_grid(bench, bilinear ? TYPE_F32 : (Type)type, pixels, channels);
+    ResizeTap *taps = take(bench, pixels * (int64_t)sizeof *taps);
+    for (int x = 0; x < pixels; x++) {
+        const int first = pick(bench, 0, sources - 1, x / 8);
+        taps[x] = (ResizeTap){first, MIN(first + 1, sources - 1), pick_float(bench, 0, 1)};
+    }
+    const Resample row = {pixels, channels, taps, in.data, in.pitch, out.data, out.pitch};
+    RUN(bench, pixels * channels,
+        (bilinear ? bench->elements->interpolate[type] : bench->elements->pick)(&row));
+    record(bench, &out, 0);
+}
+
+static Rows rows_of(const Grid *in, const Grid *out) {
+    const int64_t size = sizeof(float);
+    return (Rows){in->rows,         (int)in->columns,   (const float *)in->data,
+                  in->pitch / size, (float *)out->data, out->pitch / size};
+}
+
+static void check_softmax(const Bench *bench, int logarithm, int timed_columns) {
+    const int count = pick(bench, 1, 20, 32),
+              columns = pick(bench, 1, pick(bench, 0, 1, 0) ? 9 : 70, timed_columns);
+    const Grid in = random_grid(bench, TYPE_F32, count, columns, 12),
+               out = blank_grid(bench, TYPE_F32, count, columns);
+    const float scale = logarithm ? 1 : pick_float(bench, -2, 2);
+    const float *mask =
+        !logarithm && pick(bench, 0, 1, 0) ? random_array(bench, TYPE_F32, columns, 100) : NULL;
+    add_special_floats(bench, &in);
+    const Rows rows = rows_of(&in, &out);
+    RUN(bench, count * columns,
+        logarithm ? bench->elements->log_softmax(&rows) : bench->elements->softmax(&rows, scale, mask, 0));
+    record(bench, &out, 2e-6);
+}
+
+static void check_normalise(const Bench *bench, int norm, int type) {
+    const int count = pick(bench, 1, 9, 12), columns = pick(bench, 1, 70, 256);
+    const Grid in = random_grid(bench, type, count, columns, 12),
+               out = blank_grid(bench, type, count, columns);
+    const float *gain = pick(bench, 0, 1, 1) ? random_array(bench, type, columns, 2) : NULL;
+    const float *shift = pick(bench, 0, 1, 1) ? random_array(bench, type, columns, 2) : NULL;
+    const Rows rows = rows_of(&in, &out);
+    RUN(bench, count * columns, bench->elements->normalise(&rows, norm, 1e-3F, gain, shift));
+    record(bench, &out, 1e-5);
+}
+
+// add_product, update_cells and read_cells, as a time step with a peephole calls them.
+static void check_cells(const Bench *bench, int activation, int type) {
+    const int count = pick(bench, 1, 70, 128);
+    const Lstm lstm = {.activation = activation, .high = 6, .cell_clip = (float)pick(bench, 0, 2, 0)};
+    const Grid state = random_grid(bench, type, 1, count, 3), hidden = blank_grid(bench, type, 1, count);
+    const float *peephole = random_array(bench, type, count, 1);
+    Cells cells = {&lstm, count, {NULL}, (float *)state.data, (float *)hidden.data};
+    for (int gate = pick(bench, 0, 1, 0); gate < GATES; gate++)
+        cells.gates[gate] = random_array(bench, type, count, 6);
+    RUN(bench, count, bench->elements->update_cells(&cells),
+        bench->elements->add_product(cells.gates[OUTPUT_GATE], peephole, cells.state, count),
+        bench->elements->read_cells(&cells));
+    record(bench, &state, 2e-6);
+    record(bench, &hidden, 2e-6);
+}
+
+static void try_type(const ElementKernels *portable, Type type) {
+    static const char *const FOLDINGS[] = {"sum", "max", "min"};
+    const char *name = type_name(type);
+    for (int function = 0; function < FN_COUNT; function++)
+        if (portable->map[function][type])
+            try_kernel(check_map, function, type, "map %s %s", FUNCTIONS[function], name);
+    for (int i = 0; i < COUNT_OF(TYPES); i++)
+        if (portable->convert[type][TYPES[i]])
+            try_kernel(check_convert, type, TYPES[i], "convert %s to %s", name, type_name(TYPES[i]));
+    for (int folding = 0; folding < FOLD_COUNT; folding++) {
+        try_kernel(check_fold, folding, type, "fold %s %s", FOLDINGS[folding], name);
+        try_kernel(check_fold_row, folding, type, "fold_row %s %s", FOLDINGS[folding], name);
+    }
+    try_kernel(check_blend, TYPE_F32, type, "blend %s", name);
+    try_kernel(check_resample, true, type, "interpolate %s", name);
+}
+
+void try_elements(const ElementKernels *portable) {
+    static const char *const MOVES[] = {"copy", "fill", "transpose"}, *const NORMS[] = {"layer", "rms", "l2"};
+    static const Type SIZES[] = {TYPE_I8, TYPE_I16, TYPE_F32, TYPE_I64};
+    for (int i = 0; i < COUNT_OF(TYPES); i++) try_type(portable, TYPES[i]);
+    try_kernel(check_look_up, TYPE_U8, TYPE_U8, "look_up");
+    for (int kind = 0; kind < COUNT_OF(MOVES); kind++)
+        for (int i = 0; i < COUNT_OF(SIZES); i++)
+            try_kernel(check_move, kind, SIZES[i], "%s %s", MOVES[kind], type_name(SIZES[i]));
+    try_kernel(check_resample, false, TYPE_U8, "pick");
+    try_kernel(check_softmax, false, 128, "softmax");
+    try_kernel(check_softmax, false, 3, "softmax narrow");
+    try_kernel(check_softmax, true, 128, "log_softmax");
+    for (int norm = 0; norm < COUNT_OF(NORMS); norm++)
+        try_kernel(check_normalise, norm, TYPE_F32, "normalise %s", NORMS[norm]);
+    try_kernel(check_cells, FN_TANH, TYPE_F32, "cells tanh");
+    try_kernel(check_cells, FN_CLAMP, TYPE_F32, "cells relu6");
+}

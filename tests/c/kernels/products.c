@@ -1,0 +1,347 @@
+// Checks of the kernels that multiply by weights. Panels differ between instruction sets, so each check makes
+// its data for plain columns and then cuts them up by the table's own numbers.
+#include "harness.h"
+
+#include <string.h>
+
+static int panel_columns(const Bench *bench, int first, int64_t columns) {
+    return (int)MIN(bench->products->panel, columns - first);
+}
+
+static int64_t padded(const Bench *bench, int64_t columns) {
+    return round_up(columns, bench->products->lanes);
+}
+
+// The same numbers on every instruction set, whatever its vectors read of the padding.
+static void *random_columns(const Bench *bench, Type type, int64_t columns, float limit) {
+    return random_array(bench, type, round_up(columns, MAX_PANEL), limit);
+}
+
+// For kernels that write whole vectors: a grid whose rows have room for them.
+static Grid roomy_grid(const Bench *bench, Type type, int64_t rows, int64_t columns) {
+    const int64_t pitch = round_up(columns, 2L * bench->products->lanes) * (int64_t)type_size(type);
+    return (Grid){type, rows, columns, pitch, take(bench, rows * pitch)};
+}
+
+static void record_rows(const Bench *bench, const Grid *grid, double tolerance) {
+    for (int64_t row = 0; row < grid->rows; row++)
+        record(bench, &(Grid){grid->type, 1, grid->columns, 0, grid->data + row * grid->pitch}, tolerance);
+}
+
+static Finish random_finish(const Bench *bench, int64_t rows, int64_t columns) {
+    Finish finish = {.low = -1, .high = 2};
+    finish.clamps = pick(bench, 0, 1, 0);
+    finish.hard_swish = pick(bench, 0, 1, 0);
+    if (pick(bench, 0, 1, 0)) finish.slope = random_columns(bench, TYPE_F32, columns, 1);
+    if (pick(bench, 0, 1, 0)) {
+        const Grid addend = random_grid(bench, TYPE_F32, rows, columns, 1);
+        finish.addend = (const float *)addend.data;
+        finish.addend_pitch = addend.pitch / (int64_t)sizeof(float);
+    }
+    return finish;
+}
+
+static Finish finish_from(Finish finish, int column) {
+    if (finish.addend) finish.addend += column;
+    if (finish.slope) finish.slope += column;
+    return finish;
+}
+
+// Weights [k][column] as panels, in which `group` values of k stay together.
+static char *pack_panels(const Bench *bench, const Grid *weights, int group) {
+    const int64_t size = (int64_t)type_size(weights->type),
+                  bytes = weights->rows * padded(bench, weights->columns) * size;
+    char *packed = memset(take(bench, bytes), 0, (size_t)bytes);
+    for (int column = 0; column < weights->columns; column++) {
+        const int first = column - column % bench->products->panel;
+        const int64_t width = padded(bench, panel_columns(bench, first, weights->columns));
+        for (int64_t k = 0; k < weights->rows; k++) {
+            const int64_t at =
+                first * weights->rows + (k / group * width + column - first) * group + k % group;
+            memcpy(packed + at * size, weights->data + k * weights->pitch + column * size, (size_t)size);
+        }
+    }
+    return packed;
+}
+
+// `whole` describes all the columns. `a_size` is the left operand's element size if it moves with them.
+static void run_panels(const Bench *bench, GemmKernel kernel, const Gemm *whole, int64_t column_bytes,
+                       int64_t a_size) {
+    for (int first = 0; first < whole->columns; first += bench->products->panel) {
+        Gemm gemm = *whole;
+        gemm.columns = panel_columns(bench, first, whole->columns);
+        gemm.a += first * a_size;
+        gemm.weights = (const char *)whole->weights + first * column_bytes;
+        gemm.bias = (const int32_t *)whole->bias + first;
+        gemm.c += first * sizeof(float);
+        gemm.finish = finish_from(whole->finish, first);
+        kernel(&gemm);
+    }
+}
+
+// A matrix row is `segments` rows of the grid `a`.
+static Gemm describe(const Bench *bench, const Grid *a, const Grid *c, int segments) {
+    const Grid rows = {.rows = c->rows, .pitch = a->pitch * segments},
+               parts = {.rows = segments, .pitch = a->pitch};
+    Gemm gemm = {.rows = (int)c->rows,
+                 .columns = (int)c->columns,
+                 .segments = segments,
+                 .length = (int)a->columns,
+                 .a = a->data,
+                 .c = c->data};
+    gemm.a_rows = grid_offsets(bench, &rows);
+    gemm.a_segments = grid_offsets(bench, &parts);
+    gemm.c_rows = grid_offsets(bench, c);
+    gemm.bias = random_columns(bench, c->type, c->columns, c->type == TYPE_F32 ? 1 : 1e6F);
+    return gemm;
+}
+
+static void check_gemm(const Bench *bench, int type, int timed_rows) {
+    const bool floats = type == TYPE_F32;
+    const int group = floats ? 1 : 2;
+    const int64_t rows = pick(bench, 1, 30, timed_rows), columns = pick(bench, 1, 70, 256);
+    const int64_t segments = pick(bench, 1, 3, 1), length = (int64_t)pick(bench, 1, 20, 256 / group) * group;
+    const Grid a =
+        random_grid(bench, floats ? TYPE_F32 : TYPE_I16, rows * segments, length, floats ? 1 : 255);
+    const Grid weights = random_grid(bench, type, segments * length, columns, floats ? 1 : 32768);
+    const Grid c = (floats ? blank_grid : roomy_grid)(bench, floats ? TYPE_F32 : TYPE_I32, rows, columns);
+    Gemm gemm = describe(bench, &a, &c, (int)segments);
+    gemm.weights = pack_panels(bench, &weights, group);
+    if (pick(bench, 0, 1, 0)) gemm.next_weights = gemm.weights;
+    if (floats) gemm.finish = random_finish(bench, rows, columns);
+    const GemmKernel kernel = floats ? bench->products->gemm : bench->products->gemm_i16[type == TYPE_I8];
+    RUN(bench, rows * columns * weights.rows,
+        run_panels(bench, kernel, &gemm, weights.rows * (int64_t)type_size(type), 0));
+    (floats ? record : record_rows)(bench, &c, floats ? 1e-5 : 0);
+}
+
+// A square product, in bands of rows that stay in the second-level cache.
+static void check_large_gemm(const Bench *bench, int timed_size, int band) {
+    const int64_t size = pick(bench, band, band + 9, timed_size);
+    const Grid a = random_grid(bench, TYPE_F32, size, size, 1),
+               weights = random_grid(bench, TYPE_F32, size, size, 1);
+    const Grid c = blank_grid(bench, TYPE_F32, size, size);
+    Gemm whole = describe(bench, &a, &c, 1);
+    whole.weights = pack_panels(bench, &weights, 1);
+    RUN(
+        bench, size * size * size, for (int row = 0; row < size; row += band) {
+            Gemm gemm = whole;
+            gemm.rows = (int)MIN(band, size - row);
+            gemm.a_rows += row;
+            gemm.c_rows += row;
+            run_panels(bench, bench->products->gemm, &gemm, size * (int64_t)sizeof(float), 0);
+        });
+    record(bench, &c, 2e-5);
+}
+
+static void round_down(const Grid *grid) {
+    for (int64_t row = 0; row < grid->rows; row++)
+        for (int64_t column = 0; column < grid->columns; column++)
+            grid_set(grid, row, column, floor(grid_value(grid, row, column)));
+}
+
+static void check_depthwise(const Bench *bench, int exact, int timed_taps) {
+    const int64_t rows = pick(bench, 1, 30, 48), columns = pick(bench, 1, 70, 64),
+                  taps = pick(bench, 1, 9, timed_taps);
+    const float limit = exact ? 255 : 1;
+    const Grid a = random_grid(bench, TYPE_F32, rows + taps, round_up(columns, MAX_PANEL), limit);
+    const Grid weights = random_grid(bench, TYPE_F32, taps, columns, limit);
+    const Grid c = (exact ? roomy_grid : blank_grid)(bench, exact ? TYPE_I32 : TYPE_F32, rows, columns);
+    Gemm gemm = describe(bench, &a, &c, (int)taps);
+    gemm.a_rows = gemm.a_segments = grid_offsets(bench, &a);
+    gemm.length = 1;
+    if (exact) {
+        round_down(&a);
+        round_down(&weights);
+        gemm.bias = memset(random_columns(bench, TYPE_F32, columns, 1), 0,
+                           (size_t)round_up(columns, MAX_PANEL) * sizeof(float));
+    } else {
+        gemm.finish = random_finish(bench, rows, columns);
+    }
+    gemm.weights = pack_panels(bench, &weights, 1);
+    const GemmKernel kernel = exact ? bench->products->depthwise_exact : bench->products->depthwise;
+    RUN(bench, rows * columns * taps,
+        run_panels(bench, kernel, &gemm, taps * (int64_t)sizeof(float), sizeof(float)));
+    (exact ? record_rows : record)(bench, &c, exact ? 0 : 1e-5);
+}
+
+// At most the narrowest panel wide, so that every instruction set takes it in one call.
+static void check_pack(const Bench *bench, int transposed, int type) {
+    const int length = pick(bench, 1, 80, 256), columns = pick(bench, 1, 8, 8);
+    const Grid from =
+        random_grid(bench, type, transposed ? columns : length, transposed ? length : columns, 1);
+    const int64_t pitch = from.pitch / (int64_t)sizeof(float),
+                  bytes = padded(bench, columns) * (int64_t)sizeof(float);
+    const Grid to = {type, length, columns, bytes, take(bench, length * bytes)};
+    RUN(bench, length * columns,
+        bench->products->pack((const float *)from.data, transposed ? 1 : pitch, transposed ? pitch : 1,
+                              length, columns, (float *)to.data));
+    for (int k = 0; k < length; k++)
+        for (int c = 0; c < padded(bench, columns); c++)
+            expect(bench, grid_value(&to, k, c),
+                   c >= columns ? 0
+                   : transposed ? grid_value(&from, c, k)
+                                : grid_value(&from, k, c),
+                   0);
+    record_rows(bench, &to, 0);
+}
+
+static void check_stage(const Bench *bench, int from_type, int to_type) {
+    const int rows = pick(bench, 1, 9, 32), columns = pick(bench, 1, 70, 64);
+    const Grid from = random_grid(bench, from_type, rows, columns, 32768),
+               to = roomy_grid(bench, to_type, rows, columns);
+    Stage stage = {.rows = rows,
+                   .columns = columns,
+                   .from = from.data,
+                   .from_pitch = from.pitch,
+                   .to = to.data,
+                   .to_pitch = to.pitch,
+                   .type = from_type};
+    if (type_size(from_type) == 1) stage.zero_point = pick(bench, 0, 127, 3);
+    if (pick(bench, 0, 1, 0)) stage.to_rows = grid_offsets(bench, &to);
+    RUN(bench, rows * columns,
+        (to_type == TYPE_F32 ? bench->products->stage_floats : bench->products->stage_shorts)(&stage));
+    record_rows(bench, &to, 0);
+}
+
+// Sums as the integer kernels leave them: panel by panel, each [rows][panel].
+static const int32_t *random_sums(const Bench *bench, int64_t rows, int columns) {
+    const Grid plain = random_grid(bench, TYPE_I32, rows, columns, 30000);
+    const int panel = bench->products->panel;
+    int32_t *sums = take(bench, rows * round_up(columns, panel) * (int64_t)sizeof *sums);
+    for (int64_t row = 0; row < rows; row++)
+        for (int c = 0; c < columns; c++)
+            sums[(c / panel * rows + row) * panel + c % panel] = (int32_t)grid_value(&plain, row, c);
+    return sums;
+}
+
+static void check_requantise(const Bench *bench, int form, int type) {
+    const int rows = pick(bench, 1, 9, 48), columns = pick(bench, 1, 70, 64);
+    const Grid to = (form == FORM_BYTES ? blank_grid : roomy_grid)(bench, type, rows, columns);
+    const int32_t *sums = random_sums(bench, rows, columns), *offsets = grid_offsets(bench, &to);
+    const int32_t *bias = pick(bench, 0, 1, 0) ? random_columns(bench, TYPE_I32, columns, 9000) : NULL;
+    float *multipliers = random_columns(bench, TYPE_F32, columns, 0.01F);
+    multipliers[0] = 0x1p-8F; // for ties
+    RUN(
+        bench, rows * columns, for (int64_t first = 0; first < columns; first += bench->products->panel) {
+            const Requantise job = {.rows = rows,
+                                    .columns = panel_columns(bench, (int)first, columns),
+                                    .sums = sums + first * rows,
+                                    .bias = bias ? bias + first : NULL,
+                                    .multipliers = multipliers + first,
+                                    .rounding = {-133, 122, 5},
+                                    .to = to.data + first * (int64_t)type_size(type),
+                                    .to_rows = offsets};
+            bench->products->requantise[form](&job);
+        });
+    (form == FORM_BYTES ? record : record_rows)(bench, &to, 0);
+}
+
+static void check_dequantise(const Bench *bench, int timed_rows, int timed_columns) {
+    const int rows = pick(bench, 1, 9, timed_rows), columns = pick(bench, 1, 70, timed_columns);
+    const Grid c = blank_grid(bench, TYPE_F32, rows, columns);
+    const float *row_scales = random_array(bench, TYPE_F32, rows, 0.01F),
+                *scales = random_columns(bench, TYPE_F32, columns, 0.01F);
+    const float *bias = random_columns(bench, TYPE_F32, columns, 1);
+    const int32_t *sums = random_sums(bench, rows, columns), *offsets = grid_offsets(bench, &c);
+    const Finish finish = random_finish(bench, rows, columns);
+    RUN(
+        bench, rows * columns, for (int64_t first = 0; first < columns; first += bench->products->panel) {
+            const Gemm gemm = {.rows = rows,
+                               .columns = panel_columns(bench, (int)first, columns),
+                               .a = (const char *)(sums + first * rows),
+                               .weights = scales + first,
+                               .bias = bias + first,
+                               .c = c.data + first * (int64_t)sizeof(float),
+                               .c_rows = offsets,
+                               .finish = finish_from(finish, (int)first)};
+            bench->products->dequantise(&gemm, row_scales);
+        });
+    record(bench, &c, 2e-6);
+}
+
+static void check_dynamic_range(const Bench *bench, int timed_count, int limit) {
+    const int count = pick(bench, 1, 70, timed_count);
+    const float *values = random_array(bench, TYPE_F32, count, (float)limit);
+    const Grid levels = roomy_grid(bench, TYPE_I16, 1, count);
+    float range[2] = {0, 0};
+    RUN(bench, count, bench->products->range(values, count, &range[0], &range[1]),
+        bench->products->quantise(values, count, 40, &(Rounding){-127, 127, 0}, (int16_t *)levels.data));
+    record(bench, &(Grid){TYPE_F32, 1, 2, 0, (char *)range}, 0);
+    record(bench, &levels, 0);
+}
+
+// The input and weight transforms, for a block of channels that is whole vectors everywhere.
+static void check_winograd_operands(const Bench *bench, int exact, int m) {
+    const WinogradKernels *kernels = &bench->products->winograd[exact][m == 4];
+    const Type type = exact ? TYPE_I16 : TYPE_F32;
+    const int64_t span = m + 2, channels = (int64_t)MAX_PANEL * pick(bench, 1, 2, 1),
+                  bytes = channels * (int64_t)type_size(type);
+    const Grid pixels = random_grid(bench, type, span * span, channels, exact ? 255 : 1);
+    const char *taps = random_array(bench, type, 9 * channels, exact ? 128 : 1);
+    const Grid inputs = blank_grid(bench, type, span * span, channels),
+               weights = blank_grid(bench, type, span * span, channels);
+    kernels->weights(taps, bytes, weights.data, weights.pitch);
+    RUN(bench, span * span * channels,
+        kernels->input(pixels.data, span * pixels.pitch, pixels.pitch, bytes, inputs.data, inputs.pitch));
+    record(bench, &inputs, exact ? 0 : 1e-5);
+    record(bench, &weights, exact ? 0 : 1e-6);
+}
+
+static void check_winograd_output(const Bench *bench, int exact, int m) {
+    const int64_t height = pick(bench, 1, m, m), width = pick(bench, 1, m, m),
+                  positions = (int64_t)(m + 2) * (m + 2);
+    const int columns = pick(bench, 1, 70, 64);
+    const Type type = exact ? TYPE_I32 : TYPE_F32;
+    const Grid products =
+        random_grid(bench, type, positions, round_up(columns, MAX_PANEL), exact ? 1e9F : 0.1F);
+    const Grid to = (exact ? roomy_grid : blank_grid)(bench, type, height * width, columns);
+    const float *bias = random_columns(bench, TYPE_F32, columns, 1);
+    const Finish finish = exact ? (Finish){0} : random_finish(bench, height * width, columns);
+    RUN(
+        bench, positions * columns, for (int first = 0; first < columns; first += bench->products->panel) {
+            const WinogradOutput tile = {.products = products.data + first * sizeof(float),
+                                         .position_stride = products.pitch,
+                                         .height = (int)height,
+                                         .width = (int)width,
+                                         .columns = panel_columns(bench, first, columns),
+                                         .to = to.data + first * sizeof(float),
+                                         .row_stride = width * to.pitch,
+                                         .pixel_stride = to.pitch,
+                                         .bias = bias + first,
+                                         .finish = finish_from(finish, first),
+                                         .addend_row_pitch = width * finish.addend_pitch};
+            bench->products->winograd[exact][m == 4].output(&tile);
+        });
+    (exact ? record_rows : record)(bench, &to, exact ? 0 : 1e-5);
+}
+
+void try_products(void) {
+    static const Type WEIGHTS[] = {TYPE_F32, TYPE_I16, TYPE_I8};
+    try_kernel(check_large_gemm, 512, 48, "gemm float32 large");
+    for (int i = 0; i < COUNT_OF(WEIGHTS); i++) {
+        try_kernel(check_gemm, WEIGHTS[i], 48, "gemm %s", type_name(WEIGHTS[i]));
+        try_kernel(check_gemm, WEIGHTS[i], 1, "gemm %s one row", type_name(WEIGHTS[i]));
+    }
+    try_kernel(check_depthwise, false, 9, "depthwise");
+    try_kernel(check_depthwise, true, 9, "depthwise_exact");
+    try_kernel(check_pack, false, TYPE_F32, "pack");
+    try_kernel(check_pack, true, TYPE_F32, "pack transposed");
+    for (Type type = TYPE_I8; type <= TYPE_I16; type++) {
+        const Type staged = type == TYPE_I16 ? TYPE_F32 : type;
+        try_kernel(check_stage, type, TYPE_I16, "stage_shorts %s", type_name(type));
+        try_kernel(check_stage, staged, TYPE_F32, "stage_floats %s", type_name(staged));
+    }
+    try_kernel(check_requantise, FORM_BYTES, TYPE_I8, "requantise to bytes");
+    try_kernel(check_requantise, FORM_SHORTS, TYPE_I16, "requantise to shorts");
+    try_kernel(check_requantise, FORM_FLOATS, TYPE_F32, "requantise to floats");
+    try_kernel(check_dynamic_range, 2048, 4, "range and quantise");
+    try_kernel(check_dequantise, 48, 64, "dequantise");
+    for (int exact = 0; exact < 2; exact++)
+        for (int m = 2; m <= 4; m += 2) {
+            try_kernel(check_winograd_operands, exact, m, "winograd %d %s input", m,
+                       exact ? "exact" : "float");
+            try_kernel(check_winograd_output, exact, m, "winograd %d %s output", m,
+                       exact ? "exact" : "float");
+        }
+}
