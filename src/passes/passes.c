@@ -10,6 +10,7 @@ static Pass *const PASSES[] = {
     recognise_attention, // while its products still have their plain layouts
     fold_layouts,        pool_to_reduce,   sink_view,
     simplify_moves,      merge_clamp,      fold_padding,
+    flatten_volume,
 };
 
 // Passes leave views that change nothing; their readers are pointed past them.

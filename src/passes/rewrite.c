@@ -93,20 +93,25 @@ bool rewrite_reshaped(Rewriter *rewriter, Node *node, Node draft, const Shape *s
            overwrite(rewriter, node, draft_node(node, OP_VIEW, &result, 1));
 }
 
+Tensor *add_result(Rewriter *rewriter, Node *before, Node draft, const Shape *shape) {
+    Tensor *result = add_tensor_like(rewriter, draft.inputs[0], shape);
+    draft.outputs = &result;
+    const bool runs = result && rewriter->rank(rewriter->context, &draft) >= 0;
+    return runs && insert(rewriter, before, draft, result) ? result : NULL;
+}
+
 Tensor *add_view(Rewriter *rewriter, Node *before, Tensor *tensor, int64_t offset, const Shape *shape) {
     if (shape_equal(&tensor->shape, shape)) return tensor;
     const bool whole = shape_count(shape) == tensor_count(tensor);
     if (tensor->is_variable || (tensor->constant && !whole)) return NULL;
-    Tensor *view = add_tensor_like(rewriter, tensor, shape);
-    if (!view) return NULL;
-    view->constant = tensor->constant;
-    if (view->constant) return view;
-
+    if (tensor->constant) {
+        Tensor *view = add_tensor_like(rewriter, tensor, shape);
+        if (view) view->constant = tensor->constant;
+        return view;
+    }
     Node draft = draft_node(before, whole ? OP_VIEW : OP_COPY, &tensor, 1);
-    draft.outputs = &view;
     if (!whole) draft.copy = (StridedCopy){1, offset, {shape_count(shape)}, {1}};
-    return rewriter->rank(rewriter->context, &draft) >= 0 && insert(rewriter, before, draft, view) ? view
-                                                                                                   : NULL;
+    return add_result(rewriter, before, draft, shape);
 }
 
 Tensor *behind_views(Tensor *tensor) {
