@@ -195,13 +195,13 @@ static bool choose(const Chunk *chunk) {
     return true;
 }
 
-// Towards zero, and saturating. NaN gives 0.
+// Towards zero, and saturating. NaN gives the largest value.
 static void cast_floats(const float *as, int64_t count, Type type, void *out) {
     const int64_t most = most_of(type);
     const float above = (float)most, below = (float)least_of(type);
     WITH_INTEGER(Out, type, {
         for (int64_t i = 0; i < count; i++)
-            ((Out *)out)[i] = as[i] >= above ? (Out)most : (Out)(isnan(as[i]) ? 0 : MAX(as[i], below));
+            ((Out *)out)[i] = as[i] < above ? (Out)MAX(as[i], below) : (Out)most;
     })
 }
 

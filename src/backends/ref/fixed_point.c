@@ -10,6 +10,27 @@ Multiplier make_multiplier(double real) {
     return (Multiplier){(int32_t)significand, exponent};
 }
 
+// Keeps the fractional bits of `a`, if `b` has 31.
+static int64_t times_wide(int64_t a, int64_t b) {
+    return (a * b + (1 << 30)) >> 31;
+}
+
+// Brings x into [2^27, 2^29) by powers of four, and takes five steps of Newton's method with 28 fractional
+// bits.
+Multiplier inverse_root(int32_t x) {
+    if (x <= 1) return (Multiplier){INT32_MAX, 0};
+    int exponent = -11;
+    for (; x >= 1 << 29; x /= 4) exponent--;
+    for (; x < 1 << 27; x *= 4) exponent++;
+    const int64_t half_x = shift_rounding(x / 2, 1), three_halves = 3 << 27, root_half = 1518500250;
+    int64_t estimate = 1 << 28;
+    for (int i = 0; i < 5; i++) {
+        const int64_t cube = 64 * times_wide(times_wide(estimate, estimate), estimate);
+        estimate = 8 * (times_wide(three_halves, estimate) - times_wide(half_x, MIN(cube, INT32_MAX)));
+    }
+    return (Multiplier){(int32_t)(times_wide(estimate, root_half) << MAX(exponent, 0)), MIN(exponent, 0)};
+}
+
 // Below, numbers have 15 fractional bits unless a comment says otherwise.
 enum { ONE = INT16_MAX, ONE_Q13 = 1 << 13 };
 

@@ -13,6 +13,8 @@ typedef struct {
 } Multiplier;
 
 Multiplier make_multiplier(double real);
+// 1 / sqrt(x), for x of at least 1.
+Multiplier inverse_root(int32_t x);
 
 // x / 2^bits, with halves rounded away from zero.
 static inline int64_t shift_rounding(int64_t x, int bits) {

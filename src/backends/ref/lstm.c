@@ -21,26 +21,24 @@ enum { HIDDEN = GATES }; // among the intermediates
 typedef struct {
     const Node *node;
     int64_t inputs, cells, outputs;
-    const float *x, *h;          // real values, or levels in an integer LSTM
+    const void *x, *h; // floats, or int16 levels in an integer LSTM
+
     int64_t sequence, sequences; // among those that take this step together
     void *cell, *state;          // this sequence's part of the variables
-    float *gates[GATES], *x_buffer, *h_buffer, *row_buffer;
+    float *gates[GATES];
+    void *x_buffer, *h_buffer, *row_buffer;
 } Cell;
 
 static const Tensor *peephole_of(const Node *node, Gate gate) {
     return gate == CELL_GATE ? NULL : node_input(node, PEEPHOLES + (gate == OUTPUT_GATE ? 2 : (int)gate));
 }
 
-// One row of the weights' levels times a vector.
-static double row_times(const Cell *cell, const Tensor *weights, int64_t row, const float *vector) {
-    const int64_t length = tensor_columns(weights);
-    return dot(read_levels(weights, 0, run_of(row * length, length), cell->row_buffer), vector, length);
-}
-
 // ---- Float and hybrid
 
 static float real_row_times(const Cell *cell, const Tensor *weights, int64_t row, const float *vector) {
-    return (float)row_times(cell, weights, row, vector) *
+    const int64_t length = tensor_columns(weights);
+    const float *levels = read_levels(weights, 0, run_of(row * length, length), cell->row_buffer);
+    return (float)dot(levels, vector, length) *
            (holds_floats(weights) ? 1 : channel_scale(&weights->quant, row));
 }
 
@@ -98,9 +96,7 @@ static void real_step(Cell *cell, const float *x) {
         c[i] = clip(forget * c[i] + input * cell->gates[CELL_GATE][i], node->lstm.cell_clip);
     }
     real_gate(cell, OUTPUT_GATE);
-    // Without an activation TFLite leaves the cell out, and passes on the candidate.
-    const Lstm *lstm = &node->lstm;
-    if (lstm->activation != FN_CLAMP || isfinite(lstm->low)) activate(cell, false, c, hidden);
+    activate(cell, false, c, hidden);
     for (int64_t i = 0; i < cell->cells; i++) hidden[i] *= cell->gates[OUTPUT_GATE][i];
 
     if (!projection) {
@@ -117,6 +113,20 @@ static void real_step(Cell *cell, const float *x) {
 // ---- Integer: int8 x, h and weights, with int16 gates and cell. Activations take 12 fractional bits and
 // give 15.
 
+static const int16_t *widen(const int8_t *values, int64_t count, int32_t zero_point, void *buffer) {
+    int16_t *levels = buffer;
+    for (int64_t i = 0; i < count; i++) levels[i] = (int16_t)(values[i] - zero_point);
+    return levels;
+}
+
+static int64_t integer_row_times(const Tensor *weights, int64_t row, const int16_t *vector) {
+    const int64_t length = tensor_columns(weights);
+    const int8_t *values = (const int8_t *)weights->data + row * length;
+    uint32_t sum = 0;
+    for (int64_t i = 0; i < length; i++) sum += (uint32_t)(values[i] * vector[i]);
+    return (int32_t)sum;
+}
+
 // The cell's scale is a power of two.
 static int cell_fraction_bits(const Node *node) {
     const long bits = -lroundf(log2f(node->inputs[CELL_STATE]->quant.scale));
@@ -129,8 +139,8 @@ static void integer_layer_norm(float *values, int64_t count, const Tensor *gain,
     for (int64_t i = 0; i < count; i++) sum += (int64_t)values[i];
     const int64_t mean = sum * 1024 / count, squares = (int64_t)dot(values, values, count);
     const int64_t variance = (squares * ((1 << 20) / count) - mean * mean) / (1 << 20);
-    const double least_variance = fmax(1, floorf(10000 * gain->quant.scale));
-    const Multiplier to_unit = make_multiplier(1 / sqrt(variance < 1 ? least_variance : (double)variance));
+    const int32_t least_variance = (int32_t)fminf(fmaxf(1, 10000 * gain->quant.scale), 1 << 30);
+    const Multiplier to_unit = inverse_root(variance < 1 ? least_variance : (int32_t)variance);
     const Multiplier to_gate = make_multiplier(gain->quant.scale * 0x1p12);
     for (int64_t i = 0; i < count; i++) {
         const int64_t unit = multiply_fixed((int64_t)values[i] * 1024 - mean, to_unit);
@@ -153,11 +163,9 @@ static void integer_gate(const Cell *cell, Gate gate) {
     const int16_t *c = cell->cell;
     float *values = cell->gates[gate];
     for (int64_t i = 0; i < cell->cells; i++) {
-        const int64_t x_sum =
-            (int64_t)row_times(cell, weights, i, cell->x) + (gain ? 0 : integer_at(bias, i));
+        const int64_t x_sum = integer_row_times(weights, i, cell->x) + (gain ? 0 : integer_at(bias, i));
         int64_t value = saturate_int16(multiply_fixed(x_sum, from_x));
-        value =
-            saturate_int16(value + multiply_fixed((int64_t)row_times(cell, recurrent, i, cell->h), from_h));
+        value = saturate_int16(value + multiply_fixed(integer_row_times(recurrent, i, cell->h), from_h));
         // TFLite reads the cells of all the sequences as rows of the output's length, which a projection
         // changes.
         const int64_t place = cell->sequence * cell->cells + i, row_length = MIN(cell->outputs, cell->cells);
@@ -178,31 +186,29 @@ static int64_t clip_integer(int64_t value, float limit, float scale, int32_t mos
     return bound > 0 ? CLAMP(value, -bound, bound) : CLAMP(value, -most - 1, most);
 }
 
-static void integer_projection(const Cell *cell, const float *hidden) {
+static void integer_projection(const Cell *cell, const int16_t *hidden) {
     const Node *node = cell->node;
     const Tensor *weights = node->inputs[PROJECTION], *bias = node->inputs[PROJECTION_BIAS];
     const Quantisation *state = &node->inputs[OUTPUT_STATE]->quant;
     const Multiplier multiplier =
         make_multiplier(weights->quant.scale * node->lstm.intermediates[HIDDEN].scale / state->scale);
     for (int64_t i = 0; i < cell->outputs; i++) {
-        const int64_t sum = (int64_t)row_times(cell, weights, i, hidden) + (bias ? integer_at(bias, i) : 0);
+        const int64_t sum = integer_row_times(weights, i, hidden) + (bias ? integer_at(bias, i) : 0);
         const int64_t value = (int64_t)multiply_fixed(sum, multiplier) + state->zero_point;
         ((int8_t *)cell->state)[i] =
             (int8_t)clip_integer(value, node->lstm.projection_clip, node->outputs[0]->quant.scale, INT8_MAX);
     }
 }
 
-static void integer_step(Cell *cell, const float *x) {
+static void integer_step(Cell *cell, const int8_t *x) {
     const Node *node = cell->node;
     const Quantisation *quant = &node->lstm.intermediates[HIDDEN];
     const bool coupled = !node->inputs[WEIGHTS + INPUT_GATE], projects = node->inputs[PROJECTION];
     const int fraction_bits = cell_fraction_bits(node);
     int16_t *c = cell->cell;
     int8_t *h = cell->state;
-    for (int64_t i = 0; i < cell->outputs; i++)
-        cell->h_buffer[i] = (float)(h[i] - node->inputs[OUTPUT_STATE]->quant.zero_point);
-    cell->x = x;
-    cell->h = cell->h_buffer;
+    cell->x = widen(x, cell->inputs, node->inputs[0]->quant.zero_point, cell->x_buffer);
+    cell->h = widen(h, cell->outputs, node->inputs[OUTPUT_STATE]->quant.zero_point, cell->h_buffer);
 
     for (Gate gate = coupled ? FORGET_GATE : INPUT_GATE; gate < OUTPUT_GATE; gate++) integer_gate(cell, gate);
     for (int64_t i = 0; i < cell->cells; i++) {
@@ -218,13 +224,13 @@ static void integer_step(Cell *cell, const float *x) {
 
     const Multiplier to_hidden = make_multiplier(0x1p-30f / quant->scale);
     const int64_t zero_point = projects ? -quant->zero_point : quant->zero_point; // as TFLite has it
-    float *hidden = cell->gates[CELL_GATE];
+    int16_t *hidden = cell->row_buffer;
     for (int64_t i = 0; i < cell->cells; i++) {
         const int64_t product = (int64_t)cell->gates[OUTPUT_GATE][i] * tanh_fixed(c[i], fraction_bits);
         const int64_t level = multiply_fixed(product, to_hidden) + zero_point,
                       stored = CLAMP(level, INT8_MIN, INT8_MAX);
         if (projects)
-            hidden[i] = (float)(stored - zero_point);
+            hidden[i] = (int16_t)(stored - zero_point);
         else
             h[i] = (int8_t)stored;
     }
@@ -250,8 +256,8 @@ bool ref_lstm(const Call *call) {
     Cell cell = measure(node);
     for (int gate = 0; gate < GATES; gate++) cell.gates[gate] = (float *)call->scratch + gate * cell.cells;
     cell.x_buffer = (float *)call->scratch + GATES * cell.cells;
-    cell.h_buffer = cell.x_buffer + cell.inputs;
-    cell.row_buffer = cell.h_buffer + cell.outputs;
+    cell.h_buffer = (float *)cell.x_buffer + cell.inputs;
+    cell.row_buffer = (float *)cell.h_buffer + cell.outputs;
 
     const Shape *shape = &call->x->shape;
     const bool time_major = shape->rank == 2 || node->lstm.time_major;
@@ -262,8 +268,7 @@ bool ref_lstm(const Call *call) {
         cell.sequences = time_major ? batches : 1;
         cell.cell = element(node->inputs[CELL_STATE], batch * cell.cells);
         cell.state = element(node->inputs[OUTPUT_STATE], batch * cell.outputs);
-        const float *x = read_levels(call->x, call->x->quant.zero_point,
-                                     run_of(row * cell.inputs, cell.inputs), cell.x_buffer);
+        const void *x = element(call->x, row * cell.inputs);
         if (holds_floats(call->x))
             real_step(&cell, x);
         else

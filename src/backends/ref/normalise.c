@@ -73,8 +73,29 @@ static void log_softmax_row(const Node *node, const float *x, int64_t count, flo
     for (int64_t i = 0; i < count; i++) out[i] = x[i] - most - log_sum;
 }
 
+// Between 8-bit values there are only 256 distances, so the exponentials come from a table.
+static void byte_log_softmax(const Call *call) {
+    const int64_t rows = tensor_rows(call->x), count = tensor_columns(call->x);
+    const float scale = call->x->quant.scale;
+    float exponentials[256], *values = call->scratch;
+    for (int i = 0; i < 256; i++) exponentials[i] = expf(-scale * (float)i);
+    const uint8_t sign = call->x->type == TYPE_I8 ? 0x80 : 0; // flipping it makes the bytes order as unsigned
+    for (int64_t row = 0; row < rows; row++) {
+        const uint8_t *x = element(call->x, row * count);
+        uint8_t most = 0;
+        for (int64_t i = 0; i < count; i++) most = MAX(most, (uint8_t)(x[i] ^ sign));
+        float sum = 0;
+        for (int64_t i = 0; i < count; i++) sum += exponentials[most - (x[i] ^ sign)];
+        const float log_sum = logf(sum);
+        for (int64_t i = 0; i < count; i++) values[i] = scale * (float)((x[i] ^ sign) - most) - log_sum;
+        write_reals(call->node, call->out, row * count, count, values);
+    }
+}
+
 bool ref_log_softmax(const Call *call) {
-    return map_rows(call, log_softmax_row);
+    if (type_size(call->x->type) > 1) return map_rows(call, log_softmax_row);
+    byte_log_softmax(call);
+    return true;
 }
 
 void normalise(const float *x, int64_t count, Norm norm, float epsilon, float *out) {
