@@ -43,23 +43,21 @@ Node *emit_step(Operation *operation, Op op, ShapeRule rule, Tensor *const *inpu
     return result ? add_node(operation, op, rule, inputs, count, &result, 1) : NULL;
 }
 
-// Whether the host's kernel works on the stored numbers, whatever they stand for.
+// Whether the host's kernel works on the stored numbers, whatever they stand for. Such a node's
+// inputs get its output's quantisation, so that no later stage need know that they differed.
 static bool ignores_quantisation(const Operator *row) {
-    if (row->op == OP_ELEMENTWISE)
-        return row->kind == FN_MIN || row->kind == FN_MAX || row->kind == FN_SELECT;
+    if (row->op == OP_ELEMENTWISE) return row->kind == FN_MIN || row->kind == FN_MAX || only_moves(row);
     if (row->op == OP_REDUCE) return row->kind == REDUCE_MIN || row->kind == REDUCE_MAX;
     if (row->op == OP_VIEW || row->op == OP_SHAPE) return false;
     return only_moves(row) || row->op == OP_POOL || row->op == OP_RESIZE;
 }
 
-// Views the data as having the output's quantisation, so that no later stage need know that they differed.
-static bool relabel_inputs(Operation *operation) {
-    const Tensor *output = operation->outputs[0];
+bool relabel_inputs(Operation *operation, const Tensor *like) {
+    if (like->quant.channels > 1) return true; // its axis belongs to another shape
     for (int i = 0; i < operation->input_count; i++) {
         Tensor **input = &operation->inputs[i];
-        if (!*input || (*input)->type != output->type || same_quantisation(*input, output)) continue;
-        if (output->quant.channels > 1) continue; // its axis belongs to the output's shape
-        const Node *view = emit_step(operation, OP_VIEW, shape_same, input, 1, output);
+        if (!*input || (*input)->type != like->type || same_quantisation(*input, like)) continue;
+        const Node *view = emit_step(operation, OP_VIEW, shape_same, input, 1, like);
         if (!view) return false;
         *input = view->outputs[0];
     }
@@ -87,7 +85,7 @@ Node *emit(Operation *operation) {
     const Operator *row = operation->row;
     const Settings *settings = operation->settings;
     if (has_window(row->op) && !check_window(settings, operation->error)) return NULL;
-    if (ignores_quantisation(row) && !relabel_inputs(operation)) return NULL;
+    if (ignores_quantisation(row) && !relabel_inputs(operation, operation->outputs[0])) return NULL;
     Node *node = add_node(operation, row->op, row->rule, operation->inputs, operation->input_count,
                           operation->outputs, operation->output_count);
     if (!node) return NULL;
@@ -102,4 +100,14 @@ Node *emit(Operation *operation) {
     node->asymmetric_inputs = settings->asymmetric_inputs;
     node->resize = (Resize){false, settings->align_corners, settings->half_pixel_centres};
     return node;
+}
+
+Node *emit_with_scale(Operation *operation, float scale) {
+    Tensor *output = operation->outputs[0];
+    if (output->type < TYPE_I8 || output->type > TYPE_I16 || tensor_is_quantised(output) == (scale != 0))
+        return emit(operation);
+    Tensor *result = add_tensor_like(operation, &(Tensor){.type = output->type, .quant = {.scale = scale}});
+    operation->outputs[0] = result;
+    Node *node = result && relabel_inputs(operation, result) ? emit(operation) : NULL;
+    return node && add_node(operation, OP_VIEW, shape_same, &result, 1, &output, 1) ? node : NULL;
 }

@@ -235,10 +235,20 @@ bool lower_local_norm(Operation *operation) {
     return node;
 }
 
+// The host works on the stored numbers, even if they have a scale.
+bool lower_on_integers(Operation *operation) {
+    return emit_with_scale(operation, 0);
+}
+
+// The kernels want a scale, even for plain integers.
+bool lower_on_levels(Operation *operation) {
+    return emit_with_scale(operation, 1);
+}
+
 bool lower_bilinear(Operation *operation) {
     if (operation->settings->align_corners && operation->settings->half_pixel_centres)
         return FAIL(operation->error, "it has both align_corners and half_pixel_centers");
-    Node *node = emit(operation);
+    Node *node = emit_with_scale(operation, 1);
     if (node) node->resize.bilinear = true;
     return node;
 }
@@ -263,11 +273,11 @@ bool lower_dense(Operation *operation) {
     return emit(operation);
 }
 
-// The result is like the input, or the int32 sums of int8 products.
+// The result is like the input, or it is the int32 sums of int8 products, which ignore zero points.
 bool lower_matmul(Operation *operation) {
     const Tensor *x = operation->inputs[0], *output = operation->outputs[0];
-    const bool like_x = output->type == x->type && output->quant.channels == x->quant.channels;
-    if (!like_x && !(x->type == TYPE_I8 && output->type == TYPE_I32))
+    if (output->type == x->type && output->quant.channels == x->quant.channels) return emit(operation);
+    if (x->type != TYPE_I8 || output->type != TYPE_I32)
         return FAIL(operation->error, "its output does not suit its input");
-    return emit(operation);
+    return relabel_inputs(operation, &(Tensor){.type = TYPE_I8, .quant = {.scale = 1}}) && emit(operation);
 }

@@ -19,6 +19,8 @@ bool lower_l2_norm(Operation *operation);
 bool lower_local_norm(Operation *operation);
 bool lower_matmul(Operation *operation);
 bool lower_mirror_pad(Operation *operation);
+bool lower_on_integers(Operation *operation);
+bool lower_on_levels(Operation *operation);
 bool lower_parts(Operation *operation);
 bool lower_relu(Operation *operation);
 bool lower_relu6(Operation *operation);

@@ -52,7 +52,7 @@ static bool check_tensor(const Operation *operation, const Tensor *tensor, char 
         return refuse_form(operation, tensor, "is not supported");
     if (!strchr("xyvr", role)) return true;
 
-    const bool converts = row->op == OP_ELEMENTWISE && row->kind == FN_CONVERT;
+    const bool converts = row->op == OP_ELEMENTWISE && (row->kind == FN_CONVERT || row->kind == FN_CAST);
     const bool moves = only_moves(row);
     if (tensor->quant.channels > 1 && !converts && !moves)
         return refuse_form(operation, tensor, "is not supported");
