@@ -23,11 +23,13 @@ enum {
 };
 
 // clang-format off
-#define OPTION(kind, name, host_offset, field) {OPTION_##kind, host_offset, field, .setting = offsetof(Settings, name)}
+#define OPTION(kind, name, host_offset, field) \
+    {OPTION_##kind, host_offset, field, .setting = offsetof(Settings, name)}
 #define DILATION(axis, host_offset, field) \
     {OPTION_WORD, host_offset, field, .fallback = 1, .setting = offsetof(Settings, dilation[axis])}
 #define OPTIONS(name, ...) static const Option name[] = {__VA_ARGS__, {0}}
-#define WINDOW OPTION(ENUM_UP, padding, 0, 0), OPTION(WORD, stride[AXIS_X], 4, 1), OPTION(WORD, stride[AXIS_Y], 8, 2)
+#define WINDOW \
+    OPTION(ENUM_UP, padding, 0, 0), OPTION(WORD, stride[AXIS_X], 4, 1), OPTION(WORD, stride[AXIS_Y], 8, 2)
 
 OPTIONS(ACTIVATION, OPTION(ENUM, activation, 0, 0));
 OPTIONS(ALPHA, OPTION(WORD, alpha, 0, 0));
@@ -51,8 +53,9 @@ OPTIONS(GELU, OPTION(FLAG, variant, 0, 0));
 OPTIONS(LIST, OPTION(LIST, list, 0, 0));
 OPTIONS(LOCAL_NORM, OPTION(WORD, local_norm.radius, 0, 0), OPTION(WORD, local_norm.bias, 4, 1),
         OPTION(WORD, local_norm.alpha, 8, 2), OPTION(WORD, local_norm.beta, 12, 3));
-OPTIONS(LSTM, OPTION(ENUM, activation, 0, 0), OPTION(WORD, cell_clip, 4, 1), OPTION(WORD, projection_clip, 8, 2),
-        OPTION(ENUM, variant, 12, 3), OPTION(FLAG, asymmetric_inputs, 16, 4));
+OPTIONS(LSTM, OPTION(ENUM, activation, 0, 0), OPTION(WORD, cell_clip, 4, 1),
+        OPTION(WORD, projection_clip, 8, 2), OPTION(ENUM, variant, 12, 3),
+        OPTION(FLAG, asymmetric_inputs, 16, 4));
 OPTIONS(MATMUL, OPTION(FLAG, transpose_a, 0, 0), OPTION(FLAG, transpose_b, 1, 1),
         OPTION(FLAG, asymmetric_inputs, 2, 2));
 OPTIONS(MIRROR, OPTION(ENUM_UP, variant, 0, 0));
@@ -64,8 +67,9 @@ OPTIONS(REDUCE, OPTION(FLAG, keep_dims, 0, 0));
 OPTIONS(SEQUENCE, OPTION(ENUM, activation, 0, 0), OPTION(WORD, cell_clip, 4, 1),
         OPTION(WORD, projection_clip, 8, 2), OPTION(FLAG, time_major, 12, 3),
         OPTION(FLAG, asymmetric_inputs, 13, 4));
-OPTIONS(STRIDED, OPTION(WORD, begin_mask, 0, 0), OPTION(WORD, end_mask, 4, 1), OPTION(WORD, ellipsis_mask, 8, 2),
-        OPTION(WORD, new_axis_mask, 12, 3), OPTION(WORD, shrink_mask, 16, 4),
+OPTIONS(STRIDED, OPTION(WORD, begin_mask, 0, 0), OPTION(WORD, end_mask, 4, 1),
+        OPTION(WORD, ellipsis_mask, 8, 2), OPTION(WORD, new_axis_mask, 12, 3),
+        OPTION(WORD, shrink_mask, 16, 4),
         {OPTION_FLAG, 20, 5, .since = 8, .setting = offsetof(Settings, end_is_offset)});
 OPTIONS(TRANSPOSED, WINDOW, OPTION(ENUM, activation, 12, 3));
 
@@ -102,8 +106,10 @@ const Operator OPERATORS[] = {
     {"EXPAND_DIMS", 1, "xs>x", ANY, OP_VIEW, 0, shape_expand_dims, NULL, NULL},
     {"FILL", 5, "sx>x", ANY, OP_COPY, 0, shape_broadcast_to, NULL, NULL},
     {"FLOOR", 1, "x>x", FLOAT | HALF, MAP(FN_FLOOR), NULL, NULL},
-    {"FLOOR_DIV", 3, "xx>x", FLOAT | INT32 | SHORT_INTS | Q_SIGNED, MAP(FN_FLOOR_DIV), NULL, lower_on_integers},
-    {"FLOOR_MOD", 2, "xx>x", FLOAT | INTS | SHORT_INTS | Q_SIGNED, MAP(FN_FLOOR_MOD), NULL, lower_on_integers},
+    {"FLOOR_DIV", 3, "xx>x", FLOAT | INT32 | SHORT_INTS | Q_SIGNED, MAP(FN_FLOOR_DIV), NULL,
+     lower_on_integers},
+    {"FLOOR_MOD", 2, "xx>x", FLOAT | INTS | SHORT_INTS | Q_SIGNED, MAP(FN_FLOOR_MOD), NULL,
+     lower_on_integers},
     {"FULLY_CONNECTED", 14, "xwb>x", REALS, OP_FULLY_CONNECTED, 0, shape_fully_connected, DENSE, lower_dense},
     {"GATHER", 8, "xi>x", ANY, OP_GATHER, 0, shape_gather, GATHER, NULL},
     {"GATHER_ND", 6, "xi>x", ANY, OP_GATHER_ND, 0, shape_gather_nd, NULL, NULL},
@@ -116,7 +122,8 @@ const Operator OPERATORS[] = {
     {"LEAKY_RELU", 2, "x>x", REALS, MAP(FN_LEAKY_RELU), ALPHA, NULL},
     {"LESS", 3, "xx>c", NUMBERS | HALF, MAP(FN_LESS), NULL, NULL},
     {"LESS_EQUAL", 2, "xx>c", NUMBERS | HALF, MAP(FN_LESS_EQUAL), NULL, NULL},
-    {"LOCAL_RESPONSE_NORMALIZATION", 1, "x>x", FLOAT, OP_LOCAL_NORM, 0, shape_rows, LOCAL_NORM, lower_local_norm},
+    {"LOCAL_RESPONSE_NORMALIZATION", 1, "x>x", FLOAT, OP_LOCAL_NORM, 0, shape_rows, LOCAL_NORM,
+     lower_local_norm},
     {"LOG", 2, "x>x", FLOAT | Q_SIGNED, MAP(FN_LOG), NULL, NULL},
     {"LOGICAL_AND", 1, "xx>x", BOOL, MAP(FN_AND), NULL, NULL},
     {"LOGICAL_NOT", 1, "x>x", BOOL, MAP(FN_NOT), NULL, NULL},
@@ -145,7 +152,8 @@ const Operator OPERATORS[] = {
     {"REDUCE_ANY", 1, "xs>x", BOOL, OP_REDUCE, REDUCE_MAX, shape_reduce, REDUCE, NULL},
     {"REDUCE_MAX", 3, "xs>x", NUMBERS, OP_REDUCE, REDUCE_MAX, shape_reduce, REDUCE, NULL},
     {"REDUCE_MIN", 3, "xs>x", NUMBERS, OP_REDUCE, REDUCE_MIN, shape_reduce, REDUCE, NULL},
-    {"REDUCE_PROD", 2, "xs>x", FLOAT | Q_SIGNED | INTS, OP_REDUCE, REDUCE_PRODUCT, shape_reduce, REDUCE, NULL},
+    {"REDUCE_PROD", 2, "xs>x", FLOAT | Q_SIGNED | INTS, OP_REDUCE, REDUCE_PRODUCT, shape_reduce, REDUCE,
+     NULL},
     {"RELU", 3, "x>x", REALS, MAP(FN_CLAMP), NULL, lower_relu},
     {"RELU6", 3, "x>x", REALS, MAP(FN_CLAMP), NULL, lower_relu6},
     {"RELU_0_TO_1", 1, "x>x", FLOAT | Q_BYTES, MAP(FN_CLAMP), NULL, lower_relu_0_to_1},
@@ -170,7 +178,8 @@ const Operator OPERATORS[] = {
     {"SPLIT_V", 3, "xss>x*", ANY, OP_COPY, 0, shape_split, NULL, lower_parts},
     {"SQRT", 2, "x>x", FLOAT | Q_SIGNED, MAP(FN_SQRT), NULL, NULL},
     {"SQUARE", 1, "x>x", FLOAT, MAP(FN_SQUARE), NULL, NULL},
-    {"SQUARED_DIFFERENCE", 2, "xx>x", FLOAT | INT32 | QUANTISED(TYPE_I8), MAP(FN_SQUARED_DIFFERENCE), NULL, NULL},
+    {"SQUARED_DIFFERENCE", 2, "xx>x", FLOAT | INT32 | QUANTISED(TYPE_I8), MAP(FN_SQUARED_DIFFERENCE), NULL,
+     NULL},
     {"SQUEEZE", 2, "x>x", ANY, OP_VIEW, 0, shape_squeeze, LIST, NULL},
     {"STRIDED_SLICE", 8, "xsss>x", ANY, OP_COPY, 0, shape_strided_slice, STRIDED, NULL},
     {"SUB", 5, "xx>x", REALS | INTS, MAP(FN_SUB), ACTIVATION, NULL},
@@ -179,7 +188,8 @@ const Operator OPERATORS[] = {
     {"TILE", 3, "xs>x", ANY, OP_COPY, 0, shape_tile, NULL, NULL},
     {"TOPK_V2", 3, "xs>xi", NUMBERS, OP_TOP_K, 0, shape_top_k, NULL, NULL},
     {"TRANSPOSE", 9, "xs>x", ANY, OP_COPY, 0, shape_transpose, NULL, NULL},
-    {"TRANSPOSE_CONV", 5, "swxb>x", REALS, OP_TRANSPOSE_CONV, 0, shape_transpose_conv, TRANSPOSED, lower_conv},
+    {"TRANSPOSE_CONV", 5, "swxb>x", REALS, OP_TRANSPOSE_CONV, 0, shape_transpose_conv, TRANSPOSED,
+     lower_conv},
     {"UNIDIRECTIONAL_SEQUENCE_LSTM", 4, "xa*>x", FLOAT | QUANTISED(TYPE_I8), OP_LSTM, 0, shape_lstm_sequence,
      SEQUENCE, lower_lstm},
     {"UNPACK", 6, "x>x*", ANY, OP_COPY, 0, shape_unpack, PACK, lower_parts},
