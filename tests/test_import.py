@@ -111,7 +111,7 @@ REJECTED = {
     "do not fit weights": single("CONV_2D", (1, 4, 4, 5), ones(2, 1, 1, 3), ones(2)),
     "the bias must have 2 elements": single("FULLY_CONNECTED", (1, 3), ones(2, 3), ones(5)),
     "cannot multiply": single("BATCH_MATMUL", (2, 3), ones(4, 2)),
-    "a window that spans 9": single("MAX_POOL_2D", (1, 4, 4, 1), filter=9, padding="VALID"),
+    "a window that spans": single("CONV_2D", (1, 4, 4, 1), ones(1, 99, 1, 1), ones(1), dilation=2**24),
     "cannot resize the empty image": single("RESIZE_BILINEAR", (1, 0, 2, 1), [3, 3]),
 }
 
@@ -120,6 +120,11 @@ REJECTED = {
 def test_shapes_that_do_not_fit_are_an_error(reason):
     with pytest.raises(RuntimeError, match=reason):
         host.delegated(REJECTED[reason])
+
+
+def test_a_window_larger_than_the_image_gives_an_empty_output():
+    (output,) = host.check(single("MAX_POOL_2D", (1, 4, 4, 1), filter=(9, 2), padding="VALID"))
+    assert output.shape == (1, 0, 3, 1)
 
 
 def strided_slice(rng, shape):

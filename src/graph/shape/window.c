@@ -16,9 +16,9 @@ static bool slide_window(Node *node, const Shape *image, const int32_t *size, Di
         const int64_t length = image->dim[1 + i - first], stride = settings->stride[i];
         const int64_t reach = ((int64_t)size[i - first] - 1) * settings->dilation[i] + 1;
         const bool same = settings->padding == PADDING_SAME;
-        const int64_t count = same ? divide_up(length, stride) : (length + stride - reach) / stride;
-        if (reach < 1 || MAX(reach, length) > MAX_REACH || count < 0)
-            return FAIL(error, "a window that spans %lld does not fit %s", (long long)reach,
+        const int64_t count = same ? divide_up(length, stride) : MAX(length + stride - reach, 0) / stride;
+        if (MAX(reach, length) > MAX_REACH)
+            return FAIL(error, "a window that spans %lld over %s is too large", (long long)reach,
                         shape_text(image).text);
         const int64_t padding = same ? MAX((count - 1) * stride + reach - length, 0) : 0;
         *axes[i] =
