@@ -67,7 +67,7 @@ DECLINED = {
     ),
     "input 6 is absent": lstm(drop=6),
     "input 5 is out of place": lstm(drop=1),
-    "its activation is not supported": lstm(activation="NONE"),
+    "its activation is not supported": lstm(activation="SIGN_BIT"),
     "its options are truncated": single(
         "Convolution2DTransposeBias", (1, 2, 2, 1), ones(1, 2, 2, 1), ones(1), options=b"\1\0\0\0"
     ),

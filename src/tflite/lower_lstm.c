@@ -73,9 +73,8 @@ bool lower_lstm(Operation *operation) {
         return FAIL(operation->error, "it has %d inputs, not 20 or 24", operation->input_count);
     if (!(settings->cell_clip >= 0 && settings->projection_clip >= 0))
         return FAIL(operation->error, "it has a negative clip");
-    // With no activation, the host's float kernels put the cell gate in the place of the cell's state.
     const bool integer = operation->inputs[0]->type == TYPE_I8;
-    if (!integer && (settings->activation <= ACTIVATION_NONE || settings->activation > ACTIVATION_TANH))
+    if (!integer && (settings->activation < 0 || settings->activation > ACTIVATION_TANH))
         return FAIL(operation->error, "its activation is not supported");
 
     Tensor *inputs[LSTM_INPUT_COUNT] = {0};
