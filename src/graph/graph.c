@@ -3,6 +3,7 @@
 #include "base/maths.h"
 #include "graph/constant.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -140,8 +141,9 @@ void graph_move_node(Graph *graph, Node *node, Node *before) {
     link_node(graph, node, before);
 }
 
+// A rewrite may ignore bounds that only keep the result finite.
 bool node_clamps(const Node *node) {
-    return node->low > -INFINITY || node->high < INFINITY;
+    return node->low > -FLT_MAX || node->high < FLT_MAX;
 }
 
 bool node_reads_variable(const Node *node) {

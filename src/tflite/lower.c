@@ -3,6 +3,7 @@
 #include "graph/constant.h"
 #include "graph/shape/common.h"
 
+#include <float.h>
 #include <math.h>
 
 // ---- Constants, which need no node
@@ -26,10 +27,11 @@ bool lower_dequantize(Operation *operation) {
 // A sparse constant is expanded as it is imported.
 bool lower_densify(Operation *operation) {
     Tensor *sparse = operation->inputs[0], *dense = operation->outputs[0];
-    if (!sparse->constant) return FAIL(operation->error, "its input is not constant");
+    if (!sparse->constant || !constant_is_plain(sparse))
+        return FAIL(operation->error, "its input is not a stored constant");
     dense->shape = sparse->shape;
     if (!expect_scales(dense, operation->error)) return false;
-    return graph_set_constant(operation->graph, dense, constant_data(sparse)) ||
+    return graph_set_constant(operation->graph, dense, sparse->constant->stored) ||
            OUT_OF_MEMORY(operation->error);
 }
 
@@ -184,6 +186,14 @@ bool lower_relu_0_to_1(Operation *operation) {
 
 bool lower_relu_n1_to_1(Operation *operation) {
     return emit_clamp(operation, -1, 1);
+}
+
+// In the host's kernels, x / 0 is the largest float rather than an infinity.
+bool lower_div(Operation *operation) {
+    if (operation->outputs[0]->type != TYPE_F32) return emit(operation);
+    float low, high;
+    activation_bounds(operation->settings->activation, &low, &high);
+    return emit_clamp(operation, MAX(low, -FLT_MAX), MIN(high, FLT_MAX));
 }
 
 bool lower_gelu(Operation *operation) {

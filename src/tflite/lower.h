@@ -13,6 +13,7 @@ bool lower_cumsum(Operation *operation);
 bool lower_dense(Operation *operation);
 bool lower_densify(Operation *operation);
 bool lower_dequantize(Operation *operation);
+bool lower_div(Operation *operation);
 bool lower_embedding(Operation *operation);
 bool lower_gelu(Operation *operation);
 bool lower_l2_norm(Operation *operation);

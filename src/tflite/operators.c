@@ -97,7 +97,7 @@ const Operator OPERATORS[] = {
     {"DEPTHWISE_CONV_2D", 7, "xwb>x", REALS, OP_DEPTHWISE, 0, shape_depthwise, DEPTHWISE, lower_conv},
     {"DEPTH_TO_SPACE", 2, "x>x", ANY, OP_COPY, 0, shape_depth_to_space, BLOCK, NULL},
     {"DEQUANTIZE", 9, "x>f", STORED, MAP(FN_CONVERT), NULL, lower_dequantize},
-    {"DIV", 2, "xx>x", REALS | INT32, MAP(FN_DIV), ACTIVATION, NULL},
+    {"DIV", 2, "xx>x", REALS | INT32, MAP(FN_DIV), ACTIVATION, lower_div},
     {"DYNAMIC_UPDATE_SLICE", 6, "xxi>x", ANY, OP_UPDATE_SLICE, 0, shape_update_slice, NULL, NULL},
     {"ELU", 1, "x>x", FLOAT | QUANTISED(TYPE_I8), MAP(FN_ELU), NULL, NULL},
     {"EMBEDDING_LOOKUP", 5, "iy>y", ANY | STORED, OP_GATHER, 0, shape_gather, NULL, lower_embedding},
