@@ -168,7 +168,9 @@ def test_random_strided_slices_agree_with_numpy(rank):
 OTHER = Type("int8", 0.3, 7)
 STORED_NUMBERS = {
     "MAXIMUM": single("MAXIMUM", (37,), lambda m: m.input((37,), OTHER), kind=INT8),
-    "SELECT": single("SELECT", (9,), lambda m: m.input((9,), OTHER), lambda m: m.input((9,), INT8), kind="bool", to=INT8),
+    "SELECT": single(
+        "SELECT", (9,), lambda m: m.input((9,), OTHER), lambda m: m.input((9,), INT8), kind="bool", to=INT8
+    ),
     "TRANSPOSE": single("TRANSPOSE", (3, 5), [1, 0], kind=INT8, to=OTHER),
     "MAX_POOL_2D": single("MAX_POOL_2D", (1, 4, 4, 3), kind=INT8, to=OTHER, filter=2),
     "plain MAX_POOL_2D": single("MAX_POOL_2D", (1, 4, 4, 3), kind="int8", filter=2),
@@ -183,7 +185,9 @@ def test_quantisation_is_ignored_where_the_host_ignores_it(name):
     host.check(STORED_NUMBERS[name], host=host.optimised)
 
 
-@pytest.mark.parametrize("source, target", [(Type("int32", 0.01, 5), INT8), (Type("int16", 0.1), Type("int32", 0.03, 9))])
+@pytest.mark.parametrize(
+    "source, target", [(Type("int32", 0.01, 5), INT8), (Type("int16", 0.1), Type("int32", 0.03, 9))]
+)
 def test_quantize_reads_and_writes_int32(source, target):
     x = np.arange(-2000, 2000, 37).astype(source.dtype)
     host.check(single("QUANTIZE", x.shape, kind=source, to=target), [x], steps=1)

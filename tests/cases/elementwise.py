@@ -84,6 +84,14 @@ def _unary():
     yield from variants(one, "bool", "LOGICAL_NOT", X(3, 37))
 
 
+def special_arithmetic(sketch, name):
+    """The host's kernels turn infinities into the largest float. Only DIV follows them in that."""
+    one(sketch, name, Given([[x] for x in SPECIAL]), Given(SPECIAL[:-1]))
+    if name != "DIV":
+        function = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}[name]
+        sketch.oracle = np.errstate(invalid="ignore")(lambda inputs: [function(*inputs)])
+
+
 def _binary():
     for name, (forms, left, right) in BINARY.items():
         for a, b in PAIRS[: 2 if name == "PRELU" else 3]:
@@ -100,7 +108,7 @@ def _binary():
             operands = X(3, 23, span=ANY), X(23, span=(1, 3))
             yield from variants(one, "float32 i8 int32", name, *operands, activation=activation)
         yield from variants(one, "float32", name, X(2, 0, 3), X(3))
-        yield from variants(one, "float32", name, Given([[x] for x in SPECIAL]), Given(SPECIAL[:-1]))
+        yield from variants(special_arithmetic, "float32", name)
     for name in ("ADD", "MUL"):
         yield from variants(one, "float32 i8 u8", name, X(1, 47, 45, 33), X(1, 47, 45, 33))
         yield from variants(one, "f16w " + QUANTISED, name, X(1, 5, 7, 24), C(24))
