@@ -118,7 +118,7 @@ static void multiply(const Pass *pass, const Matrix *matrix, int panel, float *t
         sums.bias = ZEROS;
         sums.c_rows = pass->lstm->of_sums.offsets;
         reals.a = sums.c = thread_scratch(pass->run, thread);
-        reals.weights = matrix->scales + column;
+        reals.finish.multipliers = matrix->scales + column;
         kernels->gemm_i16[1](&sums);
         kernels->dequantise(&reals, factor->scales + row);
     }

@@ -41,9 +41,45 @@ static Finish random_finish(const Bench *bench, int64_t rows, int64_t columns) {
     return finish;
 }
 
+// Where a kernel's results go, and what becomes of them on the way.
+typedef struct {
+    Grid grid;
+    Finish finish;
+    const void *bias;
+    bool roomy;
+} Results;
+
+static Results float_results(const Bench *bench, int64_t rows, int64_t columns) {
+    Results results = {.grid = blank_grid(bench, TYPE_F32, rows, columns)};
+    results.finish = random_finish(bench, rows, columns);
+    results.bias = random_columns(bench, TYPE_F32, columns, 1);
+    return results;
+}
+
+// In a random one of the forms that a kernel has: sums, bytes and `inner`, or only bytes. Sums reach about
+// `size`.
+static Results integer_results(const Bench *bench, int64_t rows, int64_t columns, Form inner, float size) {
+    static const Type TYPES[] = {
+        [FORM_SUMS] = TYPE_I32, [FORM_BYTES] = TYPE_I8, [FORM_SHORTS] = TYPE_I16, [FORM_FLOATS] = TYPE_F32};
+    const Form forms[] = {FORM_SUMS, FORM_BYTES, inner},
+               form = inner == FORM_BYTES ? inner : forms[pick(bench, 0, 2, 1)];
+    Results results = {.roomy = form != FORM_BYTES};
+    results.grid = (results.roomy ? roomy_grid : blank_grid)(bench, TYPES[form], rows, columns);
+    results.finish = (Finish){.form = form,
+                              .multipliers = random_columns(bench, TYPE_F32, columns, 256 / size),
+                              .rounding = {-133, 122, 5}};
+    results.bias = random_columns(bench, TYPE_I32, columns, size / 4);
+    return results;
+}
+
+static void record_results(const Bench *bench, const Results *results) {
+    (results->roomy ? record_rows : record)(bench, &results->grid, results->finish.multipliers ? 0 : 1e-5);
+}
+
 static Finish finish_from(Finish finish, int column) {
     if (finish.addend) finish.addend += column;
     if (finish.slope) finish.slope += column;
+    if (finish.multipliers) finish.multipliers += column;
     return finish;
 }
 
@@ -65,35 +101,38 @@ static char *pack_panels(const Bench *bench, const Grid *weights, int group) {
 }
 
 // `whole` describes all the columns. `a_size` is the left operand's element size if it moves with them.
-static void run_panels(const Bench *bench, GemmKernel kernel, const Gemm *whole, int64_t column_bytes,
-                       int64_t a_size) {
+static void run_panels(const Bench *bench, GemmKernel kernel, const Gemm *whole, const Grid *weights,
+                       const Grid *c, int64_t a_size) {
+    const int64_t column_bytes = weights->rows * (int64_t)type_size(weights->type),
+                  c_size = (int64_t)type_size(c->type);
+    Gemm gemm = *whole;
     for (int first = 0; first < whole->columns; first += bench->products->panel) {
-        Gemm gemm = *whole;
         gemm.columns = panel_columns(bench, first, whole->columns);
-        gemm.a += first * a_size;
+        gemm.a = whole->a + first * a_size;
         gemm.weights = (const char *)whole->weights + first * column_bytes;
         gemm.bias = (const int32_t *)whole->bias + first;
-        gemm.c += first * sizeof(float);
+        gemm.c = whole->c + first * c_size;
         gemm.finish = finish_from(whole->finish, first);
         kernel(&gemm);
     }
 }
 
 // A matrix row is `segments` rows of the grid `a`.
-static Gemm describe(const Bench *bench, const Grid *a, const Grid *c, int segments) {
+static Gemm describe(const Bench *bench, const Grid *a, const Results *results, int segments) {
+    const Grid *c = &results->grid;
     const Grid rows = {.rows = c->rows, .pitch = a->pitch * segments},
                parts = {.rows = segments, .pitch = a->pitch};
-    Gemm gemm = {.rows = (int)c->rows,
-                 .columns = (int)c->columns,
-                 .segments = segments,
-                 .length = (int)a->columns,
-                 .a = a->data,
-                 .c = c->data};
-    gemm.a_rows = grid_offsets(bench, &rows);
-    gemm.a_segments = grid_offsets(bench, &parts);
-    gemm.c_rows = grid_offsets(bench, c);
-    gemm.bias = random_columns(bench, c->type, c->columns, c->type == TYPE_F32 ? 1 : 1e6F);
-    return gemm;
+    return (Gemm){.rows = (int)c->rows,
+                  .columns = (int)c->columns,
+                  .segments = segments,
+                  .length = (int)a->columns,
+                  .a = a->data,
+                  .a_rows = grid_offsets(bench, &rows),
+                  .a_segments = grid_offsets(bench, &parts),
+                  .bias = results->bias,
+                  .c = c->data,
+                  .c_rows = grid_offsets(bench, c),
+                  .finish = results->finish};
 }
 
 static void check_gemm(const Bench *bench, int type, int timed_rows) {
@@ -101,18 +140,18 @@ static void check_gemm(const Bench *bench, int type, int timed_rows) {
     const int group = floats ? 1 : 2;
     const int64_t rows = pick(bench, 1, 30, timed_rows), columns = pick(bench, 1, 70, 256);
     const int64_t segments = pick(bench, 1, 3, 1), length = (int64_t)pick(bench, 1, 20, 256 / group) * group;
+    const float limit = floats ? 1 : type == TYPE_I8 ? 128 : 32768;
     const Grid a =
         random_grid(bench, floats ? TYPE_F32 : TYPE_I16, rows * segments, length, floats ? 1 : 255);
-    const Grid weights = random_grid(bench, type, segments * length, columns, floats ? 1 : 32768);
-    const Grid c = (floats ? blank_grid : roomy_grid)(bench, floats ? TYPE_F32 : TYPE_I32, rows, columns);
+    const Grid weights = random_grid(bench, type, segments * length, columns, limit);
+    const Results c = floats ? float_results(bench, rows, columns)
+                             : integer_results(bench, rows, columns, FORM_FLOATS, 1000 * limit);
     Gemm gemm = describe(bench, &a, &c, (int)segments);
     gemm.weights = pack_panels(bench, &weights, group);
     if (pick(bench, 0, 1, 0)) gemm.next_weights = gemm.weights;
-    if (floats) gemm.finish = random_finish(bench, rows, columns);
     const GemmKernel kernel = floats ? bench->products->gemm : bench->products->gemm_i16[type == TYPE_I8];
-    RUN(bench, rows * columns * weights.rows,
-        run_panels(bench, kernel, &gemm, weights.rows * (int64_t)type_size(type), 0));
-    (floats ? record : record_rows)(bench, &c, floats ? 1e-5 : 0);
+    RUN(bench, rows * columns * weights.rows, run_panels(bench, kernel, &gemm, &weights, &c.grid, 0));
+    record_results(bench, &c);
 }
 
 // A square product, in bands of rows that stay in the second-level cache.
@@ -120,7 +159,8 @@ static void check_large_gemm(const Bench *bench, int timed_size, int band) {
     const int64_t size = pick(bench, band, band + 9, timed_size);
     const Grid a = random_grid(bench, TYPE_F32, size, size, 1),
                weights = random_grid(bench, TYPE_F32, size, size, 1);
-    const Grid c = blank_grid(bench, TYPE_F32, size, size);
+    const Results c = {.grid = blank_grid(bench, TYPE_F32, size, size),
+                       .bias = random_columns(bench, TYPE_F32, size, 1)};
     Gemm whole = describe(bench, &a, &c, 1);
     whole.weights = pack_panels(bench, &weights, 1);
     RUN(
@@ -129,9 +169,9 @@ static void check_large_gemm(const Bench *bench, int timed_size, int band) {
             gemm.rows = (int)MIN(band, size - row);
             gemm.a_rows += row;
             gemm.c_rows += row;
-            run_panels(bench, bench->products->gemm, &gemm, size * (int64_t)sizeof(float), 0);
+            run_panels(bench, bench->products->gemm, &gemm, &weights, &c.grid, 0);
         });
-    record(bench, &c, 2e-5);
+    record_results(bench, &c);
 }
 
 static void round_down(const Grid *grid) {
@@ -146,23 +186,19 @@ static void check_depthwise(const Bench *bench, int exact, int timed_taps) {
     const float limit = exact ? 255 : 1;
     const Grid a = random_grid(bench, TYPE_F32, rows + taps, round_up(columns, MAX_PANEL), limit);
     const Grid weights = random_grid(bench, TYPE_F32, taps, columns, limit);
-    const Grid c = (exact ? roomy_grid : blank_grid)(bench, exact ? TYPE_I32 : TYPE_F32, rows, columns);
-    Gemm gemm = describe(bench, &a, &c, (int)taps);
-    gemm.a_rows = gemm.a_segments = grid_offsets(bench, &a);
-    gemm.length = 1;
+    const Results c = exact ? integer_results(bench, rows, columns, FORM_SHORTS, 1e5F)
+                            : float_results(bench, rows, columns);
     if (exact) {
         round_down(&a);
         round_down(&weights);
-        gemm.bias = memset(random_columns(bench, TYPE_F32, columns, 1), 0,
-                           (size_t)round_up(columns, MAX_PANEL) * sizeof(float));
-    } else {
-        gemm.finish = random_finish(bench, rows, columns);
     }
+    Gemm gemm = describe(bench, &a, &c, (int)taps);
+    gemm.a_rows = gemm.a_segments = grid_offsets(bench, &a);
+    gemm.length = 1;
     gemm.weights = pack_panels(bench, &weights, 1);
     const GemmKernel kernel = exact ? bench->products->depthwise_exact : bench->products->depthwise;
-    RUN(bench, rows * columns * taps,
-        run_panels(bench, kernel, &gemm, taps * (int64_t)sizeof(float), sizeof(float)));
-    (exact ? record_rows : record)(bench, &c, exact ? 0 : 1e-5);
+    RUN(bench, rows * columns * taps, run_panels(bench, kernel, &gemm, &weights, &c.grid, sizeof(float)));
+    record_results(bench, &c);
 }
 
 // At most the narrowest panel wide, so that every instruction set takes it in one call.
@@ -215,28 +251,6 @@ static const int32_t *random_sums(const Bench *bench, int64_t rows, int columns)
     return sums;
 }
 
-static void check_requantise(const Bench *bench, int form, int type) {
-    const int rows = pick(bench, 1, 9, 48), columns = pick(bench, 1, 70, 64);
-    const Grid to = (form == FORM_BYTES ? blank_grid : roomy_grid)(bench, type, rows, columns);
-    const int32_t *sums = random_sums(bench, rows, columns), *offsets = grid_offsets(bench, &to);
-    const int32_t *bias = pick(bench, 0, 1, 0) ? random_columns(bench, TYPE_I32, columns, 9000) : NULL;
-    float *multipliers = random_columns(bench, TYPE_F32, columns, 0.01F);
-    multipliers[0] = 0x1p-8F; // for ties
-    RUN(
-        bench, rows * columns, for (int64_t first = 0; first < columns; first += bench->products->panel) {
-            const Requantise job = {.rows = rows,
-                                    .columns = panel_columns(bench, (int)first, columns),
-                                    .sums = sums + first * rows,
-                                    .bias = bias ? bias + first : NULL,
-                                    .multipliers = multipliers + first,
-                                    .rounding = {-133, 122, 5},
-                                    .to = to.data + first * (int64_t)type_size(type),
-                                    .to_rows = offsets};
-            bench->products->requantise[form](&job);
-        });
-    (form == FORM_BYTES ? record : record_rows)(bench, &to, 0);
-}
-
 static void check_dequantise(const Bench *bench, int timed_rows, int timed_columns) {
     const int rows = pick(bench, 1, 9, timed_rows), columns = pick(bench, 1, 70, timed_columns);
     const Grid c = blank_grid(bench, TYPE_F32, rows, columns);
@@ -244,13 +258,13 @@ static void check_dequantise(const Bench *bench, int timed_rows, int timed_colum
                 *scales = random_columns(bench, TYPE_F32, columns, 0.01F);
     const float *bias = random_columns(bench, TYPE_F32, columns, 1);
     const int32_t *sums = random_sums(bench, rows, columns), *offsets = grid_offsets(bench, &c);
-    const Finish finish = random_finish(bench, rows, columns);
+    Finish finish = random_finish(bench, rows, columns);
+    finish.multipliers = scales;
     RUN(
         bench, rows * columns, for (int64_t first = 0; first < columns; first += bench->products->panel) {
             const Gemm gemm = {.rows = rows,
                                .columns = panel_columns(bench, (int)first, columns),
                                .a = (const char *)(sums + first * rows),
-                               .weights = scales + first,
                                .bias = bias + first,
                                .c = c.data + first * (int64_t)sizeof(float),
                                .c_rows = offsets,
@@ -292,12 +306,12 @@ static void check_winograd_output(const Bench *bench, int exact, int m) {
     const int64_t height = pick(bench, 1, m, m), width = pick(bench, 1, m, m),
                   positions = (int64_t)(m + 2) * (m + 2);
     const int columns = pick(bench, 1, 70, 64);
-    const Type type = exact ? TYPE_I32 : TYPE_F32;
-    const Grid products =
-        random_grid(bench, type, positions, round_up(columns, MAX_PANEL), exact ? 1e9F : 0.1F);
-    const Grid to = (exact ? roomy_grid : blank_grid)(bench, type, height * width, columns);
-    const float *bias = random_columns(bench, TYPE_F32, columns, 1);
-    const Finish finish = exact ? (Finish){0} : random_finish(bench, height * width, columns);
+    const Grid products = random_grid(bench, exact ? TYPE_I32 : TYPE_F32, positions,
+                                      round_up(columns, MAX_PANEL), exact ? 1e9F : 0.1F);
+    const Results to = exact
+                           ? integer_results(bench, height * width, columns, FORM_BYTES, m == 2 ? 5e8F : 3e7F)
+                           : float_results(bench, height * width, columns);
+    const int64_t pitch = to.grid.pitch, size = (int64_t)type_size(to.grid.type);
     RUN(
         bench, positions * columns, for (int first = 0; first < columns; first += bench->products->panel) {
             const WinogradOutput tile = {.products = products.data + first * sizeof(float),
@@ -305,15 +319,15 @@ static void check_winograd_output(const Bench *bench, int exact, int m) {
                                          .height = (int)height,
                                          .width = (int)width,
                                          .columns = panel_columns(bench, first, columns),
-                                         .to = to.data + first * sizeof(float),
-                                         .row_stride = width * to.pitch,
-                                         .pixel_stride = to.pitch,
-                                         .bias = bias + first,
-                                         .finish = finish_from(finish, first),
-                                         .addend_row_pitch = width * finish.addend_pitch};
+                                         .to = to.grid.data + first * size,
+                                         .row_stride = width * pitch,
+                                         .pixel_stride = pitch,
+                                         .bias = (const int32_t *)to.bias + first,
+                                         .finish = finish_from(to.finish, first),
+                                         .addend_row_pitch = width * to.finish.addend_pitch};
             bench->products->winograd[exact][m == 4].output(&tile);
         });
-    (exact ? record_rows : record)(bench, &to, exact ? 0 : 1e-5);
+    record_results(bench, &to);
 }
 
 void try_products(void) {
@@ -332,9 +346,6 @@ void try_products(void) {
         try_kernel(check_stage, type, TYPE_I16, "stage_shorts %s", type_name(type));
         try_kernel(check_stage, staged, TYPE_F32, "stage_floats %s", type_name(staged));
     }
-    try_kernel(check_requantise, FORM_BYTES, TYPE_I8, "requantise to bytes");
-    try_kernel(check_requantise, FORM_SHORTS, TYPE_I16, "requantise to shorts");
-    try_kernel(check_requantise, FORM_FLOATS, TYPE_F32, "requantise to floats");
     try_kernel(check_dynamic_range, 2048, 4, "range and quantise");
     try_kernel(check_dequantise, 48, 64, "dequantise");
     for (int exact = 0; exact < 2; exact++)
