@@ -71,12 +71,13 @@ INLINE void gemm_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int r
     do {
         int64_t at = *segment;
         const int64_t end = at + gemm->length * (int64_t)sizeof(float);
-        while (ways > 1 && gemm->rows == rows && at + ways * (int64_t)sizeof(float) < end) {
-            UNROLL for (int way = 0; way < 4; way++) if (way < ways) {
-                add_products(sums + way * rows, a, at, weights, rows, vectors);
-                at += sizeof(float);
-                weights += vectors * LANES;
-            }
+        const int turns = ways > 1 && gemm->rows == rows ? (gemm->length - 1) / ways : 0;
+        for (int turn = 0; turn < turns; turn++) {
+            UNROLL for (int64_t way = 0; way < 4; way++) if (way < ways)
+                add_products(sums + way * rows, a, at + way * (int64_t)sizeof(float),
+                             weights + way * vectors * LANES, rows, vectors);
+            at += ways * (int64_t)sizeof(float);
+            weights += ways * vectors * LANES;
         }
         do {
             add_products(sums, a, at, weights, rows, vectors);
