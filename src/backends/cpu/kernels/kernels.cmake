@@ -12,3 +12,11 @@ add_instruction_set(portable portable.h)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 avx2.h -mavx2 -mfma)
 endif()
+
+# On x86 GCC interleaves the instructions of independent vectors only if asked. Long formulas need that.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+  foreach(name cells map rows)
+    set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/${name}.c PROPERTIES COMPILE_OPTIONS
+                                "-fschedule-insns;-fsched-pressure")
+  endforeach()
+endif()

@@ -5,6 +5,8 @@
 // Bilinear resizing's last pass is no node's function, so it takes the spare number.
 #define FN_BLEND FN_COUNT
 
+enum { TOGETHER = 4 }; // vectors whose long chains of dependent instructions are interleaved
+
 // Up to FN_SQUARED_DIFFERENCE these round exactly as scalar_function does.
 INLINE Vec apply(Function function, Vec a, Vec b, float alpha) {
     switch (function) {
@@ -90,7 +92,8 @@ INLINE void map_rows(Kind kind, const Map *given, const Formula *numbers) {
     const Formula formula = *numbers; // a copy, which the stores cannot alias
     const int64_t a_step = is_binary(kind) ? map.in[0].step : element_size(kind.from),
                   b_step = map.in[1].step;
-    const int64_t last = map.columns - LANES;
+    const int tail_count = (int)MIN(map.columns, LANES);
+    const int64_t last = map.columns - tail_count;
     for (int64_t row = 0; row < map.rows; row++) {
         VecInt spare[2];
         const char *a = map.in[0].data + row * map.in[0].pitch, *b = a;
@@ -99,16 +102,19 @@ INLINE void map_rows(Kind kind, const Map *given, const Formula *numbers) {
             b = row_start(kind.from, &map.in[1], row, &spare[1]);
         }
         char *to = map.to + row * map.to_pitch;
-        if (last < 0) {
-            store_lanes(kind.to, to, compute(kind, a, b, (int)map.columns, &formula), (int)map.columns);
-            continue;
-        }
         // Computed first, as working in place would spoil the elements that it overlaps.
-        const VecInt tail = compute(kind, a + last * a_step, b + last * b_step, LANES, &formula);
-        for (int64_t i = 0; i < last; i += LANES)
-            store_lanes(kind.to, to + i * size,
-                        compute(kind, a + i * a_step, b + i * b_step, LANES, &formula), LANES);
-        store_lanes(kind.to, to + last * size, tail, LANES);
+        const VecInt tail = compute(kind, a + last * a_step, b + last * b_step, tail_count, &formula);
+        int64_t i = 0;
+        for (; last - i > (TOGETHER - 1L) * LANES; i += (int64_t)TOGETHER * LANES) {
+            VecInt results[TOGETHER];
+            UNROLL for (int v = 0; v < TOGETHER; v++, a += LANES * a_step, b += LANES * b_step) results[v] =
+                compute(kind, a, b, LANES, &formula);
+            UNROLL for (int64_t v = 0; v < TOGETHER; v++)
+                store_lanes(kind.to, to + (i + v * LANES) * size, results[v], LANES);
+        }
+        for (; i < last; i += LANES, a += LANES * a_step, b += LANES * b_step)
+            store_lanes(kind.to, to + i * size, compute(kind, a, b, LANES, &formula), LANES);
+        store_lanes(kind.to, to + last * size, tail, tail_count);
     }
 }
 
