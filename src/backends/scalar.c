@@ -30,7 +30,7 @@ static float floor_mod(float a, float b) {
     return rest != 0 && (b < 0) != (rest < 0) ? rest + b : rest;
 }
 
-#define EACH(expression)                                                                                     \
+#define MAP(expression)                                                                                      \
     for (int64_t i = 0; i < count; i++) {                                                                    \
         const float a = as[i], b __attribute__((unused)) = bs[i];                                            \
         out[i] = (expression);                                                                               \
@@ -39,39 +39,39 @@ static float floor_mod(float a, float b) {
 void map_function(const Node *node, int64_t count, const float *as, const float *bs, float *out) {
     const float alpha = node->alpha;
     switch (node->function) {
-    case FN_ABS: EACH (fabsf(a)) break;
-    case FN_NEG: EACH (-a) break;
-    case FN_SQUARE: EACH (a *a) break;
-    case FN_SQRT: EACH (sqrtf(a)) break;
-    case FN_RSQRT: EACH (1 / sqrtf(a)) break;
-    case FN_EXP: EACH (expf(a)) break;
-    case FN_TANH: EACH (tanhf(a)) break;
-    case FN_SIGMOID: EACH (sigmoid(a)) break;
-    case FN_SILU: EACH (a *sigmoid(a)) break;
-    case FN_GELU: EACH (0.5f * a * erfcf(-a * (float)M_SQRT1_2)) break;
-    case FN_GELU_TANH: EACH (gelu_tanh(a)) break;
-    case FN_HARD_SWISH: EACH (a *CLAMP(a + 3, 0, 6) / 6) break;
-    case FN_LEAKY_RELU: EACH (a > 0 ? a : a * alpha) break;
-    case FN_ELU: EACH (a < 0 ? expm1f(a) : a) break;
-    case FN_LOG: EACH (logf(a)) break;
-    case FN_SIN: EACH (sinf(a)) break;
-    case FN_COS: EACH (cosf(a)) break;
-    case FN_FLOOR: EACH (below(a)) break;
-    case FN_CEIL: EACH (above(a)) break;
-    case FN_ROUND: EACH (nearest(a)) break;
-    case FN_SIGN: EACH (a > 0 ? 1.0f : a < 0 ? -1.0f : 0.0f) break;
-    case FN_ADD: EACH (a + b) break;
-    case FN_SUB: EACH (a - b) break;
-    case FN_MUL: EACH (a *b) break;
-    case FN_DIV: EACH (a / b) break;
-    case FN_MIN: EACH (a < b ? a : b) break;
-    case FN_MAX: EACH (a > b ? a : b) break;
-    case FN_SQUARED_DIFFERENCE: EACH ((a - b) * (a - b)) break;
-    case FN_PRELU: EACH (a >= 0 ? a : a * b) break;
-    case FN_POW: EACH (powf(a, b)) break;
-    case FN_FLOOR_DIV: EACH ((float)floor((double)a / b)) break;
-    case FN_FLOOR_MOD: EACH (floor_mod(a, b)) break;
-    default: EACH (a) break;
+    case FN_ABS: MAP(fabsf(a)) break;
+    case FN_NEG: MAP(-a) break;
+    case FN_SQUARE: MAP(a * a) break;
+    case FN_SQRT: MAP(sqrtf(a)) break;
+    case FN_RSQRT: MAP(1 / sqrtf(a)) break;
+    case FN_EXP: MAP(expf(a)) break;
+    case FN_TANH: MAP(tanhf(a)) break;
+    case FN_SIGMOID: MAP(sigmoid(a)) break;
+    case FN_SILU: MAP(a * sigmoid(a)) break;
+    case FN_GELU: MAP(0.5f * a * erfcf(-a * (float)M_SQRT1_2)) break;
+    case FN_GELU_TANH: MAP(gelu_tanh(a)) break;
+    case FN_HARD_SWISH: MAP(a * CLAMP(a + 3, 0, 6) / 6) break;
+    case FN_LEAKY_RELU: MAP(a > 0 ? a : a * alpha) break;
+    case FN_ELU: MAP(a < 0 ? expm1f(a) : a) break;
+    case FN_LOG: MAP(logf(a)) break;
+    case FN_SIN: MAP(sinf(a)) break;
+    case FN_COS: MAP(cosf(a)) break;
+    case FN_FLOOR: MAP(below(a)) break;
+    case FN_CEIL: MAP(above(a)) break;
+    case FN_ROUND: MAP(nearest(a)) break;
+    case FN_SIGN: MAP(a > 0 ? 1.0f : a < 0 ? -1.0f : 0.0f) break;
+    case FN_ADD: MAP(a + b) break;
+    case FN_SUB: MAP(a - b) break;
+    case FN_MUL: MAP(a * b) break;
+    case FN_DIV: MAP(a / b) break;
+    case FN_MIN: MAP(a < b ? a : b) break;
+    case FN_MAX: MAP(a > b ? a : b) break;
+    case FN_SQUARED_DIFFERENCE: MAP((a - b) * (a - b)) break;
+    case FN_PRELU: MAP(a >= 0 ? a : a * b) break;
+    case FN_POW: MAP(powf(a, b)) break;
+    case FN_FLOOR_DIV: MAP((float)floor((double)a / b)) break;
+    case FN_FLOOR_MOD: MAP(floor_mod(a, b)) break;
+    default: MAP(a) break;
     }
 }
 

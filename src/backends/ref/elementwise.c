@@ -21,22 +21,18 @@ typedef struct {
 typedef bool ChunkKernel(const Chunk *chunk);
 
 // Sets each output, of type Out, to an expression of `a` and `b`, of type T.
-#define EACH(Out, expression)                                                                                \
+#define MAP(Out, expression)                                                                                 \
     for (int64_t i = 0; i < count; i++) {                                                                    \
         const T a = ((const T *)as)[i], b __attribute__((unused)) = ((const T *)bs)[i];                      \
         ((Out *)out)[i] = (Out)(expression);                                                                 \
     }
-
-static bool has_activation(const Node *node) {
-    return node->low != -INFINITY || node->high != INFINITY;
-}
 
 static bool compute_reals(const Chunk *chunk) {
     const Node *node = chunk->node;
     float a[CHUNK], b[CHUNK], results[CHUNK];
     const float *as = read_reals(&chunk->in[0], run_of(0, chunk->count), a);
     const float *bs = node->input_count > 1 ? read_reals(&chunk->in[1], run_of(0, chunk->count), b) : as;
-    const bool is_final = chunk->out.type == TYPE_F32 && !has_activation(node);
+    const bool is_final = chunk->out.type == TYPE_F32 && !node_clamps(node);
     map_function(node, chunk->count, as, bs, is_final ? chunk->out.data : results);
     if (!is_final) write_reals(node, &chunk->out, 0, chunk->count, results);
     return true;
@@ -45,7 +41,7 @@ static bool compute_reals(const Chunk *chunk) {
 static bool convert(const Chunk *chunk) {
     float buffer[CHUNK], *place = chunk->out.type == TYPE_F32 ? chunk->out.data : buffer;
     const float *values = read_reals(&chunk->in[0], run_of(0, chunk->count), place);
-    if (values != chunk->out.data || has_activation(chunk->node))
+    if (values != chunk->out.data || node_clamps(chunk->node))
         write_reals(chunk->node, &chunk->out, 0, chunk->count, values);
     return true;
 }
@@ -75,7 +71,7 @@ static bool check_second_operand(const Chunk *chunk) {
 static void clamp_integers(const Chunk *chunk) {
     const Node *node = chunk->node;
     const int64_t count = chunk->count, least = least_of(chunk->out.type), most = most_of(chunk->out.type);
-    if (!has_activation(node)) return;
+    if (!node_clamps(node)) return;
     WITH_INTEGER(T, chunk->out.type, {
         const T low = (T)(node->low > (float)least ? (int64_t)node->low : least);
         const T high = (T)(node->high < (float)most ? (int64_t)node->high : most);
@@ -102,21 +98,21 @@ static bool compute_integers(const Chunk *chunk) {
     const int64_t count = chunk->count;
     WITH_INTEGER(T, chunk->out.type, {
         switch (chunk->node->function) {
-        case FN_ABS: EACH (T, a > 0 ? WRAPPING(a) : -WRAPPING(a)) break;
-        case FN_NEG: EACH (T, -WRAPPING(a)) break;
-        case FN_SQUARE: EACH (T, WRAPPING(a) * WRAPPING(a)) break;
-        case FN_SIGN: EACH (T, a > 0 ? 1 : -(a != 0)) break;
-        case FN_ADD: EACH (T, WRAPPING(a) + WRAPPING(b)) break;
-        case FN_SUB: EACH (T, WRAPPING(a) - WRAPPING(b)) break;
-        case FN_MUL: EACH (T, WRAPPING(a) * WRAPPING(b)) break;
-        case FN_DIV: EACH (T, divide(a, b).truncated) break;
-        case FN_FLOOR_DIV: EACH (T, divide(a, b).floored) break;
-        case FN_FLOOR_MOD: EACH (T, divide(a, b).remainder) break;
-        case FN_MIN: EACH (T, MIN(a, b)) break;
-        case FN_MAX: EACH (T, MAX(a, b)) break;
-        case FN_SQUARED_DIFFERENCE: EACH (T, (WRAPPING(a) - WRAPPING(b)) * (WRAPPING(a) - WRAPPING(b))) break;
-        case FN_POW: EACH (T, power(WRAPPING(a), b)) break;
-        default: EACH (T, a) break;
+        case FN_ABS: MAP(T, a > 0 ? WRAPPING(a) : -WRAPPING(a)) break;
+        case FN_NEG: MAP(T, -WRAPPING(a)) break;
+        case FN_SQUARE: MAP(T, WRAPPING(a) * WRAPPING(a)) break;
+        case FN_SIGN: MAP(T, a > 0 ? 1 : -(a != 0)) break;
+        case FN_ADD: MAP(T, WRAPPING(a) + WRAPPING(b)) break;
+        case FN_SUB: MAP(T, WRAPPING(a) - WRAPPING(b)) break;
+        case FN_MUL: MAP(T, WRAPPING(a) * WRAPPING(b)) break;
+        case FN_DIV: MAP(T, divide(a, b).truncated) break;
+        case FN_FLOOR_DIV: MAP(T, divide(a, b).floored) break;
+        case FN_FLOOR_MOD: MAP(T, divide(a, b).remainder) break;
+        case FN_MIN: MAP(T, MIN(a, b)) break;
+        case FN_MAX: MAP(T, MAX(a, b)) break;
+        case FN_SQUARED_DIFFERENCE: MAP(T, (WRAPPING(a) - WRAPPING(b)) * (WRAPPING(a) - WRAPPING(b))) break;
+        case FN_POW: MAP(T, power(WRAPPING(a), b)) break;
+        default: MAP(T, a) break;
         }
     })
     clamp_integers(chunk);
@@ -129,9 +125,9 @@ static bool compute_logic(const Chunk *chunk) {
     void *out = chunk->out.data;
     const int64_t count = chunk->count;
     switch (chunk->node->function) {
-    case FN_NOT: EACH (T, a == 0) break;
-    case FN_AND: EACH (T, MIN(a, b) != 0) break;
-    default: EACH (T, (a | b) != 0) break;
+    case FN_NOT: MAP(T, a == 0) break;
+    case FN_AND: MAP(T, MIN(a, b) != 0) break;
+    default: MAP(T, (a | b) != 0) break;
     }
     return true;
 }
@@ -141,12 +137,12 @@ static void compare_as(Type type, const void *as, const void *bs, const Chunk *c
     const int64_t count = chunk->count;
     WITH_NUMBER(T, type, {
         switch (chunk->node->function) {
-        case FN_EQUAL: EACH (uint8_t, a == b) break;
-        case FN_NOT_EQUAL: EACH (uint8_t, a != b) break;
-        case FN_LESS: EACH (uint8_t, a < b) break;
-        case FN_LESS_EQUAL: EACH (uint8_t, a <= b) break;
-        case FN_GREATER: EACH (uint8_t, a > b) break;
-        default: EACH (uint8_t, a >= b) break;
+        case FN_EQUAL: MAP(uint8_t, a == b) break;
+        case FN_NOT_EQUAL: MAP(uint8_t, a != b) break;
+        case FN_LESS: MAP(uint8_t, a < b) break;
+        case FN_LESS_EQUAL: MAP(uint8_t, a <= b) break;
+        case FN_GREATER: MAP(uint8_t, a > b) break;
+        default: MAP(uint8_t, a >= b) break;
         }
     })
 }
@@ -191,7 +187,7 @@ static bool choose(const Chunk *chunk) {
     const void *as = chunk->in[1].data, *bs = chunk->in[2].data;
     void *out = chunk->out.data;
     const int64_t count = chunk->count;
-    WITH_INTEGER(T, BITS[type_size(chunk->out.type)], EACH (T, condition[i] ? a : b))
+    WITH_INTEGER(T, BITS[type_size(chunk->out.type)], MAP(T, condition[i] ? a : b))
     return true;
 }
 
@@ -216,13 +212,13 @@ static bool cast(const Chunk *chunk) {
     if (to == TYPE_F16) {
         write_reals(chunk->node, &chunk->out, 0, count, as);
     } else if (to == TYPE_F32) {
-        WITH_NUMBER(T, from, EACH (float, a))
+        WITH_NUMBER(T, from, MAP(float, a))
     } else if (to == TYPE_BOOL) {
-        WITH_NUMBER(T, from, EACH (uint8_t, a != 0))
+        WITH_NUMBER(T, from, MAP(uint8_t, a != 0))
     } else if (from == TYPE_F32) {
         cast_floats(as, count, to, out);
     } else {
-        WITH_INTEGER(T, from, WITH_INTEGER(Out, to, EACH (Out, a)))
+        WITH_INTEGER(T, from, WITH_INTEGER(Out, to, MAP(Out, a)))
     }
     return true;
 }
@@ -310,12 +306,13 @@ static bool walk_chunks(const Call *call, ChunkKernel *kernel) {
                   most_rows = walk.rank > 1 && length < SHORT_ROW ? CHUNK / length : 1;
     Chunk chunk = {.node = node,
                    .curve = call->curve,
-                   .in = {*call->x, *call->x},
+
                    .out = *call->out,
                    .error = call->error};
     Broadcast broadcasts[MAX_OPERANDS];
-    for (int i = 0; i < node->input_count; i++) {
-        chunk.in[i] = *node->inputs[i];
+    const int operands = CLAMP(node->input_count, 1, MAX_OPERANDS);
+    for (int i = 0; i < MAX_OPERANDS; i++) {
+        chunk.in[i] = *node->inputs[MIN(i, operands - 1)];
         broadcasts[i].offset = broadcasts[i].count = 0;
     }
     for (int64_t row = 0, rows; row < walk.rows; row += rows) {
@@ -325,12 +322,12 @@ static bool walk_chunks(const Call *call, ChunkKernel *kernel) {
             const int64_t columns = MIN(CHUNK, length - first);
             chunk.count = rows * columns;
             chunk.out.data = element(call->out, at.offset[0] + first);
-            for (int i = 0; i < node->input_count; i++) {
+            for (int i = 0; i < operands; i++) {
                 const int64_t offset = at.offset[i + 1] + first * walk_step(&walk, i + 1);
                 chunk.in[i].data =
                     line_up(&walk, i + 1, node->inputs[i], offset, rows, columns, &broadcasts[i]);
             }
-            if (node->input_count == 1) chunk.in[1].data = chunk.in[0].data;
+            for (int i = operands; i < MAX_OPERANDS; i++) chunk.in[i].data = chunk.in[0].data;
             if (!kernel(&chunk)) return false;
         }
     }

@@ -45,15 +45,20 @@ static void write_sum(const Channel *channel, int64_t index, double sum) {
                                       : round_to(&channel->rounding, (float)total * channel->multiplier));
 }
 
+// A matrix product with an int32 result multiplies the stored numbers.
+static int32_t zero_point_of(const Node *node, int input, int64_t channel) {
+    if (node->op == OP_MATMUL && node->outputs[0]->type == TYPE_I32) return 0;
+    return channel_zero_point(&node->inputs[input]->quant, channel);
+}
+
 // The weights of one output channel.
-static const float *read_filter(const Tensor *weights, int64_t channel, Span span, float *buffer) {
-    return read_levels(weights, channel_zero_point(&weights->quant, channel), span, buffer);
+static const float *read_filter(const Node *node, int64_t channel, Span span, float *buffer) {
+    return read_levels(node->inputs[1], zero_point_of(node, 1, channel), span, buffer);
 }
 
 // One image or row of x, in `buffer`. A hybrid product quantises each by itself.
 static void read_activations(const Node *node, Span span, float *buffer) {
-    const Tensor *x = node->inputs[0];
-    const float *levels = read_levels(x, x->quant.zero_point, span, buffer);
+    const float *levels = read_levels(node->inputs[0], zero_point_of(node, 0, 0), span, buffer);
     if (is_hybrid(node))
         round_to_bytes(levels, span.count, node->asymmetric_inputs, buffer);
     else if (levels != buffer)
@@ -127,7 +132,7 @@ bool ref_convolution(const Call *call) {
         read_activations(node, run_of(batch * image_size(call->x), image_size(call->x)), image);
         for (int64_t o = 0; o < out.channels; o++) {
             const Span span = outputs_last ? (Span){o, out.channels, size} : run_of(o * size, size);
-            const float *filter = read_filter(node->inputs[1], o, span, filter_buffer);
+            const float *filter = read_filter(node, o, span, filter_buffer);
             const float *group = image + o / (out.channels / groups) * conv.depth;
             const Channel channel = open_channel(node, o);
             int64_t index = batch * image_size(call->out) + o;
@@ -178,7 +183,7 @@ bool ref_product(const Call *call) {
             read_activations(node, (Span){a + i * p.a.row, p.a.column, p.k}, rows + i * p.k);
         for (int64_t j = 0; j < p.n; j++) {
             const Span span = {b + j * p.b.column, p.b.row, p.k};
-            const float *column = read_filter(node->inputs[1], j, span, column_buffer);
+            const float *column = read_filter(node, j, span, column_buffer);
             const Channel channel = open_channel(node, j);
             for (int64_t i = 0; i < p.m; i++)
                 write_sum(&channel, c + i * p.c.row + j, dot(rows + i * p.k, column, p.k));
