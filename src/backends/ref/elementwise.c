@@ -27,12 +27,17 @@ typedef bool ChunkKernel(const Chunk *chunk);
         ((Out *)out)[i] = (Out)(expression);                                                                 \
     }
 
+// Unlike node_clamps, this counts the bounds that only keep a result finite.
+static bool is_bounded(const Node *node) {
+    return node->low != -INFINITY || node->high != INFINITY;
+}
+
 static bool compute_reals(const Chunk *chunk) {
     const Node *node = chunk->node;
     float a[CHUNK], b[CHUNK], results[CHUNK];
     const float *as = read_reals(&chunk->in[0], run_of(0, chunk->count), a);
     const float *bs = node->input_count > 1 ? read_reals(&chunk->in[1], run_of(0, chunk->count), b) : as;
-    const bool is_final = chunk->out.type == TYPE_F32 && !node_clamps(node);
+    const bool is_final = chunk->out.type == TYPE_F32 && !is_bounded(node);
     map_function(node, chunk->count, as, bs, is_final ? chunk->out.data : results);
     if (!is_final) write_reals(node, &chunk->out, 0, chunk->count, results);
     return true;
@@ -41,7 +46,7 @@ static bool compute_reals(const Chunk *chunk) {
 static bool convert(const Chunk *chunk) {
     float buffer[CHUNK], *place = chunk->out.type == TYPE_F32 ? chunk->out.data : buffer;
     const float *values = read_reals(&chunk->in[0], run_of(0, chunk->count), place);
-    if (values != chunk->out.data || node_clamps(chunk->node))
+    if (values != chunk->out.data || is_bounded(chunk->node))
         write_reals(chunk->node, &chunk->out, 0, chunk->count, values);
     return true;
 }
@@ -71,7 +76,7 @@ static bool check_second_operand(const Chunk *chunk) {
 static void clamp_integers(const Chunk *chunk) {
     const Node *node = chunk->node;
     const int64_t count = chunk->count, least = least_of(chunk->out.type), most = most_of(chunk->out.type);
-    if (!node_clamps(node)) return;
+    if (!is_bounded(node)) return;
     WITH_INTEGER(T, chunk->out.type, {
         const T low = (T)(node->low > (float)least ? (int64_t)node->low : least);
         const T high = (T)(node->high < (float)most ? (int64_t)node->high : most);

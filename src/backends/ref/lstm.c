@@ -96,7 +96,8 @@ static void real_step(Cell *cell, const float *x) {
         c[i] = clip(forget * c[i] + input * cell->gates[CELL_GATE][i], node->lstm.cell_clip);
     }
     real_gate(cell, OUTPUT_GATE);
-    activate(cell, false, c, hidden);
+    // Without an activation TFLite leaves the cell out, and passes on the candidate.
+    if (node->lstm.activation != FN_CLAMP || isfinite(node->lstm.low)) activate(cell, false, c, hidden);
     for (int64_t i = 0; i < cell->cells; i++) hidden[i] *= cell->gates[OUTPUT_GATE][i];
 
     if (!projection) {
