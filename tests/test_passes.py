@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import host
+from builder import Type
 from layers import Network
 from plans import rewritten, steps
 from quantiser import quantise
@@ -300,6 +301,51 @@ def test_dilation_is_restored(layer, block, form):
 )
 def test_near_miss_of_a_dilation(options):
     assert "SPACE_TO_BATCH_ND" in rewritten(dilated("CONV_2D", **options))
+
+
+# ---- Upsampling
+
+
+def enlarged(net, name, source=(3, 4), channels=16):
+    x = net.input((2, *source, channels))
+    return net.op(name, [x, [6, 9]], shape=(2, 6, 9, channels), half_pixel_centers=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "swaps"),
+    [
+        ("RESIZE_BILINEAR", {}, True),
+        ("RESIZE_NEAREST_NEIGHBOR", {"activation": "RELU"}, True),
+        ("RESIZE_BILINEAR", {"activation": "RELU"}, False),
+        ("RESIZE_BILINEAR", {"size": 3}, False),
+        ("RESIZE_BILINEAR", {"stride": 2}, False),
+    ],
+)
+def test_pointwise_convolution_goes_before_a_resize(name, options, swaps):
+    net = Network(0)
+    net.output(net.conv(enlarged(net, name), 10, **options))
+    assert rewritten(net) == (["CONV_2D", name] if swaps else [name, "CONV_2D"])
+    assert rewritten(*in_form(net, "i8")) == [name, "CONV_2D"]
+
+
+@pytest.mark.parametrize("form", ["f32", "f16w"])
+@pytest.mark.parametrize("source", [(3, 4), (1, 1)])
+@pytest.mark.parametrize(("before", "after"), [([], [5]), ([7], []), ([3, 8], [5])])
+def test_enlarged_channels_are_convolved_apart(before, after, source, form):
+    net = Network(0)
+    parts = [net.input((2, 6, 9, channels)) for channels in before + after]
+    parts.insert(len(before), enlarged(net, "RESIZE_BILINEAR", source))
+    net.output(net.conv(net.concatenate(parts, 3), 12, activation="RELU6"))
+    resize, join = ["RESIZE_BILINEAR"] * (source != (1, 1)), ["CONCATENATION"] * (len(parts) > 2)
+    assert rewritten(*in_form(net, form)) == ["CONV_2D", *resize, *join, "CONV_2D", "ADD"]
+
+
+def test_weights_behind_a_dequantise_are_cut_with_their_scales():
+    net = Network(0)
+    joined = net.concatenate([net.input((2, 6, 9, 4)), enlarged(net, "RESIZE_NEAREST_NEIGHBOR")], 3)
+    stored = net.constant(net.rng.integers(-127, 127, (3, 1, 1, 20)), Type("int8", [0.1, 0.02, 0.5]))
+    net.output(net.op("CONV_2D", [joined, net.op("DEQUANTIZE", [stored], "float32"), net.vector(3)]))
+    assert rewritten(net) == ["CONV_2D", "RESIZE_NEAREST_NEIGHBOR", "CONV_2D", "ADD"]
 
 
 # ---- Moves

@@ -10,7 +10,6 @@ typedef struct Constant {
     Quantisation stored_quant;
     int64_t count;
     int64_t channel_stride;  // elements between the channels of a per-channel stored_quant
-    bool per_plan;           // computed from shapes, so it dies with its plan
     void *_Atomic expanded;  // see constant_data
     size_t expanded_element; // bytes
     struct Constant *next;   // in the graph that owns it

@@ -15,6 +15,7 @@ typedef struct {
     struct Constant *constants; // those it owns
 } Graph;
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `node` is being declared
 #define FOR_EACH_NODE(node, graph) for (Node *node = (graph)->first; node; node = node->next)
 
 // Whatever allocates returns NULL or false when out of memory.

@@ -4,12 +4,19 @@
 #include <stdlib.h>
 
 static Pass *const PASSES[] = {
-    restore_dilation, // before its copies are merged with their neighbours
-    simplify_moves,      merge_duplicates, recognise_activation,
+    restore_dilation,           // before its copies are merged with their neighbours
+    convolve_before_upsampling, // before a resize of one pixel becomes a copy
+    simplify_moves,
+    merge_duplicates,
+    recognise_activation,
     recognise_norm,
     recognise_attention, // while its products still have their plain layouts
-    fold_layouts,        pool_to_reduce,   sink_view,
-    simplify_moves,      merge_clamp,      fold_padding,
+    fold_layouts,
+    pool_to_reduce,
+    sink_view,
+    simplify_moves,
+    merge_clamp,
+    fold_padding,
     flatten_volume,
 };
 

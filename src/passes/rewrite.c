@@ -100,6 +100,16 @@ Tensor *add_result(Rewriter *rewriter, Node *before, Node draft, const Shape *sh
     return runs && insert(rewriter, before, draft, result) ? result : NULL;
 }
 
+Tensor *add_constant(Rewriter *rewriter, const Tensor *like, const Shape *shape, char **stored) {
+    Graph *graph = rewriter->graph;
+    Tensor *tensor = add_tensor_like(rewriter, like, shape);
+    *stored = arena_alloc(&graph->arena, (size_t)shape_count(shape), type_size(like->constant->stored_type));
+    if (!allocated(rewriter, tensor && *stored && graph_set_constant(graph, tensor, *stored))) return NULL;
+    tensor->constant->stored_type = like->constant->stored_type;
+    tensor->constant->stored_quant = like->constant->stored_quant;
+    return tensor;
+}
+
 Tensor *add_view(Rewriter *rewriter, Node *before, Tensor *tensor, int64_t offset, const Shape *shape) {
     if (shape_equal(&tensor->shape, shape)) return tensor;
     const bool whole = shape_count(shape) == tensor_count(tensor);

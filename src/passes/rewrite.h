@@ -17,8 +17,9 @@ typedef struct {
 } Rewriter;
 
 typedef void Pass(Rewriter *rewriter, Node *node);
-Pass restore_dilation, simplify_moves, merge_duplicates, recognise_activation, recognise_norm,
-    recognise_attention, fold_layouts, pool_to_reduce, sink_view, merge_clamp, fold_padding, flatten_volume;
+Pass restore_dilation, convolve_before_upsampling, simplify_moves, merge_duplicates, recognise_activation,
+    recognise_norm, recognise_attention, fold_layouts, pool_to_reduce, sink_view, merge_clamp, fold_padding,
+    flatten_volume;
 
 // A draft with no activation, which takes the place of `node` under its name. `inputs` is not copied.
 Node draft_node(const Node *node, Op op, Tensor **inputs, int input_count);
@@ -33,6 +34,8 @@ void rewrite_as_view(Rewriter *rewriter, Node *node, Tensor *input);
 // Puts the draft before a node, and returns its result, which is encoded as its first input is. NULL on
 // failure.
 Tensor *add_result(Rewriter *rewriter, Node *before, Node draft, const Shape *shape);
+// A constant stored as `like` is, with room for the caller to put its values; or NULL.
+Tensor *add_constant(Rewriter *rewriter, const Tensor *like, const Shape *shape, char **stored);
 // Elements of `tensor`, from `offset` on, under another shape, at no cost when running. NULL on failure.
 Tensor *add_view(Rewriter *rewriter, Node *before, Tensor *tensor, int64_t offset, const Shape *shape);
 

@@ -68,7 +68,6 @@ static bool evaluate(const Program *program, Graph *graph, Node *node, Error *er
         if (!output) continue;
         if (!graph_set_constant(graph, output, output->data)) return OUT_OF_MEMORY(error);
         if (output->type == TYPE_I4) output->constant->stored_type = TYPE_I8;
-        output->constant->per_plan = graph != program->graph;
     }
     return true;
 }

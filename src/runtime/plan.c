@@ -26,7 +26,6 @@ static bool set_inputs(const Program *program, Graph *graph, const Shape *shapes
             return FAIL(error, "input %d decides a shape, but has no values", i);
         const void *copy = arena_copy(&graph->arena, given, tensor_bytes(input));
         if (!copy || !graph_set_constant(graph, input, copy)) return OUT_OF_MEMORY(error);
-        input->constant->per_plan = true;
     }
     return true;
 }
