@@ -165,6 +165,14 @@ def test_the_largest_partitions_are_kept(delegated, limit, nodes_left):
     assert_runs_like_the_host(interpreter, model)
 
 
+@pytest.mark.parametrize("name", SCENES)
+def test_no_subgraph_exceeds_the_limit_on_partitions(name):
+    model = SCENES[name][0]
+    interpreter = host.delegated(model, max_delegated_partitions=1)
+    assert all(sum(step.partition for step in plan) <= 1 for plan in host.census(interpreter))
+    assert_runs_like_the_host(interpreter, model)
+
+
 def test_the_thread_count_is_the_interpreters_unless_the_option_is_given(capfd):
     def threads_in_use(interpreter):
         host.run(interpreter, scenes.inputs()[:1])

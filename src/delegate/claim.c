@@ -19,6 +19,7 @@ typedef struct {
     Candidate *nodes;
     int count, tensor_count;
     Claim *claim;
+    const Host *host;
     const Options *options;
 } Survey;
 
@@ -53,15 +54,36 @@ static bool ask_importer(Survey *survey, const SubgraphView *view, Importer *imp
     return true;
 }
 
-// The host forms partitions greedily: a node joins the first one of its side that has all its inputs.
+static bool any_resource(const Host *host, const int32_t *tensors, int count) {
+    for (int i = 0; i < count; i++) {
+        HostTensor tensor = {0};
+        if (tensors[i] >= 0) host->calls->tensor(host->context, tensors[i], &tensor);
+        if (tensor.type == HOST_TYPE_RESOURCE) return true;
+    }
+    return false;
+}
+
+static bool has_side_effects(const Host *host, const NodeView *node) {
+    const int code = node->builtin_code;
+    return code == BUILTIN_IF || code == BUILTIN_WHILE || code == BUILTIN_CALL_ONCE ||
+           any_resource(host, node->inputs, node->input_count) ||
+           any_resource(host, node->outputs, node->output_count);
+}
+
+// The host forms partitions greedily: a node joins the first one of its side that has all its inputs. Nodes
+// with side effects also keep their order.
 static bool find_stages(Survey *survey) {
     int *written = ARENA_NEW(&survey->claim->arena, int, survey->tensor_count);
     if (!written) return false;
+    int last_effect = 0;
     for (Candidate *node = survey->nodes; node < survey->nodes + survey->count; node++) {
         for (int i = 0; i < node->view.input_count; i++)
             if (node->view.inputs[i] >= 0) node->stage = MAX(node->stage, written[node->view.inputs[i]]);
+        const bool ordered = has_side_effects(survey->host, &node->view);
+        if (ordered) node->stage = MAX(node->stage, last_effect);
         const bool on_first_side = node->taken == survey->nodes->taken;
         if ((node->stage % 2 == 0) != on_first_side) node->stage++;
+        if (ordered) last_effect = node->stage;
         for (int i = 0; i < node->view.output_count; i++)
             if (node->view.outputs[i] >= 0) written[node->view.outputs[i]] = node->stage;
     }
@@ -115,7 +137,7 @@ static bool return_sources(Survey *survey, Error *error) {
 }
 
 // One line for each operator, with the first node's reason. Returns whether there was any.
-static bool report_declines(Survey *survey, const Host *host) {
+static bool report_declines(Survey *survey) {
     const Options *options = survey->options;
     Candidate *end = survey->nodes + survey->count;
     bool any = false;
@@ -135,7 +157,7 @@ static bool report_declines(Survey *survey, const Host *host) {
         else
             error_set(&line, "declined %s (node %d and %d more): %s", name, first->index, count - 1, reason);
         log_message(options->log_level, LOG_INFO, "%s", line.text);
-        if (options->strict) host_report(host, &line);
+        if (options->strict) host_report(survey->host, &line);
         any = true;
     }
     return any;
@@ -158,8 +180,8 @@ bool claim_nodes(Claim *claim, Host *host, Engine *engine, const Options *option
     if (!host->calls->plan(host->context, &plan))
         return FAIL(error, "the interpreter gave no execution plan");
     const SubgraphView view = host_view(host);
-    Survey survey = {ARENA_NEW(&claim->arena, Candidate, plan->size), plan->size, view.tensor_count, claim,
-                     options};
+    Survey survey = {
+        ARENA_NEW(&claim->arena, Candidate, plan->size), plan->size, view.tensor_count, claim, host, options};
     claim->nodes = arena_alloc(&claim->arena, (size_t)plan->size + 1, sizeof(int32_t));
     claim->source = ARENA_NEW(&claim->arena, int32_t, view.tensor_count);
     claim->host_reads = ARENA_NEW(&claim->arena, bool, view.tensor_count);
@@ -174,7 +196,7 @@ bool claim_nodes(Claim *claim, Host *host, Engine *engine, const Options *option
     if (!asked || !keep_largest_partitions(&survey, error) || !return_sources(&survey, error)) return false;
     if (!host->calls->mark_outputs(host->context, claim->host_reads))
         return FAIL(error, "the interpreter did not list the outputs");
-    if (report_declines(&survey, host) && options->strict)
+    if (report_declines(&survey) && options->strict)
         return FAIL(error, "disable-tflite-runtime-fallback is set, so no operator may be declined");
     list_taken(&survey, claim->nodes);
     return true;
