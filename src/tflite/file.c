@@ -76,7 +76,8 @@ static bool map_descriptor(ModelFile *file, int descriptor, Error *error) {
     if (S_ISDIR(status.st_mode)) return FAIL(error, "not a .tflite model but a folder");
     if (!S_ISREG(status.st_mode)) return FAIL(error, "not a regular file, so it cannot be mapped");
     const size_t size = (size_t)status.st_size;
-    void *bytes = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : NULL;
+    // Shared, as only then does release_file_pages give back the weights that have been packed.
+    void *bytes = size ? mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor, 0) : NULL;
     if (bytes == MAP_FAILED) return FAIL(error, "cannot map it: %s", strerror(errno));
     file->mapped = bytes;
     return file_borrow(file, bytes, size, error);
