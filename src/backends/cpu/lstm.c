@@ -261,7 +261,7 @@ static bool init_matrix(Planner *planner, Matrix *matrix, Tensor *weights) {
         (Matrix){.kernels = kernels,
                  .filter = filter,
                  .packing = packing,
-                 .length = packed_length(&filter, packing),
+                 .length = packed_length(kernels, &filter, packing),
                  .column_bytes = packed_bytes(kernels, &filter, packing, kernels->lanes) / kernels->lanes,
                  .scales = real_values(planner, NULL, columns)};
     if (!matrix->scales) return false;

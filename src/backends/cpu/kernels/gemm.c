@@ -55,6 +55,19 @@ INLINE void add_products(Vec (*sums)[PANEL_VECTORS], const char *const *a, int64
     }
 }
 
+// LANES turns, for a processor that can multiply by one lane of a register: a load serves them all.
+INLINE void add_products_by_lane(Sums sums, const char *const *a, int64_t at, const float *weights, int rows,
+                                 int vectors) {
+    Vec x[MAX_TILE_ROWS];
+    EACH_ROW (r) x[r] = vec_load((const float *)(a[r] + at));
+    UNROLL for (int lane = 0; lane < LANES; lane++) {
+        EACH_VECTOR (v) {
+            const Vec w = vec_load(weights + (lane * vectors + v) * LANES);
+            EACH_ROW (r) sums[r][v] = vec_fma(vec_splat(x[r][lane]), w, sums[r][v]);
+        }
+    }
+}
+
 INLINE void gemm_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
                       int variant) {
     (void)variant;
@@ -79,9 +92,15 @@ INLINE void gemm_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int r
             at += ways * (int64_t)sizeof(float);
             weights += ways * vectors * LANES;
         }
+        for (; BY_LANE && ways == 1 && end - at >= (int64_t)sizeof(Vec); at += sizeof(Vec)) {
+            add_products_by_lane(sums, a, at, weights, rows, vectors);
+            prefetch_turns(prefetch, LANES);
+            weights += LANES * vectors * LANES;
+        }
+        if (BY_LANE && at == end) continue;
         do {
             add_products(sums, a, at, weights, rows, vectors);
-            if (ways == 1) prefetch_step(prefetch);
+            if (ways == 1) prefetch_turns(prefetch, 1);
             weights += vectors * LANES;
         } while ((at += sizeof(float)) != end);
     } while (++segment != last_segment);
@@ -145,7 +164,11 @@ static void dequantise(const Gemm *gemm, const float *row_scales) {
         const Vec scale = vec_load(gemm->finish.multipliers + column);
         const Vec bias = vec_load((const float *)gemm->bias + column);
         for (int row = 0; row < gemm->rows; row++) {
-            const Vec sum = vec_from_int(vec_load_i32((const int32_t *)gemm->a + row * PANEL + column));
+            VecWrapping whole = (VecWrapping)vec_load_i32((const int32_t *)gemm->a + row * PANEL + column);
+            if (part.finish.column_sums)
+                whole -= (VecWrapping)vec_load_i32(part.finish.column_sums + column) *
+                         (uint32_t)part.finish.row_centres[row];
+            const Vec sum = vec_from_int((VecInt)whole);
             Sums sums;
             sums[0][0] = vec_fma(sum, scale * row_scales[row], bias);
             finish_tile(&part, sums, row, 1, 1);
@@ -184,6 +207,7 @@ void PER_ISA(add_gemm)(Kernels *kernels) {
     products->lanes = LANES;
     products->panel = PANEL;
     products->tile_rows = TILE_ROWS(PANEL_VECTORS);
+    products->float_cycles = 0.5F;
     products->gemm = gemm_floats;
     products->depthwise = depthwise;
     products->depthwise_exact = depthwise_exact;

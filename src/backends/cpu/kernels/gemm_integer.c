@@ -1,8 +1,53 @@
-// Integer GEMM on int16 pairs. Activations are widened once, before the loop, and no step saturates.
+// Integer GEMM. Each turn of the inner loop takes four bytes of every row: a pair of int16, widened once
+// before the loop, or four bytes for a dot-product instruction. No step saturates.
 #include "backends/cpu/kernels/tiles.h"
 
-INLINE void pairs_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
-                       int weight_size) {
+typedef enum { PAIRS_BY_I16, PAIRS_BY_I8, BYTES_BY_I8 } Variant;
+
+INLINE int weight_vector_bytes(Variant variant) {
+    return variant == PAIRS_BY_I8 ? sizeof(Vec) / 2 : sizeof(Vec);
+}
+
+INLINE VecInt load_weights(const int8_t *from, Variant variant) {
+    if (variant == BYTES_BY_I8) return vec_load_i32((const int32_t *)from);
+    return (VecInt)vec_order_pairs(variant == PAIRS_BY_I8 ? vec_widen_i8(from)
+                                                          : (VecShort)vec_load_i32((const int32_t *)from));
+}
+
+INLINE VecInt multiply_add(VecInt x, int lane, VecInt w, VecInt sum, Variant variant) {
+#if DOT_GROUP == 4
+    if (variant == BYTES_BY_I8) return vec_dot_bytes(x, lane, w, sum);
+#endif
+    (void)variant;
+    return vec_dot_pairs((VecShort)x, lane, (VecShort)w, sum);
+}
+
+INLINE void add_turn(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights, int rows,
+                     int vectors, Variant variant) {
+    VecInt w[PANEL_VECTORS];
+    EACH_VECTOR (v) w[v] = load_weights(weights + v * weight_vector_bytes(variant), variant);
+    EACH_ROW (r) {
+        int32_t word = 0;
+        memcpy(&word, a[r] + at, sizeof word);
+        EACH_VECTOR (v) sums[r][v] = multiply_add((VecInt){0} + word, 0, w[v], sums[r][v], variant);
+    }
+}
+
+INLINE void add_turns_by_lane(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights,
+                              int rows, int vectors, Variant variant) {
+    VecInt x[MAX_TILE_ROWS];
+    EACH_ROW (r) x[r] = vec_load_i32((const int32_t *)(a[r] + at));
+    UNROLL for (int lane = 0; lane < LANES; lane++) {
+        EACH_VECTOR (v) {
+            const VecInt w =
+                load_weights(weights + (lane * vectors + v) * weight_vector_bytes(variant), variant);
+            EACH_ROW (r) sums[r][v] = multiply_add(x[r], lane, w, sums[r][v], variant);
+        }
+    }
+}
+
+INLINE void integer_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
+                         int variant) {
     IntegerSums sums;
     const char *a[MAX_TILE_ROWS];
     EACH_ROW (r) a[r] = gemm->a + gemm->a_rows[first_row + r];
@@ -10,38 +55,97 @@ INLINE void pairs_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int 
 
     const int8_t *weights = gemm->weights;
     const int32_t *segment = gemm->a_segments, *last_segment = segment + gemm->segments;
+    const int64_t turn_bytes = vectors * weight_vector_bytes(variant);
     do {
         int64_t at = *segment;
-        const int64_t end = at + gemm->length * (int64_t)sizeof(int16_t);
+        const int64_t end = at + gemm->length * (variant == BYTES_BY_I8 ? 1L : 2L);
+        for (; BY_LANE && end - at >= (int64_t)sizeof(Vec); at += sizeof(Vec)) {
+            add_turns_by_lane(sums, a, at, weights, rows, vectors, variant);
+            prefetch_turns(prefetch, LANES);
+            weights += LANES * turn_bytes;
+        }
+        if (BY_LANE && at == end) continue;
         do {
-            VecShort w[PANEL_VECTORS];
-            EACH_VECTOR (v) {
-                w[v] = weight_size == 1 ? vec_widen_i8(weights)
-                                        : (VecShort)vec_load_i32((const int32_t *)weights);
-                weights += 2 * LANES * weight_size;
-            }
-            EACH_ROW (r) {
-                int32_t pair = 0;
-                memcpy(&pair, a[r] + at, sizeof pair);
-                const VecShort x = (VecShort)((VecInt){0} + pair);
-                EACH_VECTOR (v) sums[r][v] = vec_dot_pairs(x, w[v], sums[r][v]);
-            }
-            prefetch_step(prefetch);
-        } while ((at += 2 * sizeof(int16_t)) != end);
+            add_turn(sums, a, at, weights, rows, vectors, variant);
+            prefetch_turns(prefetch, 1);
+            weights += turn_bytes;
+        } while ((at += sizeof(int32_t)) != end);
     } while (++segment != last_segment);
 
     finish_integer_tile(gemm, sums, first_row, rows, vectors, FORM_FLOATS);
 }
 
+#if DOT_GROUP == 4
+static void gemm_i8(const Gemm *gemm) {
+    run_tiles(gemm, integer_tile, BYTES_BY_I8, sizeof(Vec));
+}
+#elif DOT_GROUP == 8
+#define EACH_ROW_PAIR(p) UNROLL for (int p = 0; p < MAX_TILE_ROWS / 2; p++) if (2 * p < rows)
+#define EACH_COLUMN_PAIR(c) UNROLL for (int c = 0; c < 2 * PANEL_VECTORS; c++) if (c < 2 * vectors)
+
+// A matrix instruction multiplies two rows by two columns, eight bytes deep. An odd row is taken twice.
+INLINE void matrix_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
+                        int variant) {
+    (void)variant;
+    VecInt squares[MAX_TILE_ROWS / 2][2 * PANEL_VECTORS];
+    const char *a[MAX_TILE_ROWS];
+    EACH_ROW (r) a[r] = gemm->a + gemm->a_rows[first_row + r];
+    EACH_ROW_PAIR(p) EACH_COLUMN_PAIR(c) squares[p][c] = (VecInt){0};
+
+    const int32_t *weights = gemm->weights, *segment = gemm->a_segments,
+                  *last_segment = segment + gemm->segments;
+    do {
+        int64_t at = *segment;
+        const int64_t end = at + gemm->length;
+        do {
+            VecInt x[MAX_TILE_ROWS / 2];
+            EACH_ROW_PAIR(p) x[p] = vec_load_halves(a[2 * p] + at, a[MIN(2 * p + 1, rows - 1)] + at);
+            EACH_COLUMN_PAIR(c) {
+                const VecInt w = vec_load_i32(weights + c * LANES);
+                EACH_ROW_PAIR(p) squares[p][c] = vec_dot_matrices(x[p], w, squares[p][c]);
+            }
+            prefetch_turns(prefetch, 1);
+            weights += 2 * vectors * LANES;
+        } while ((at += DOT_GROUP) != end);
+    } while (++segment != last_segment);
+
+    IntegerSums sums;
+    EACH_ACCUMULATOR (r, v)
+        sums[r][v] =
+            vec_add_wrapping(vec_join_halves(squares[r / 2][2 * v], squares[r / 2][2 * v + 1], r % 2),
+                             vec_load_i32((const int32_t *)gemm->bias + v * LANES));
+    finish_integer_tile(gemm, sums, first_row, rows, vectors, FORM_FLOATS);
+}
+
+static void gemm_i8(const Gemm *gemm) {
+    const int needed = (gemm->columns + LANES - 1) / LANES;
+    WITH_CONSTANT (vectors, PANEL_VECTORS, needed)
+        run_rows(gemm, matrix_tile, vectors, 0, 2 * sizeof(Vec), (TILE_ROWS(vectors) + 1) & -2);
+}
+#endif
+
+// Arm's extensions add nothing for int16, so they keep their base's kernels.
+#if !(DOT_GROUP && BY_LANE)
 static void gemm_i16_by_i16(const Gemm *gemm) {
-    run_tiles(gemm, pairs_tile, sizeof(int16_t), sizeof(Vec));
+    run_tiles(gemm, integer_tile, PAIRS_BY_I16, weight_vector_bytes(PAIRS_BY_I16));
 }
 
 static void gemm_i16_by_i8(const Gemm *gemm) {
-    run_tiles(gemm, pairs_tile, sizeof(int8_t), sizeof(Vec) / 2);
+    run_tiles(gemm, integer_tile, PAIRS_BY_I8, weight_vector_bytes(PAIRS_BY_I8));
 }
+#endif
 
 void PER_ISA(add_gemm_integer)(Kernels *kernels) {
-    kernels->products.gemm_i16[0] = gemm_i16_by_i16;
-    kernels->products.gemm_i16[1] = gemm_i16_by_i8;
+    ProductKernels *products = &kernels->products;
+#if !(DOT_GROUP && BY_LANE)
+    products->gemm_i16[0] = gemm_i16_by_i16;
+    products->gemm_i16[1] = gemm_i16_by_i8;
+    products->i16_cycles = PAIR_CYCLES / 2;
+#endif
+#if DOT_GROUP
+    products->gemm_i8 = gemm_i8;
+    products->dot_group = DOT_GROUP;
+    products->dot_is_unsigned = DOT_IS_UNSIGNED;
+    products->i8_cycles = 0.5F / DOT_GROUP;
+#endif
 }

@@ -17,6 +17,9 @@ INLINE void stage_vector(const char *from, char *to, int64_t at, Type type, Form
     if (form == FORM_FLOATS) {
         vec_store((float *)to + at,
                   vec_from_int((type == TYPE_I8 ? vec_load_i8(i8) : vec_load_u8(u8)) - zero_point));
+    } else if (form == FORM_BYTES) {
+        const VecByte values = (VecByte)vec_load_i32((const int32_t *)u8) - (uint8_t)zero_point;
+        memcpy(to + at, &values, sizeof values);
     } else if (type == TYPE_I16) {
         memcpy((int16_t *)to + at, (const int16_t *)from + at, sizeof(Vec));
     } else {
@@ -26,7 +29,7 @@ INLINE void stage_vector(const char *from, char *to, int64_t at, Type type, Form
 }
 
 INLINE void stage_integers(Stage stage, Type type, Form form) {
-    const int step = form == FORM_FLOATS ? LANES : 2 * LANES;
+    const int step = form == FORM_FLOATS ? LANES : form == FORM_SHORTS ? 2 * LANES : 4 * LANES;
     if (!stage.to_rows && stage.from_pitch == stage.columns * (type == TYPE_I16 ? 2 : 1) &&
         stage.to_pitch == stage.columns * (int64_t)sizeof(Vec) / step) {
         stage.columns *= stage.rows;
@@ -46,10 +49,16 @@ INLINE void stage_integers(Stage stage, Type type, Form form) {
             const int32_t value = read_integer(from, at, type) - stage.zero_point;
             if (form == FORM_FLOATS)
                 ((float *)to)[at] = (float)value;
-            else
+            else if (form == FORM_SHORTS)
                 ((int16_t *)to)[at] = (int16_t)value;
+            else
+                to[at] = (char)value;
         }
     }
+}
+
+static void stage_bytes(const Stage *stage) {
+    stage_integers(*stage, TYPE_U8, FORM_BYTES);
 }
 
 static void stage_shorts(const Stage *stage) {
@@ -84,18 +93,6 @@ static void stage_floats(const Stage *stage) {
         copy_floats(*stage, stage->columns);
 }
 
-void PER_ISA(store_ragged_tile)(const Gemm *gemm, const VecInt *sums, int first_row, int rows) {
-    const Finish *finish = &gemm->finish;
-    for (int row = first_row; row < first_row + rows; row++) {
-        for (int column = 0; column < gemm->columns; column += LANES) {
-            const Vec x =
-                scale_into(vec_from_int(*sums++), vec_load(finish->multipliers + column), finish->rounding);
-            store_some_bytes(gemm->c + gemm->c_rows[row] + column, x, finish->rounding.zero_point,
-                             gemm->columns - column);
-        }
-    }
-}
-
 static void range(const float *values, int64_t count, float *low, float *high) {
     Vec lows = vec_splat(*low), highs = vec_splat(*high);
     int64_t at = 0;
@@ -113,17 +110,32 @@ static void range(const float *values, int64_t count, float *low, float *high) {
     }
 }
 
-static void quantise(const float *values, int64_t count, float multiplier, const Rounding *rounding,
-                     int16_t *to) {
-    const Rounding bounds = *rounding;
+INLINE void quantise_to(Form form, const float *values, int64_t count, float multiplier, Rounding rounding,
+                        void *to) {
     for (int64_t at = 0; at < count; at += LANES) {
         const Vec x = vec_load_some(values + at, (int)MIN(count - at, LANES));
-        vec_store_i16(to + at, vec_round_to_int(scale_into(x, vec_splat(multiplier), bounds)));
+        const Vec scaled = scale_into(x, vec_splat(multiplier), rounding);
+        if (form == FORM_SHORTS)
+            vec_store_i16((int16_t *)to + at, vec_round_to_int(scaled));
+        else
+            store_some_bytes((char *)to + at, scaled, rounding.zero_point, LANES);
     }
+}
+
+static void quantise(const float *values, int64_t count, float multiplier, const Rounding *rounding,
+                     int16_t *to) {
+    quantise_to(FORM_SHORTS, values, count, multiplier, *rounding, to);
+}
+
+static void quantise_bytes(const float *values, int64_t count, float multiplier, const Rounding *rounding,
+                           uint8_t *to) {
+    quantise_to(FORM_BYTES, values, count, multiplier, *rounding, to);
 }
 
 void PER_ISA(add_operands)(Kernels *kernels) {
     ProductKernels *products = &kernels->products;
+    products->stage_bytes = stage_bytes;
+    products->quantise_bytes = quantise_bytes;
     products->stage_shorts = stage_shorts;
     products->stage_floats = stage_floats;
     products->range = range;

@@ -11,8 +11,8 @@ enum { MAX_PANEL = 64 };
 // The forms in which quantised values are held.
 typedef enum {
     FORM_SUMS,   // int32, not requantised
-    FORM_BYTES,  // as in the tensor
-    FORM_SHORTS, // int16, less the zero point: the integer GEMM's operand
+    FORM_BYTES,  // plus the zero point: the tensor, or gemm_i8's operand
+    FORM_SHORTS, // int16, less the zero point: gemm_i16's operand
     FORM_FLOATS, // float, less the zero point: the depthwise kernel's operand
 } Form;
 
@@ -29,6 +29,7 @@ typedef struct {
     Form form;
     const float *multipliers;
     Rounding rounding;
+    const int32_t *column_sums, *row_centres; // for dequantise, after gemm_i8; otherwise NULL
 } Finish;
 
 // Some rows times one panel. Row r of the left operand is `segments` runs of `length` elements, run s
@@ -90,6 +91,13 @@ typedef struct {
     GemmKernel gemm; // float; weights [k][column]
     GemmKernel
         gemm_i16[2]; // int16 to int32, `length` even; weights [k / 2][column][2], int16 or, in [1], int8
+    // Where the processor has a dot product of bytes, else NULL: bytes to int32, `length` a multiple of
+    // dot_group; int8 weights [k / dot_group][column][dot_group].
+    GemmKernel gemm_i8;
+    int dot_group;
+    bool dot_is_unsigned; // in its left operand
+    // For the cost model: the time of one k of one vector, in gemm, gemm_i16 and gemm_i8.
+    float float_cycles, i16_cycles, i8_cycles;
     // As gemm, but a segment is one tap: a vector of channels that multiplies the weights lane by lane. The
     // second takes whole numbers, and has the bias and finish of an integer kernel.
     GemmKernel depthwise, depthwise_exact;
@@ -98,6 +106,7 @@ typedef struct {
     // panel.
     void (*pack)(const float *from, int64_t k_stride, int64_t column_stride, int length, int columns,
                  float *to);
+    void (*stage_bytes)(const Stage *stage);  // from int8 or uint8, modulo 256
     void (*stage_shorts)(const Stage *stage); // from int8, uint8 or int16
     void (*stage_floats)(const Stage *stage); // from int8, uint8 or float32
 
@@ -107,6 +116,8 @@ typedef struct {
     void (*range)(const float *values, int64_t count, float *low, float *high);
     void (*quantise)(const float *values, int64_t count, float multiplier, const Rounding *rounding,
                      int16_t *to);
+    void (*quantise_bytes)(const float *values, int64_t count, float multiplier, const Rounding *rounding,
+                           uint8_t *to);
     void (*dequantise)(const Gemm *gemm, const float *row_scales);
 
     WinogradKernels winograd[2][2]; // [on float, or exactly on int16][m of 2, or of 4]

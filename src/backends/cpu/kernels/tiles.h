@@ -21,17 +21,16 @@ typedef struct {
     int64_t step;
 } Prefetch;
 
-INLINE void prefetch_step(Prefetch *prefetch) {
+INLINE void prefetch_turns(Prefetch *prefetch, int turns) {
     __builtin_prefetch(prefetch->address, 0, 2);
-    prefetch->address += prefetch->step;
+    prefetch->address += turns * prefetch->step;
 }
 
 // `rows`, `vectors` and `variant` are constants.
 typedef void (*Tile)(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors, int variant);
 
 // `turn_bytes` is what one vector of the panel takes for one turn of the inner loop.
-INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int turn_bytes) {
-    const int height = TILE_ROWS(vectors);
+INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int turn_bytes, int height) {
     Prefetch prefetch = {gemm->weights, 0};
     if (gemm->next_weights)
         prefetch = (Prefetch){gemm->next_weights,
@@ -61,7 +60,8 @@ INLINE void run_whole_tiles(const Gemm *gemm, Tile tile, int variant) {
 
 INLINE void run_tiles(const Gemm *gemm, Tile tile, int variant, int turn_bytes) {
     const int needed = (gemm->columns + LANES - 1) / LANES;
-    WITH_CONSTANT (vectors, PANEL_VECTORS, needed) run_rows(gemm, tile, vectors, variant, turn_bytes);
+    WITH_CONSTANT (vectors, PANEL_VECTORS, needed)
+        run_rows(gemm, tile, vectors, variant, turn_bytes, TILE_ROWS(vectors));
 }
 
 typedef uint32_t VecWrapping __attribute__((vector_size(sizeof(Vec))));
@@ -108,7 +108,18 @@ INLINE void store_integer_tile(const Gemm *gemm, IntegerSums sums, int first_row
 }
 
 // Requantises a tile whose columns end inside a vector.
-void PER_ISA(store_ragged_tile)(const Gemm *gemm, const VecInt *sums, int first_row, int rows);
+static __attribute__((noinline, unused)) void store_ragged_tile(const Gemm *gemm, const VecInt *sums,
+                                                                int first_row, int rows) {
+    const Finish *finish = &gemm->finish;
+    for (int row = first_row; row < first_row + rows; row++) {
+        for (int column = 0; column < gemm->columns; column += LANES) {
+            const Vec x =
+                scale_into(vec_from_int(*sums++), vec_load(finish->multipliers + column), finish->rounding);
+            store_some_bytes(gemm->c + gemm->c_rows[row] + column, x, finish->rounding.zero_point,
+                             gemm->columns - column);
+        }
+    }
+}
 
 // `inner` is the one form, beside sums and bytes, that this kernel may be asked for.
 INLINE void finish_integer_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors,
@@ -123,6 +134,6 @@ INLINE void finish_integer_tile(const Gemm *gemm, IntegerSums sums, int first_ro
     } else {
         VecInt spilled[MAX_TILE_ROWS * PANEL_VECTORS];
         EACH_ACCUMULATOR (r, v) spilled[r * vectors + v] = sums[r][v];
-        PER_ISA(store_ragged_tile)(gemm, spilled, first_row, rows);
+        store_ragged_tile(gemm, spilled, first_row, rows);
     }
 }

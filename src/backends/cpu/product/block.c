@@ -154,15 +154,15 @@ static const char *fill_plane(const Bottleneck *block, const Fill *fill, int pan
     memset(plane + fill->last * block->row_bytes, 0, (size_t)((fill->rows - fill->last) * block->row_bytes));
     if (pixels && block->expands) {
         linear_apply(&block->expand.linear, &fill->operand, panel,
-                     &(Sink){to, block->plane_pixels, fill->first_pixel, FORM_FLOATS});
+                     &(Sink){to, block->plane_pixels, fill->first_pixel, &block->depthwise.operand});
     } else if (pixels) {
         const Tensor *input = geometry->input;
         const Panel *part = &block->depthwise.panels[panel];
         const char *from = (const char *)input->data + fill->first_pixel * pitch_bytes(input) +
                            part->column * type_size(input->type);
-        block->depthwise.kernels->stage_floats(&(Stage){pixels, part->columns, from, pitch_bytes(input), to,
-                                                        0, block->plane_pixels, input->type,
-                                                        input->quant.zero_point});
+        stage_operand(
+            block->depthwise.kernels, &block->depthwise.operand, input,
+            (Stage){pixels, part->columns, from, pitch_bytes(input), to, .to_rows = block->plane_pixels});
     }
     return plane;
 }
@@ -177,13 +177,12 @@ static void block_task(const void *state, const Work *work) {
     Operand windows = {.rows = block->windows, .segments = block->taps, .count = pixels};
 
     const Tensor *output = depthwise->epilogue.output;
-    Sink sink = {work->scratch + block->band, block->band_rows, first_pixel,
-                 output->type == TYPE_F32 ? FORM_FLOATS : FORM_SHORTS};
+    Sink sink = {work->scratch + block->band, block->band_rows, first_pixel, &block->project.operand};
     if (!block->projects)
         sink = (Sink){.data = (char *)output->data + first_pixel * pitch_bytes(output),
                       block->output_rows,
                       first_pixel};
-    const size_t size = sink.inner == FORM_SHORTS ? sizeof(int16_t) : type_size(output->type);
+    const size_t size = sink.inner ? (size_t)sink.inner->size : type_size(output->type);
     char *start = sink.data;
     for (int panel = work->first_panel; panel < work->last_panel; panel++) {
         windows.data = fill_plane(block, &fill, panel);
@@ -234,7 +233,8 @@ static bool init_layers(Planner *planner, Bottleneck *block, const Layers *layer
 
 // A pixel of the band is an odd number of cache lines, so that a panel's pixels use every set of the cache.
 static int64_t band_pixel_bytes(const Bottleneck *block) {
-    const int64_t size = block->depthwise.packing == PACK_FLOATS ? sizeof(float) : sizeof(int16_t);
+    const int64_t size = block->projects ? block->project.operand.size
+                                         : (int64_t)type_size(block->depthwise.epilogue.output->type);
     const int64_t bytes = round_up(block->geometry.channels, block->depthwise.kernels->lanes) * size;
     return bytes % 256 ? bytes : bytes + BUFFER_ALIGNMENT;
 }
@@ -309,7 +309,8 @@ bool block_build(Planner *planner, Step *step) {
     Geometry *geometry = &block->geometry;
     if (!block->expands) geometry_transpose(geometry);
     if (!init_layers(planner, block, &layers)) return false;
-    block->pixel_bytes = block->depthwise.kernels->panel * (int64_t)sizeof(float);
+    block->pixel_bytes =
+        round_up(block->depthwise.panels->columns, block->depthwise.kernels->lanes) * (int64_t)sizeof(float);
     block->row_bytes = geometry_padded_width(geometry) * block->pixel_bytes;
     const Workload work = block_workload(planner, block, &layers);
     step->kernel = NAMES[block->expands][block->projects];

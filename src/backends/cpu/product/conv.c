@@ -74,7 +74,8 @@ static bool lay_out_segments(Planner *planner, Conv *conv, Filter *filter, int64
 
 bool conv_init(Planner *planner, Conv *conv, Layer layer, const Geometry *geometry, const Filter *filter) {
     const Arithmetic arithmetic = node_arithmetic(layer.nodes[0]);
-    const int64_t element_bytes = arithmetic == MATH_FLOAT ? sizeof(float) : sizeof(int16_t);
+    const int64_t element_bytes =
+        operand_form(&planner_machine(planner)->kernels.products, layer.nodes[0], filter, USE_GEMM).size;
     *conv = (Conv){.geometry = *geometry};
     conv->staged = arithmetic != MATH_FLOAT ||
                    is_padded(&geometry->y, geometry->in_height, geometry->height) ||
@@ -101,8 +102,10 @@ bool conv_init_node(Planner *planner, Conv *conv, Layer layer, const Geometry *g
 bool conv_set_band(Planner *planner, Conv *conv, int64_t rows, size_t *scratch) {
     const Geometry *geometry = &conv->geometry;
     if (conv->staged) conv->staging = reserve(scratch, window_cover(&geometry->y, rows) * conv->row_bytes);
-    if (conv->linear.epilogue.arithmetic == MATH_DYNAMIC)
+    if (conv->linear.epilogue.arithmetic == MATH_DYNAMIC) {
         conv->scales = reserve(scratch, rows * geometry->width * (int64_t)sizeof(float));
+        conv->centres = reserve(scratch, rows * geometry->width * (int64_t)sizeof(int32_t));
+    }
     conv->rows = pixel_offsets(planner, rows * geometry->width, geometry->width,
                                geometry->x.stride * conv->pixel_bytes, geometry->y.stride * conv->row_bytes);
     return conv->rows != NULL;
@@ -152,68 +155,89 @@ float quantise_dynamic(const ProductKernels *kernels, const Node *node, const fl
     return grid.scale;
 }
 
-// Stages `count` adjacent pixels, `first` of them into the image.
-static void stage_pixels(const Conv *conv, const Band *band, int64_t first, int64_t count, char *to,
-                         float *scales) {
-    const Geometry *geometry = &conv->geometry;
-    const Tensor *input = geometry->input;
-    const ProductKernels *kernels = conv->linear.kernels;
-    const Node *node = conv->linear.epilogue.node;
-    const int64_t pitch = geometry->pixel_pitch * (int64_t)type_size(input->type);
-    const char *from = band->image_data + first * pitch;
-    if (conv->ranges) {
-        *scales = quantise_dynamic(kernels, node, conv->ranges[band->image], (const float *)from,
-                                   count * geometry->channels, (int16_t *)to);
-    } else if (conv->linear.epilogue.arithmetic == MATH_DYNAMIC) {
-        for (int64_t row = 0; row < count; row++) {
-            const float *values = (const float *)(from + row * pitch);
-            float range[2] = {0, 0};
-            kernels->range(values, geometry->channels, range, range + 1);
-            scales[row] = quantise_dynamic(kernels, node, range, values, geometry->channels,
-                                           (int16_t *)(to + row * conv->pixel_bytes));
-        }
-    } else {
-        const Stage stage = {count,       geometry->channels,     from, pitch, to, conv->pixel_bytes, NULL,
-                             input->type, input->quant.zero_point};
-        (input->type == TYPE_F32 ? kernels->stage_floats : kernels->stage_shorts)(&stage);
-    }
+// The grid for values in `range`, with the operand's centre as its zero point.
+static DynamicGrid operand_grid(const Linear *linear, const float range[2]) {
+    DynamicGrid grid = dynamic_grid(linear->epilogue.node->asymmetric_inputs, range[0], range[1]);
+    if (linear->operand.form == FORM_BYTES && isfinite(grid.rounding.low))
+        grid.rounding.zero_point = linear->operand.centre + INT8_MIN - (int32_t)grid.rounding.low;
+    return grid;
 }
 
-// Zeros are written after the pixels before them, as staging may overrun by part of a vector.
-static void stage_band(const Conv *conv, const Band *band, int64_t top, char *staging, float *scales) {
+static void quantise_operand(const Linear *linear, const DynamicGrid *grid, const char *from, int64_t count,
+                             void *to) {
+    if (linear->operand.form == FORM_BYTES)
+        linear->kernels->quantise_bytes((const float *)from, count, grid->multiplier, &grid->rounding, to);
+    else
+        linear->kernels->quantise((const float *)from, count, grid->multiplier, &grid->rounding, to);
+}
+
+// `grid` is NULL unless the range is dynamic. Padding comes after the pixels before it, as staging may
+// overrun by part of a vector.
+static void stage_band(const Conv *conv, const Band *band, int64_t top, const DynamicGrid *grid,
+                       char *staging) {
     const Geometry *geometry = &conv->geometry;
+    const Linear *linear = &conv->linear;
     const int64_t rows = window_cover(&geometry->y, band->rows);
     const int64_t first = CLAMP(-top, 0, rows), last = CLAMP(geometry->in_height - top, first, rows);
     const int64_t left = geometry->x.pad * conv->pixel_bytes, inside = geometry->in_width * conv->pixel_bytes;
-    const int64_t together = inside == conv->row_bytes ? last - first : 1;
-    char *zeros = staging;
+    const int64_t together = inside == conv->row_bytes ? last - first : 1,
+                  pixels = together * geometry->in_width;
+    const int64_t pitch = geometry->pixel_pitch * (int64_t)type_size(geometry->input->type);
+    const int centre = grid ? grid->rounding.zero_point : linear->operand.centre;
+    char *padding = staging;
     for (int64_t row = first; row < last; row += together) {
+        const char *from = band->image_data + (top + row) * geometry->in_width * pitch;
         char *to = staging + row * conv->row_bytes + left;
-        memset(zeros, 0, (size_t)(to - zeros));
-        stage_pixels(conv, band, (top + row) * geometry->in_width, together * geometry->in_width, to, scales);
-        zeros = to + together * inside;
+        memset(padding, centre, (size_t)(to - padding));
+        if (grid)
+            quantise_operand(linear, grid, from, pixels * geometry->channels, to);
+        else
+            stage_operand(
+                linear->kernels, &linear->operand, geometry->input,
+                (Stage){pixels, geometry->channels, from, pitch, to, .to_pitch = conv->pixel_bytes});
+        padding = to + together * inside;
     }
-    memset(zeros, 0, (size_t)(staging + rows * conv->row_bytes - zeros));
+    memset(padding, centre, (size_t)(staging + rows * conv->row_bytes - padding));
+}
+
+// An image has one range; each row of a matrix has its own.
+static void stage_dynamic(const Conv *conv, const Band *band, int64_t top, char *scratch) {
+    const Geometry *geometry = &conv->geometry;
+    DynamicGrid grid = {0};
+    if (conv->ranges) {
+        grid = operand_grid(&conv->linear, conv->ranges[band->image]);
+        stage_band(conv, band, top, &grid, scratch + conv->staging);
+    }
+    for (int64_t row = 0; row < band->rows * geometry->width; row++) {
+        if (!conv->ranges) {
+            const float *values = (const float *)band->image_data + (top + row) * geometry->pixel_pitch;
+            float range[2] = {0, 0};
+            conv->linear.kernels->range(values, geometry->channels, range, range + 1);
+            grid = operand_grid(&conv->linear, range);
+            quantise_operand(&conv->linear, &grid, (const char *)values, geometry->channels,
+                             scratch + conv->staging + row * conv->pixel_bytes);
+        }
+        ((float *)(scratch + conv->scales))[row] = grid.scale;
+        ((int32_t *)(scratch + conv->centres))[row] = grid.rounding.zero_point;
+    }
 }
 
 Operand conv_operand(const Conv *conv, Band band, char *scratch) {
     const Geometry *geometry = &conv->geometry;
+    const Linear *linear = &conv->linear;
     const int64_t top = band.first_row * geometry->y.stride - geometry->y.pad;
-    const int64_t element_bytes = conv->linear.packing == PACK_FLOATS ? sizeof(float) : sizeof(int16_t);
-    Operand operand = {.rows = conv->rows,
-                       .segments = conv->segments,
-                       .count = (int)(band.rows * geometry->width),
-                       .group_stride = geometry->channels / conv->linear.filter.groups * element_bytes};
-    if (!conv->staged) {
-        operand.data = band.image_data + top * conv->row_bytes;
-        return operand;
+    if (conv->staged && !band.staged) {
+        if (linear->epilogue.arithmetic == MATH_DYNAMIC)
+            stage_dynamic(conv, &band, top, scratch);
+        else
+            stage_band(conv, &band, top, NULL, scratch + conv->staging);
     }
-    float *scales = (float *)(scratch + conv->scales);
-    operand.data = scratch + conv->staging;
-    if (conv->linear.epilogue.arithmetic == MATH_DYNAMIC) operand.scales = scales;
-    if (band.staged) return operand;
-    if (conv->ranges) *scales = 0; // stays so if the band is all padding
-    stage_band(conv, &band, top, scratch + conv->staging, scales);
-    for (int row = 1; conv->ranges && row < operand.count; row++) scales[row] = *scales;
-    return operand;
+    return (Operand){.data = conv->staged ? scratch + conv->staging : band.image_data + top * conv->row_bytes,
+                     .rows = conv->rows,
+                     .segments = conv->segments,
+                     .count = (int)(band.rows * geometry->width),
+                     .group_stride =
+                         (int64_t)(geometry->channels / linear->filter.groups) * linear->operand.size,
+                     .scales = (const float *)(scratch + conv->scales),
+                     .centres = (const int32_t *)(scratch + conv->centres)};
 }

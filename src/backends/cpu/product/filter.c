@@ -43,18 +43,14 @@ bool filter_fits_bytes(const Filter *filter) {
     const Tensor *tensor = filter->tensor;
     for (int c = 0; c < MAX(tensor->quant.channels, 1); c++)
         if (channel_zero_point(&tensor->quant, c) != (tensor->type == TYPE_U8 ? 128 : 0)) return false;
-    return tensor->type != TYPE_I16;
+    return true;
 }
 
-// `count` integers, k_stride apart, less the column's zero point.
+// `count` integers, k_stride apart, less the column's zero point; then zeros.
 static void read_integers(const Filter *filter, int column, int64_t at, int count, int16_t out[RUN]) {
     const Tensor *tensor = filter->tensor;
     const void *plain = plain_values(tensor);
     const int64_t stride = filter->k_stride;
-    if (plain && tensor->type == TYPE_I16) {
-        for (int i = 0; i < count; i++) out[i] = ((const int16_t *)plain)[at + i * stride];
-        return;
-    }
     int8_t bytes[RUN] = {0};
     if (plain && stride == 1) {
         memcpy(bytes, (const int8_t *)plain + at, (size_t)count);
@@ -69,6 +65,7 @@ static void read_integers(const Filter *filter, int column, int64_t at, int coun
     const int16_t mask = tensor->type == TYPE_U8 ? 0xff : -1;
     const int16_t zero_point = (int16_t)channel_zero_point(&tensor->quant, column % filter->channels);
     for (int i = 0; i < RUN; i++) out[i] = (int16_t)((bytes[i] & mask) - zero_point);
+    if (count < RUN) memset(out + count, 0, (size_t)(RUN - count) * sizeof *out);
 }
 
 static void read_floats(const Filter *filter, Packing packing, int column, int64_t at, int count,
@@ -97,9 +94,9 @@ int64_t filter_largest_sum(const Filter *filter) {
         int64_t sum = 0;
         for (int64_t first = 0; first < total; first += RUN) {
             int16_t values[RUN], part = 0;
-            const int16_t count = (int16_t)MIN(RUN, total - first);
+            const int count = (int)MIN(RUN, total - first);
             read_integers(filter, column, column_start(filter, column) + first, count, values);
-            for (int16_t i = 0; i < RUN; i++) part = (int16_t)(part + (i < count ? abs(values[i]) : 0));
+            for (int i = 0; i < RUN; i++) part = (int16_t)(part + abs(values[i]));
             sum += part;
         }
         largest = MAX(largest, sum);
@@ -107,14 +104,26 @@ int64_t filter_largest_sum(const Filter *filter) {
     return largest;
 }
 
-int packed_length(const Filter *filter, Packing packing) {
-    return packing == PACK_SHORTS || packing == PACK_BYTES ? (int)round_up(filter->length, 2)
-                                                           : filter->length;
+static int group_size(const ProductKernels *kernels, Packing packing) {
+    return packing == PACK_DOT ? kernels->dot_group : packing == PACK_SHORTS || packing == PACK_BYTES ? 2 : 1;
+}
+
+int packed_length(const ProductKernels *kernels, const Filter *filter, Packing packing) {
+    const int group = group_size(kernels, packing);
+    return (filter->length + group - 1) & -group;
+}
+
+int64_t packed_weight_bytes(const ProductKernels *kernels, const Filter *filter, Packing packing,
+                            int columns) {
+    const int size = packing == PACK_BYTES || packing == PACK_DOT ? 1 : packing == PACK_SHORTS ? 2 : 4;
+    return round_up(columns, kernels->lanes) * filter->segments * packed_length(kernels, filter, packing) *
+           size;
 }
 
 int64_t packed_bytes(const ProductKernels *kernels, const Filter *filter, Packing packing, int columns) {
-    const int size = packing == PACK_BYTES ? 1 : packing == PACK_SHORTS ? 2 : 4;
-    return round_up(columns, kernels->lanes) * filter->segments * packed_length(filter, packing) * size;
+    const int64_t sums =
+        packing == PACK_DOT ? round_up(columns, kernels->lanes) * (int64_t)sizeof(int32_t) : 0;
+    return packed_weight_bytes(kernels, filter, packing, columns) + sums;
 }
 
 static void pack_floats(const ProductKernels *kernels, const Filter *filter, Packing packing,
@@ -136,40 +145,53 @@ static void pack_floats(const ProductKernels *kernels, const Filter *filter, Pac
     }
 }
 
-static void pack_pairs(const Filter *filter, Packing packing, int first_column, int columns, int64_t width,
-                       int64_t segment_at, char *to) {
+// Deals a column's groups out to its place in the panel. A constant size makes each copy one move.
+static inline void deal(const void *run, int64_t groups, int64_t width, char *to, int size) {
+    for (int64_t i = 0; i < groups; i++)
+        memcpy(to + i * width * size, (const char *)run + i * size, (size_t)size);
+}
+
+static void pack_integers(const ProductKernels *kernels, const Filter *filter, Packing packing,
+                          int first_column, int columns, int64_t segment_at, char *to, uint32_t *sums) {
+    const int group = group_size(kernels, packing), size = packing == PACK_SHORTS ? 2 * group : group;
+    const int64_t width = round_up(columns, kernels->lanes);
     for (int first = 0; first < filter->length; first += RUN) {
-        const int count = MIN(RUN, filter->length - first), pairs = (count + 1) / 2;
+        const int count = MIN(RUN, filter->length - first);
+        const int64_t groups = divide_up(count, group), start = first / group * width;
         for (int c = 0; c < columns; c++) {
-            int16_t values[RUN];
+            int16_t values[RUN], sum = 0;
+            int8_t bytes[RUN];
             const int64_t at = column_start(filter, first_column + c) + segment_at + first * filter->k_stride;
             read_integers(filter, first_column + c, at, count, values);
-            if (count % 2) values[count] = 0;
-            const int64_t start = first / 2 * width + c; // in pairs
-            if (packing == PACK_SHORTS) {
-                for (int64_t i = 0; i < pairs; i++) memcpy(to + (start + i * width) * 4, values + 2 * i, 4);
-            } else {
-                int8_t bytes[RUN];
-                for (int i = 0; i < RUN; i++) bytes[i] = (int8_t)values[i];
-                for (int64_t i = 0; i < pairs; i++) memcpy(to + (start + i * width) * 2, bytes + 2 * i, 2);
-            }
+            for (int i = 0; i < RUN; i++) bytes[i] = (int8_t)values[i];
+            const void *run = packing == PACK_SHORTS ? (const void *)values : bytes;
+            char *place = to + (start + c) * size;
+            if (size == 2)
+                deal(run, groups, width, place, 2);
+            else if (size == 4)
+                deal(run, groups, width, place, 4);
+            else
+                deal(run, groups, width, place, 8);
+            if (packing != PACK_DOT) continue;
+            for (int i = 0; i < RUN; i++) sum = (int16_t)(sum + values[i]);
+            sums[c] += (uint32_t)sum;
         }
     }
 }
 
 void filter_pack(const ProductKernels *kernels, const Filter *filter, Packing packing, int first_column,
                  int columns, void *to) {
-    const int64_t segment_bytes = packed_bytes(kernels, filter, packing, columns) / filter->segments;
-    for (int s = 0; s < filter->segments; s++) {
-        char *segment = (char *)to + s * segment_bytes;
-        if (filter->blank)
-            memset(segment, 0, (size_t)segment_bytes);
-        else if (packing == PACK_FLOATS || packing == PACK_WHOLE_FLOATS)
-            pack_floats(kernels, filter, packing, first_column, columns, filter->segments_at[s],
-                        (float *)segment);
+    const int64_t bytes = packed_weight_bytes(kernels, filter, packing, columns),
+                  segment_bytes = bytes / filter->segments;
+    const int64_t cleared = filter->blank ? 0 : bytes;
+    memset((char *)to + cleared, 0, (size_t)(packed_bytes(kernels, filter, packing, columns) - cleared));
+    for (int s = 0; s < filter->segments && !filter->blank; s++) {
+        void *segment = (char *)to + s * segment_bytes, *sums = (char *)to + bytes;
+        if (packing == PACK_FLOATS || packing == PACK_WHOLE_FLOATS)
+            pack_floats(kernels, filter, packing, first_column, columns, filter->segments_at[s], segment);
         else
-            pack_pairs(filter, packing, first_column, columns, round_up(columns, kernels->lanes),
-                       filter->segments_at[s], segment);
+            pack_integers(kernels, filter, packing, first_column, columns, filter->segments_at[s], segment,
+                          sums);
     }
 }
 
@@ -179,17 +201,10 @@ static uint64_t mix(uint64_t hash, int64_t value) {
 }
 
 uint64_t filter_layout(const ProductKernels *kernels, const Filter *filter, int variant) {
-    const int64_t facts[] = {variant,
-                             kernels->panel,
-                             filter->groups,
-                             filter->columns,
-                             filter->segments,
-                             filter->length,
-                             filter->k_stride,
-                             filter->channels,
-                             filter->blank,
-                             filter->tensor->type,
-                             filter->tensor->quant.zero_point};
+    const int64_t facts[] = {variant,        kernels->panel,       kernels->dot_group,
+                             filter->groups, filter->columns,      filter->segments,
+                             filter->length, filter->k_stride,     filter->channels,
+                             filter->blank,  filter->tensor->type, filter->tensor->quant.zero_point};
     uint64_t hash = 0;
     for (int i = 0; i < COUNT_OF(facts); i++) hash = mix(hash + 1, facts[i]);
     for (int s = 0; s < filter->segments; s++) hash = mix(hash, filter->segments_at[s]);

@@ -16,12 +16,13 @@ typedef struct {
     bool blank;   // all zero, whatever the tensor holds
 } Filter;
 
-// Integers are packed less their zero point, with each segment filled up to an even length.
+// Integers are packed less their zero point, with each segment filled up to whole groups.
 typedef enum {
     PACK_FLOATS,       // real values
     PACK_WHOLE_FLOATS, // integers, held as floats
     PACK_SHORTS,
     PACK_BYTES,
+    PACK_DOT, // for gemm_i8; the panel ends with the int32 sum of each column
 } Packing;
 
 // The weights of a convolution, depthwise or fully connected node, with a segment for each tap. A depthwise
@@ -33,8 +34,11 @@ bool filter_fits_bytes(const Filter *filter);
 // The largest sum of magnitudes in a column, for constant 8-bit weights with a k_stride of 1.
 int64_t filter_largest_sum(const Filter *filter);
 
-int packed_length(const Filter *filter, Packing packing);
+int packed_length(const ProductKernels *kernels, const Filter *filter, Packing packing);
 int64_t packed_bytes(const ProductKernels *kernels, const Filter *filter, Packing packing, int columns);
+// Where the sums of a PACK_DOT panel start; the end of any other.
+int64_t packed_weight_bytes(const ProductKernels *kernels, const Filter *filter, Packing packing,
+                            int columns);
 // Packs one panel. Weights that are not constant are read from the tensor's `data`.
 void filter_pack(const ProductKernels *kernels, const Filter *filter, Packing packing, int first_column,
                  int columns, void *to);

@@ -24,6 +24,25 @@ const int32_t *pixel_offsets(Planner *planner, int64_t count, int64_t width, int
     return offsets;
 }
 
+OperandForm operand_form(const ProductKernels *kernels, const Node *node, const Filter *filter, Use use) {
+    const Arithmetic arithmetic = node_arithmetic(node);
+    if (arithmetic == MATH_FLOAT || use == USE_DEPTHWISE) return (OperandForm){FORM_FLOATS, sizeof(float), 0};
+    if (!kernels->gemm_i8 || use != USE_GEMM || arithmetic == MATH_INT16 || !filter_fits_bytes(filter))
+        return (OperandForm){FORM_SHORTS, sizeof(int16_t), 0};
+    const Tensor *input = node->inputs[0];
+    return (OperandForm){
+        FORM_BYTES, 1, input->quant.zero_point + 128 * (kernels->dot_is_unsigned - (input->type == TYPE_U8))};
+}
+
+void stage_operand(const ProductKernels *kernels, const OperandForm *form, const Tensor *tensor,
+                   Stage stage) {
+    stage.type = tensor->type;
+    stage.zero_point = tensor->quant.zero_point - form->centre;
+    (form->form == FORM_BYTES    ? kernels->stage_bytes
+     : form->form == FORM_SHORTS ? kernels->stage_shorts
+                                 : kernels->stage_floats)(&stage);
+}
+
 static void choose_kernel(const Machine *machine, Linear *linear, Use use) {
     const ProductKernels *kernels = linear->kernels;
     const Filter *filter = &linear->filter;
@@ -31,6 +50,11 @@ static void choose_kernel(const Machine *machine, Linear *linear, Use use) {
     if (floats || depthwise) {
         linear->packing = floats ? PACK_FLOATS : PACK_WHOLE_FLOATS;
         linear->kernel = !depthwise ? kernels->gemm : floats ? kernels->depthwise : kernels->depthwise_exact;
+        return;
+    }
+    if (linear->operand.form == FORM_BYTES) {
+        linear->packing = PACK_DOT;
+        linear->kernel = kernels->gemm_i8;
         return;
     }
     // Widening bytes in the inner loop costs a tenth of its speed, which large weights repay in memory
@@ -47,6 +71,7 @@ bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *fi
     const int count = filter->groups * (int)divide_up(filter->columns, kernels->panel);
     *linear = (Linear){.kernels = kernels,
                        .filter = *filter,
+                       .operand = operand_form(kernels, layer.nodes[0], filter, use),
                        .panels = PLANNER_NEW(planner, Panel, count),
                        .buffer_rows = row_offsets(planner, CHUNK, kernels->panel * (int64_t)sizeof(int32_t))};
     if (!linear->panels || !linear->buffer_rows ||
@@ -97,21 +122,24 @@ double linear_cycles(const Linear *linear, int64_t rows) {
     const Filter *filter = &linear->filter;
     const double vectors =
         (double)filter->groups * (double)divide_up(filter->columns, linear->kernels->lanes);
-    const double per_product = linear->packing == PACK_SHORTS || linear->packing == PACK_BYTES ? 0.3 : 0.5;
+    const ProductKernels *kernels = linear->kernels;
+    const Form form = linear->operand.form;
+    const double per_product = form == FORM_BYTES    ? kernels->i8_cycles
+                               : form == FORM_SHORTS ? kernels->i16_cycles
+                                                     : kernels->float_cycles;
     const double arithmetic = (double)rows * vectors * (per_product * filter->segments * filter->length + 2);
     return MAX(arithmetic, (double)linear->bytes / 16);
 }
 
 // Runs the chain over results in the buffer, and moves them on to an inner sink.
 static void chain_into(const Linear *linear, const Panel *panel, const Gemm *gemm, const Sink *sink) {
-    const ProductKernels *kernels = linear->kernels;
     const Tensor *output = linear->epilogue.output;
     const int64_t pitch = gemm->c_rows[1];
     chain_apply(linear->epilogue.chain, &(Patch){gemm->c, pitch / (int64_t)type_size(output->type),
                                                  sink->first_row, gemm->rows, panel->column, panel->columns});
-    const Stage stage = {gemm->rows,   panel->columns,          gemm->c, pitch, sink->data, 0, sink->rows,
-                         output->type, output->quant.zero_point};
-    (sink->inner == FORM_SHORTS ? kernels->stage_shorts : kernels->stage_floats)(&stage);
+    stage_operand(
+        linear->kernels, sink->inner, output,
+        (Stage){gemm->rows, panel->columns, gemm->c, pitch, .to = sink->data, .to_rows = sink->rows});
 }
 
 // Sums in int64, from runs of products that are short enough for int32.
@@ -149,8 +177,14 @@ static void apply_int16(const Linear *linear, const Panel *panel, const Gemm *wh
     }
 }
 
+static const int32_t *column_sums(const Linear *linear, const Panel *panel, const char *weights) {
+    if (linear->packing != PACK_DOT) return NULL;
+    return (const int32_t *)(weights +
+                             packed_weight_bytes(linear->kernels, &linear->filter, PACK_DOT, panel->columns));
+}
+
 // For results that need more than the kernel's own finish, and so pass through a buffer on the stack.
-static void apply_chunk(const Linear *linear, const Panel *panel, Gemm gemm, const float *scales,
+static void apply_chunk(const Linear *linear, const Panel *panel, Gemm gemm, const Operand *operand, int row,
                         const Sink *sink) {
     const Arithmetic arithmetic = linear->epilogue.arithmetic;
     _Alignas(BUFFER_ALIGNMENT) int32_t buffer[CHUNK * MAX_PANEL];
@@ -166,7 +200,9 @@ static void apply_chunk(const Linear *linear, const Panel *panel, Gemm gemm, con
         floats.c_rows = sink->rows;
         gemm.bias = PANEL_OF_ZEROS;
         linear->kernel(&gemm);
-        linear->kernels->dequantise(&floats, scales);
+        floats.finish.column_sums = column_sums(linear, panel, gemm.weights);
+        floats.finish.row_centres = operand->centres + row;
+        linear->kernels->dequantise(&floats, operand->scales + row);
     } else {
         linear->kernel(&gemm);
         chain_into(linear, panel, &gemm, sink);
@@ -179,7 +215,7 @@ void linear_apply(const Linear *linear, const Operand *operand, int panel, const
     Gemm gemm = {.rows = operand->count,
                  .columns = part->columns,
                  .segments = linear->filter.segments,
-                 .length = packed_length(&linear->filter, linear->packing),
+                 .length = packed_length(linear->kernels, &linear->filter, linear->packing),
                  .a = operand->data + part->group * operand->group_stride,
                  .a_rows = operand->rows,
                  .a_segments = operand->segments,
@@ -191,9 +227,20 @@ void linear_apply(const Linear *linear, const Operand *operand, int panel, const
                      operand->panel ? NULL
                                     : linear->packed + (panel + 1 < linear->panel_count ? part[1].offset : 0),
                  .finish = epilogue_finish(epilogue, sink->first_row, part->column)};
+    // A dot product cannot take the centre off each byte, so the bias takes it off the whole sum.
+    uint32_t bias[MAX_PANEL];
+    if (linear->packing == PACK_DOT && epilogue->arithmetic == MATH_INT8) {
+        const int32_t *sums = column_sums(linear, part, gemm.weights);
+        for (int c = 0; c < round_up(part->columns, linear->kernels->lanes); c++)
+            bias[c] = ((const uint32_t *)gemm.bias)[c] - (uint32_t)sums[c] * (uint32_t)linear->operand.centre;
+        gemm.bias = bias;
+    }
     if ((epilogue->arithmetic == MATH_FLOAT || epilogue->arithmetic == MATH_INT8) &&
         !(sink->inner && epilogue->chain)) {
-        if (sink->inner) gemm.finish.form = sink->inner;
+        if (sink->inner) {
+            gemm.finish.form = sink->inner->form;
+            gemm.finish.rounding.zero_point = sink->inner->centre;
+        }
         linear->kernel(&gemm);
         return;
     }
@@ -202,7 +249,7 @@ void linear_apply(const Linear *linear, const Operand *operand, int panel, const
         gemm.rows = left <= CHUNK ? left : left < CHUNK * 3 / 2 ? CHUNK / 2 : CHUNK;
         gemm.a_rows = operand->rows + row;
         const Sink rest = {sink->data, sink->rows + row, sink->first_row + row, sink->inner};
-        apply_chunk(linear, part, gemm, operand->scales ? operand->scales + row : NULL, &rest);
+        apply_chunk(linear, part, gemm, operand, row, &rest);
         gemm.next_weights = NULL;
     }
 }

@@ -8,6 +8,13 @@
 // Serves as no bias, and as the offset of a lone segment.
 extern const int32_t PANEL_OF_ZEROS[MAX_PANEL];
 
+// How a kernel wants its left-hand side. `centre` stands for real zero.
+typedef struct {
+    Form form;
+    int size; // of an element
+    int32_t centre;
+} OperandForm;
+
 typedef struct {
     int column, columns, group;
     int64_t offset; // of its packed weights
@@ -18,6 +25,7 @@ typedef struct {
     GemmKernel kernel;
     Filter filter;
     Packing packing;
+    OperandForm operand;
     Panel *panels;
     int panel_count;
     int64_t bytes;      // of all the panels
@@ -26,14 +34,15 @@ typedef struct {
     const int32_t *buffer_rows; // offsets of rows in a buffer one panel wide
 } Linear;
 
-// The left-hand side: see Gemm. For quantised arithmetic it is in FORM_SHORTS, or depthwise in FORM_FLOATS.
+// The left-hand side: see Gemm.
 typedef struct {
     const char *data;
     const int32_t *rows, *segments;
     int count;
     int64_t group_stride;
-    const char *panel;   // NULL, or the panel's weights where the layer keeps none
-    const float *scales; // of each row, in dynamic range
+    const char *panel;      // NULL, or the panel's weights where the layer keeps none
+    const float *scales;    // of each row, in dynamic range
+    const int32_t *centres; // likewise
 } Operand;
 
 // Where one panel's results go. The caller applies the epilogue's chain to a tensor, on whole rows; results
@@ -41,8 +50,8 @@ typedef struct {
 typedef struct {
     char *data; // at the panel's first column
     const int32_t *rows;
-    int64_t first_row; // in the layer's output
-    Form inner;        // FORM_SHORTS or FORM_FLOATS if they stay inside the step, else 0
+    int64_t first_row;        // in the layer's output
+    const OperandForm *inner; // if they stay inside the step, as the operand of its next layer
 } Sink;
 
 typedef enum {
@@ -50,6 +59,10 @@ typedef enum {
     USE_DEPTHWISE,   // multiplies lane by lane
     USE_TRANSFORMED, // the caller changes the packed weights, so integers need all 16 bits
 } Use;
+
+OperandForm operand_form(const ProductKernels *kernels, const Node *node, const Filter *filter, Use use);
+// Converts rows of `tensor`'s values; the stage's type and zero point are set here.
+void stage_operand(const ProductKernels *kernels, const OperandForm *form, const Tensor *tensor, Stage stage);
 
 // The weights are not packed yet.
 bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *filter, Use use);

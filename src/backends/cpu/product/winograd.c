@@ -65,16 +65,10 @@ static void transform_tile(const Winograd *w, const TilePlace *place, char *patc
     }
     if (!inside) memset(patch, 0, (size_t)(span * span * w->pixel_bytes));
     for (int64_t y = first_y; y < last_y && first_x < last_x; y++) {
-        const Stage stage = {last_x - first_x,
-                             geometry->channels,
-                             (const char *)input->data + corner + y * row_stride + first_x * pitch,
-                             pitch,
-                             patch + (y * span + first_x) * w->pixel_bytes,
-                             w->pixel_bytes,
-                             NULL,
-                             input->type,
-                             input->quant.zero_point};
-        (w->exact ? w->linear.kernels->stage_shorts : w->linear.kernels->stage_floats)(&stage);
+        const char *from = (const char *)input->data + corner + y * row_stride + first_x * pitch;
+        stage_operand(w->linear.kernels, &w->linear.operand, input,
+                      (Stage){last_x - first_x, geometry->channels, from, pitch,
+                              patch + (y * span + first_x) * w->pixel_bytes, .to_pitch = w->pixel_bytes});
     }
     w->transforms->input(patch, span * w->pixel_bytes, w->pixel_bytes, w->pixel_bytes, to, w->input_stride);
 }
@@ -187,14 +181,19 @@ static double estimate(const Planner *planner, const Node *node, int m) {
     const Machine *machine = planner_machine(planner);
     const Geometry geometry = node_geometry(node);
     const bool exact = node_arithmetic(node) == MATH_INT8;
-    const int lanes = machine->kernels.products.lanes;
+    const ProductKernels *kernels = &machine->kernels.products;
+    const int lanes = kernels->lanes;
     const double positions = m ? (m + 2) * (m + 2) : 9, side = MAX(m, 1);
     const double tiles =
         (double)geometry.images * ceil((double)geometry.height / side) * ceil(geometry.width / side);
     const double in_vectors = (double)divide_up(geometry.channels, exact ? 2 * lanes : lanes);
     const double out_vectors = (double)divide_up(tensor_columns(node->outputs[0]), lanes);
     const double weights = positions * geometry.channels * out_vectors; // vectors
-    const double products = MAX(tiles, 4) * weights * (exact ? 0.3 : 0.5);
+    const bool dot = !m && kernels->gemm_i8 && node->inputs[1]->type != TYPE_U8;
+    const double products = MAX(tiles, 4) * weights *
+                            (!exact ? kernels->float_cycles
+                             : dot  ? kernels->i8_cycles
+                                    : kernels->i16_cycles);
     // Large weights come from main memory on every run, at a few bytes a cycle.
     const double bytes = weights * lanes * (!exact ? 4 : m ? 2 : 1);
     const double fetch = bytes / (bytes > 8.0 * (double)machine->l2 ? 4 : 12);
@@ -283,7 +282,7 @@ bool winograd_build(Planner *planner, Step *step, int tile) {
                     .pixel_bytes = round_up(geometry.channels * (exact ? 2L : 4L), kernels->lanes * 4L)};
     if (!linear_init(planner, &w->linear, (Layer){step->nodes, step->node_count}, &filter, USE_TRANSFORMED))
         return false;
-    w->length = packed_length(&filter, w->linear.packing);
+    w->length = packed_length(kernels, &filter, w->linear.packing);
     step->kernel = tile == 2 ? "winograd 2x2" : "winograd 4x4";
     step->run = winograd_run;
     step->state = w;

@@ -7,6 +7,15 @@ enum { LANES = 8 };
 // 6 x 2 accumulators, 2 vectors of weights and a broadcast leave one register spare.
 #define PANEL_VECTORS 2
 #define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : 6)
+#define BY_LANE 0
+#ifdef __AVXVNNI__
+#define DOT_GROUP 4
+#define DOT_IS_UNSIGNED true
+#define PAIR_CYCLES 0.5F
+#else
+#define DOT_GROUP 0
+#define PAIR_CYCLES 0.6F
+#endif
 
 typedef float Vec __attribute__((vector_size(32)));
 typedef int32_t VecInt __attribute__((vector_size(32)));
@@ -103,9 +112,25 @@ INLINE VecShort vec_widen_u8(const uint8_t *from) {
     return (VecShort)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)from));
 }
 
-INLINE VecInt vec_dot_pairs(VecShort a, VecShort b, VecInt sum) {
-    return (VecInt)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
+INLINE VecShort vec_order_pairs(VecShort b) {
+    return b;
 }
+
+INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
+    (void)lane;
+#ifdef __AVXVNNI__
+    return (VecInt)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
+#else
+    return (VecInt)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
+#endif
+}
+
+#if DOT_GROUP
+INLINE VecInt vec_dot_bytes(VecInt a, int lane, VecInt b, VecInt sum) {
+    (void)lane;
+    return (VecInt)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
+}
+#endif
 
 INLINE Vec vec_sqrt(Vec x) {
     return _mm256_sqrt_ps(x);

@@ -5,6 +5,11 @@ enum { LANES = 4 };
 // A panel of weights is up to PANEL_VECTORS wide, and a tile over `vectors` of them has this many rows.
 #define PANEL_VECTORS 2
 #define TILE_ROWS(vectors) 4
+// Whether a multiply can take one lane of a register as its operand, in place of a broadcast from memory.
+#define BY_LANE 0
+// The bytes that vec_dot_bytes sums in each lane, or 0 if there is no such function.
+#define DOT_GROUP 0
+#define PAIR_CYCLES 2.0F // of a vec_dot_pairs, if a vec_fma takes half a cycle
 
 typedef float Vec __attribute__((vector_size(16)));
 typedef int32_t VecInt __attribute__((vector_size(16)));
@@ -103,8 +108,15 @@ INLINE VecShort vec_widen_u8(const uint8_t *from) {
     return vec_widen_i8((const int8_t *)from) & 0xff;
 }
 
-// sum + a.first * b.first + a.second * b.second in each lane, wrapping.
-INLINE VecInt vec_dot_pairs(VecShort a, VecShort b, VecInt sum) {
+// Puts a vector of pairs in the order that vec_dot_pairs wants for `b`.
+INLINE VecShort vec_order_pairs(VecShort b) {
+    return b;
+}
+
+// sum + a.first * b.first + a.second * b.second in each lane, wrapping. BY_LANE, only that lane of `a` is
+// read; otherwise all its lanes are the same.
+INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
+    (void)lane;
     typedef uint32_t Wrapping __attribute__((vector_size(16)));
     const VecInt first = ((VecInt)((Wrapping)a << 16) >> 16) * ((VecInt)((Wrapping)b << 16) >> 16);
     const VecInt second = ((VecInt)a >> 16) * ((VecInt)b >> 16);

@@ -1,0 +1,168 @@
+// AVX-512 (F, BW, DQ and VL), with or without VNNI: 32 registers of 16 lanes. portable.h says what each
+// function means.
+#pragma once
+
+#include <immintrin.h>
+
+enum { LANES = 16 };
+// Each row needs a pointer, so it is the general registers that limit the height.
+#define PANEL_VECTORS 2
+#define TILE_ROWS(vectors) 8
+#define BY_LANE 0
+#ifdef __AVX512VNNI__
+#define DOT_GROUP 4
+#define DOT_IS_UNSIGNED true
+#define PAIR_CYCLES 0.5F
+#else
+#define DOT_GROUP 0
+#define PAIR_CYCLES 1.0F
+#endif
+
+typedef float Vec __attribute__((vector_size(64)));
+typedef int32_t VecInt __attribute__((vector_size(64)));
+typedef int16_t VecShort __attribute__((vector_size(64)));
+typedef uint8_t VecByte __attribute__((vector_size(64)));
+
+INLINE Vec vec_splat(float x) {
+    return _mm512_set1_ps(x);
+}
+
+INLINE Vec vec_load_part(const float *from, int count) {
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+}
+
+INLINE void vec_store_part(float *to, Vec v, int count) {
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), v);
+}
+
+INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE Vec vec_select(VecInt mask, Vec yes, Vec no) {
+    return _mm512_mask_blend_ps(_mm512_movepi32_mask((__m512i)mask), no, yes);
+}
+
+INLINE Vec vec_select_negative(Vec x, Vec yes, Vec no) {
+    return vec_select((VecInt)x, yes, no);
+}
+
+INLINE Vec vec_max(Vec a, Vec b) {
+    return _mm512_max_ps(a, b);
+}
+
+INLINE Vec vec_min(Vec a, Vec b) {
+    return _mm512_min_ps(a, b);
+}
+
+INLINE Vec vec_clamp(Vec x, Vec low, Vec high) {
+    return vec_min(high, vec_max(low, x));
+}
+
+// Two additions cost no more than vrndscaleps.
+INLINE Vec vec_round(Vec x) {
+    return (x + 0x1.8p23F) - 0x1.8p23F;
+}
+
+INLINE VecInt vec_round_to_int(Vec x) {
+    return (VecInt)_mm512_cvtps_epi32(x);
+}
+
+INLINE VecInt vec_to_int(Vec x) {
+    return vec_round_to_int(x);
+}
+
+INLINE VecInt vec_load_i8(const int8_t *from) {
+    return (VecInt)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from));
+}
+
+INLINE VecInt vec_load_u8(const uint8_t *from) {
+    return (VecInt)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from));
+}
+
+INLINE VecInt vec_load_i16(const int16_t *from) {
+    return (VecInt)_mm512_cvtepi16_epi32(_mm256_loadu_si256((const void *)from));
+}
+
+INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
+    _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)v));
+}
+
+INLINE void vec_store_i16(int16_t *to, VecInt v) {
+    _mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16((__m512i)v));
+}
+
+INLINE VecShort vec_widen_i8(const int8_t *from) {
+    return (VecShort)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)from));
+}
+
+INLINE VecShort vec_widen_u8(const uint8_t *from) {
+    return (VecShort)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)from));
+}
+
+INLINE VecShort vec_order_pairs(VecShort b) {
+    return b;
+}
+
+INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
+    (void)lane;
+#ifdef __AVX512VNNI__
+    return (VecInt)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+#else
+    return (VecInt)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16((__m512i)a, (__m512i)b));
+#endif
+}
+
+#if DOT_GROUP
+INLINE VecInt vec_dot_bytes(VecInt a, int lane, VecInt b, VecInt sum) {
+    (void)lane;
+    return (VecInt)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+}
+#endif
+
+INLINE Vec vec_sqrt(Vec x) {
+    return _mm512_sqrt_ps(x);
+}
+
+INLINE float vec_total(Vec v) {
+    return _mm512_reduce_add_ps(v);
+}
+
+INLINE float vec_highest(Vec v) {
+    return _mm512_reduce_max_ps(v);
+}
+
+// Four rounds of interleaving the first half of the rows with the second.
+INLINE void vec_transpose(VecInt rows[LANES]) {
+    const VecInt low = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23}, high = low + 8;
+    UNROLL for (int round = 0; round < 4; round++) {
+        VecInt next[LANES];
+        UNROLL for (int i = 0; i < LANES; i++) {
+            next[i] = (VecInt)_mm512_permutex2var_epi32((__m512i)rows[i / 2], (__m512i)(i % 2 ? high : low),
+                                                        (__m512i)rows[i / 2 + 8]);
+        }
+        UNROLL for (int i = 0; i < LANES; i++) rows[i] = next[i];
+    }
+}
+
+INLINE VecByte vec_max_bytes(VecByte a, VecByte b) {
+    return (VecByte)_mm512_max_epu8((__m512i)a, (__m512i)b);
+}
+
+// The table as 128 words, of which a permutation looks up 64.
+INLINE __m256i look_up_half(const uint8_t table[256], const uint8_t *from) {
+    const VecShort index = vec_widen_u8(from);
+    __m512i found[2];
+    UNROLL for (int64_t i = 0; i < 2; i++) {
+        found[i] = _mm512_permutex2var_epi16(_mm512_loadu_si512(table + 128 * i), (__m512i)(index >> 1),
+                                             _mm512_loadu_si512(table + 128 * i + 64));
+    }
+    const __m512i words =
+        _mm512_mask_blend_epi16(_mm512_movepi16_mask((__m512i)(127 - index)), found[0], found[1]);
+    return _mm512_cvtepi16_epi8(_mm512_srlv_epi16(words, (__m512i)((index & 1) << 3)));
+}
+
+INLINE void vec_look_up(const uint8_t table[256], const uint8_t *from, uint8_t *to) {
+    _mm256_storeu_si256((void *)to, look_up_half(table, from));
+    _mm256_storeu_si256((void *)(to + 32), look_up_half(table, from + 32));
+}

@@ -1,0 +1,178 @@
+// AArch64's NEON, with or without the dot-product and matrix extensions: 32 registers of 4 lanes. portable.h
+// says what each function means.
+#pragma once
+
+#include <arm_neon.h>
+
+enum { LANES = 4 };
+// 5 x 4 accumulators, a register for each row and 4 of weights leave three spare.
+#define PANEL_VECTORS 4
+#define TILE_ROWS(vectors) ((vectors) == 4 ? 5 : (vectors) == 3 ? 6 : 8)
+#define BY_LANE 1
+#define PAIR_CYCLES 1.0F
+#define DOT_IS_UNSIGNED false
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+#define DOT_GROUP 8
+#elif defined(__ARM_FEATURE_DOTPROD)
+#define DOT_GROUP 4
+#else
+#define DOT_GROUP 0
+#endif
+
+typedef float Vec __attribute__((vector_size(16)));
+typedef int32_t VecInt __attribute__((vector_size(16)));
+typedef int16_t VecShort __attribute__((vector_size(16)));
+typedef uint8_t VecByte __attribute__((vector_size(16)));
+
+INLINE Vec vec_splat(float x) {
+    return vdupq_n_f32(x);
+}
+
+INLINE Vec vec_load_part(const float *from, int count) {
+    return (Vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+}
+
+INLINE void vec_store_part(float *to, Vec v, int count) {
+    to[count - 1] = count == 1 ? v[0] : count == 2 ? v[1] : v[2];
+    if (count > 1) vst1_f32(to, vget_low_f32(v));
+}
+
+INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
+    return vfmaq_f32(c, b, a);
+}
+
+INLINE Vec vec_select(VecInt mask, Vec yes, Vec no) {
+    return vbslq_f32((uint32x4_t)mask, yes, no);
+}
+
+INLINE Vec vec_select_negative(Vec x, Vec yes, Vec no) {
+    return vec_select((VecInt)x >> 31, yes, no);
+}
+
+INLINE Vec vec_max(Vec a, Vec b) {
+    return vmaxnmq_f32(a, b);
+}
+
+INLINE Vec vec_min(Vec a, Vec b) {
+    return vminnmq_f32(a, b);
+}
+
+INLINE Vec vec_clamp(Vec x, Vec low, Vec high) {
+    return vminq_f32(vmaxq_f32(x, low), high);
+}
+
+INLINE Vec vec_round(Vec x) {
+    return vrndnq_f32(x);
+}
+
+INLINE VecInt vec_round_to_int(Vec x) {
+    return vcvtnq_s32_f32(x);
+}
+
+INLINE VecInt vec_to_int(Vec x) {
+    return vec_round_to_int(x);
+}
+
+INLINE uint8x8_t load_four_bytes(const void *from) {
+    uint32_t word = 0;
+    memcpy(&word, from, sizeof word);
+    return (uint8x8_t)vdup_n_u32(word);
+}
+
+INLINE VecInt vec_load_i8(const int8_t *from) {
+    return vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)load_four_bytes(from))));
+}
+
+INLINE VecInt vec_load_u8(const uint8_t *from) {
+    return (VecInt)vmovl_u16(vget_low_u16(vmovl_u8(load_four_bytes(from))));
+}
+
+INLINE VecInt vec_load_i16(const int16_t *from) {
+    return vmovl_s16(vld1_s16(from));
+}
+
+INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
+    const uint32_t word = ((uint32x2_t)vqtbl1_u8((uint8x16_t)v, vcreate_u8(0x0c080400)))[0];
+    memcpy(to, &word, sizeof word);
+}
+
+INLINE void vec_store_i16(int16_t *to, VecInt v) {
+    vst1_s16(to, vmovn_s32(v));
+}
+
+INLINE VecShort vec_widen_i8(const int8_t *from) {
+    return vmovl_s8(vld1_s8(from));
+}
+
+INLINE VecShort vec_widen_u8(const uint8_t *from) {
+    return (VecShort)vmovl_u8(vld1_u8(from));
+}
+
+// The first of each pair, then the second of each.
+INLINE VecShort vec_order_pairs(VecShort b) {
+    return (VecShort)vqtbl1q_u8((uint8x16_t)b,
+                                (uint8x16_t){0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15});
+}
+
+// An instruction's lane must be a literal.
+#define WITH_LANE(lane, CALL)                                                                                \
+    ((lane) == 0 ? CALL(0) : (lane) == 1 ? CALL(1) : (lane) == 2 ? CALL(2) : CALL(3))
+
+INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
+#define PAIR(i) vmlal_high_laneq_s16(vmlal_laneq_s16(sum, vget_low_s16(b), a, 2 * (i)), b, a, 2 * (i) + 1)
+    return WITH_LANE(lane, PAIR);
+}
+
+#if DOT_GROUP == 4
+INLINE VecInt vec_dot_bytes(VecInt a, int lane, VecInt b, VecInt sum) {
+#define DOT(i) vdotq_laneq_s32(sum, (int8x16_t)b, (int8x16_t)a, i)
+    return WITH_LANE(lane, DOT);
+}
+#elif DOT_GROUP == 8
+// sum[2][2] += a[2][8] times the transpose of b[2][8]
+INLINE VecInt vec_dot_matrices(VecInt a, VecInt b, VecInt sum) {
+    return vmmlaq_s32(sum, (int8x16_t)a, (int8x16_t)b);
+}
+
+INLINE VecInt vec_load_halves(const char *low, const char *high) {
+    return (VecInt)vcombine_s8(vld1_s8((const int8_t *)low), vld1_s8((const int8_t *)high));
+}
+
+// The low halves of both, or the high halves.
+INLINE VecInt vec_join_halves(VecInt a, VecInt b, bool high) {
+    return (VecInt)(high ? vzip2q_s64((int64x2_t)a, (int64x2_t)b) : vzip1q_s64((int64x2_t)a, (int64x2_t)b));
+}
+#endif
+
+INLINE Vec vec_sqrt(Vec x) {
+    return vsqrtq_f32(x);
+}
+
+INLINE float vec_total(Vec v) {
+    return vaddvq_f32(v);
+}
+
+INLINE float vec_highest(Vec v) {
+    return vmaxnmvq_f32(v);
+}
+
+INLINE void vec_transpose(VecInt rows[LANES]) {
+    const int32x4x2_t even = vzipq_s32(rows[0], rows[2]), odd = vzipq_s32(rows[1], rows[3]);
+    UNROLL for (int i = 0; i < 2; i++) {
+        rows[2 * i] = vzip1q_s32(even.val[i], odd.val[i]);
+        rows[2 * i + 1] = vzip2q_s32(even.val[i], odd.val[i]);
+    }
+}
+
+INLINE VecByte vec_max_bytes(VecByte a, VecByte b) {
+    return vmaxq_u8(a, b);
+}
+
+// Each look-up covers 64 entries and leaves the other lanes as they are.
+INLINE void vec_look_up(const uint8_t table[256], const uint8_t *from, uint8_t *to) {
+    const VecByte index = vld1q_u8(from);
+    VecByte found = {0};
+    UNROLL for (int i = 0; i < 256; i += 64) found =
+        vqtbx4q_u8(found, vld1q_u8_x4(table + i), index - (uint8_t)i);
+    vst1q_u8(to, found);
+}
