@@ -1,5 +1,7 @@
 """Every case, in the host, on each way that ablegate has of computing it."""
 
+import re
+
 import pytest
 
 import host
@@ -31,3 +33,11 @@ def test_agrees_with_the_host(case):
 
 def test_case_names_are_unique():
     assert len({case.name for case in CASES}) == len(CASES)
+
+
+def test_every_operator_in_the_manual_has_a_case():
+    table = (host.ROOT / "docs" / "operators.md").read_text()
+    listed = set(re.findall(r"^\| (\w+) \| \d+ \|", table, re.MULTILINE))
+    tested = {case.name.split("-")[0].replace("_", "").upper() for case in CASES}
+    untested = {name for name in listed if name.replace("_", "").upper() not in tested}
+    assert untested == {"DENSIFY"}  # which only makes constants: see test_graph.py

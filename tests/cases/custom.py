@@ -53,7 +53,7 @@ def pool_3d(sketch, name, size, stride, padding, activation=None):
         sketch.exact()
 
 
-def detection_postprocess(sketch, classes, *, background=1, **overrides):
+def tflite_detection_postprocess(sketch, classes, *, background=1, **overrides):
     """Enough boxes pass the threshold to fill the outputs, whose remainder the host leaves unwritten."""
     boxes, quantised = 120, sketch.form == "uint8"
     encodings = sketch.random((1, boxes, 4), kind=Type("uint8", 0.02, 128) if quantised else None)
@@ -83,7 +83,7 @@ def cases():
         yield from variants(pool_3d, "float32 int8 int16", name, (2, 3, 2), (2, 1, 3), padding)
         for activation in ("kTfLiteActNone", "kTfLiteActRelu"):
             yield from variants(pool_3d, "float32", name, (3, 2, 3), (1, 2, 2), padding, activation)
-    recipe = detection_postprocess
+    recipe = tflite_detection_postprocess
     yield from variants(recipe, "float32 uint8", 1)
     yield from variants(recipe, "float32 uint8", 2, background=0)
     yield from variants(recipe, "float32", 5)
