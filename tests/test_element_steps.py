@@ -1,0 +1,118 @@
+"""CpuAcc's steps without weights, where the operator cases do not reach: in chains, on slices of wider tensors,
+and at sizes that take several pieces and threads. The oracle is CpuRef with nothing fused."""
+
+import numpy as np
+import pytest
+
+import host
+from builder import Model, Type
+
+BINARY = ("ADD", "SUB", "MUL", "MAXIMUM", "SQUARED_DIFFERENCE")
+
+
+class Maker:
+    """Adds random operators to a model, and keeps track of the shape of its newest tensor."""
+
+    def __init__(self, form, seed):
+        self.model, self.rng, self.form = Model(), np.random.default_rng(seed), form
+        channels = self.choose((1, 2, 3, 7, 8, 17, 24, 40, 67))
+        self.shape = [self.choose((1, 2)), self.choose((3, 14, 31)), self.choose((2, 9, 40)), channels]
+        self.x = self.sliced_input(self.shape, self.new_kind())
+
+    def choose(self, options):
+        return options[self.rng.integers(len(options))]
+
+    def new_kind(self):
+        if self.form == "float32":
+            return Type()
+        return Type(self.form, self.rng.uniform(0.02, 0.04), self.choose((-9, 4)) + 128 * (self.form == "uint8"))
+
+    def sliced_input(self, shape, kind):
+        """Some channels of a wider input, which the memory plan turns into a view with a pitch."""
+        wide = self.model.input([*shape[:-1], shape[-1] + 5], kind)
+        return self.model.op("SLICE", [wide, [0] * (len(shape) - 1) + [2], list(shape)])
+
+    def apply(self, name, *operands, kind=None, **options):
+        self.x = self.model.op(name, [self.x, *operands], kind, **options)
+
+    def binary(self):
+        name = self.choose(BINARY if self.form != "uint8" else BINARY[:-1])
+        kind = self.x.type if name == "MAXIMUM" else self.new_kind()
+        keep = self.choose((0, 0.5, 0.5, 1))
+        shape = [n if self.rng.random() < keep else 1 for n in self.shape][self.choose((0, 0, 1, 3)) :]
+        if self.choose((True, False)):
+            other = self.sliced_input(shape, kind)
+        else:
+            other = self.model.constant(host.random_array(self.rng, shape, kind.dtype), kind)
+        self.x = self.model.op(name, [self.x, other][:: self.choose((1, -1))], kind)
+
+    def unary(self):
+        self.apply(self.choose(("RELU6", "HARD_SWISH", "LEAKY_RELU")), kind=self.new_kind())
+
+    def through_floats(self):
+        if self.form != "float32":
+            self.apply("DEQUANTIZE", kind=Type())
+        self.apply("ABS")
+        self.apply("SQRT" if self.form != "float32" else "TANH")
+        if self.form != "float32":
+            self.apply("QUANTIZE", kind=self.new_kind())
+
+    def pool(self):
+        stride = self.choose((1, 2))
+        self.apply(self.choose(("MAX_POOL_2D", "AVERAGE_POOL_2D")), filter=self.choose((2, 3)), stride=stride)
+        self.shape[1:3] = [-(-n // stride) for n in self.shape[1:3]]
+
+    def reduce(self):
+        axes = [axis for axis in range(4) if self.choose((True, False, False))] or [1, 2]
+        self.apply(self.choose(("MEAN", "REDUCE_MAX", "REDUCE_MIN")), axes, keep_dims=True)
+        self.shape = [1 if axis in axes else n for axis, n in enumerate(self.shape)]
+
+    def resize(self):
+        self.shape[1:3] = self.choose((5, 28)), self.choose((4, 70))
+        name = self.choose(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"))
+        self.apply(name, self.shape[1:3], half_pixel_centers=self.choose((True, False)))
+
+    def softmax(self):
+        kind = Type() if self.form == "float32" else Type(self.form, 1 / 256, -128 * (self.form == "int8"))
+        self.apply("SOFTMAX", kind=kind, beta=1.0)
+
+    def transpose(self):
+        order = self.rng.permutation(4).tolist()
+        self.apply("TRANSPOSE", order)
+        self.shape = [self.shape[axis] for axis in order]
+
+    def pad(self):
+        mirror = self.choose((None, None, "REFLECT", "SYMMETRIC"))
+        widths = [[min(self.choose((0, 0, 1, 3)), n - 1) for _ in range(2)] for n in self.shape]
+        if not mirror and self.choose((True, False)):
+            widths = [[0, 0]] * 3 + [[0, self.choose((1, 4, 9))]]
+        self.apply("MIRROR_PAD" if mirror else "PAD", widths, **({"mode": mirror} if mirror else {}))
+        self.shape = [n + sum(width) for n, width in zip(self.shape, widths, strict=True)]
+
+    def concatenate(self, axis=None):
+        axis = self.choose((1, 2, 3)) if axis is None else axis
+        other = self.sliced_input([3 if i == axis else n for i, n in enumerate(self.shape)], self.x.type)
+        self.x = self.model.op("CONCATENATION", [self.x, other][:: self.choose((1, -1))], axis=axis)
+        self.shape[axis] += 3
+
+
+STEPS = "binary unary through_floats pool reduce resize softmax transpose pad concatenate".split()
+
+
+@pytest.mark.parametrize("form", ["float32", "int8", "uint8"])
+@pytest.mark.parametrize("step", STEPS)
+def test_step_between_views_and_chains(step, form):
+    for seed in range(12):
+        maker = Maker(form, [seed, STEPS.index(step)])
+        getattr(maker, step)()
+        for _ in range(seed % 4):
+            getattr(maker, maker.choose(("binary", "binary", "unary", "through_floats")))()
+        maker.concatenate(axis=3)
+        maker.apply("REVERSE_V2", [1])  # the model's own output could have no gaps
+        model = maker.model.output(maker.x)
+        inputs = host.seeded_inputs(model, seed)
+        expected = host.run(host.delegated(model, backends="CpuRef", optimise=False), inputs)
+        for options in ({}, {"threads": 3}, {"isa": "portable"}):
+            interpreter = host.delegated(model, **options)
+            assert host.left_to_host(interpreter) == []
+            host.assert_agree(host.run(interpreter, inputs), expected)
