@@ -8,8 +8,7 @@
 #include <string.h>
 
 enum { PIECE = 2048 }; // elements
-// Rows shorter than NARROW that share one row of an operand are taken REPEATS at a time, as one long row.
-enum { NARROW = 32, REPEATS = 16 };
+enum { NARROW = 32 };  // shorter rows are not worth taking one at a time
 
 // Where a stage finds an operand. Strides are in bytes.
 typedef struct {
@@ -27,9 +26,10 @@ typedef struct {
 } Link;
 
 struct Chain {
+    const ElementKernels *kernels;
     int count;
     int64_t from_size;
-    int64_t run; // the shortest run of any source, which divides the others; 0 if none has runs
+    bool in_pieces; // it needs buffers, between stages or for an operand
     Link links[];
 };
 
@@ -107,8 +107,8 @@ static bool add_source(Planner *planner, Chain *chain, Source *source, Tensor *t
         if (!kept) return false;
         *kept = runs;
         source->runs = kept;
-        chain->run = chain->run ? MIN(chain->run, walk_length(&runs)) : walk_length(&runs);
     }
+    chain->in_pieces |= tensor_count(tensor) > 1 && tensor_count(tensor) != tensor_count(out);
     return planner_keep(planner, tensor);
 }
 
@@ -124,7 +124,7 @@ static Link *add_link(Chain *chain, MapKernel kernel, int input_count, const Nod
 // Adds the stages for the first of the nodes, or for as many as make one table. Returns how many, 0 on
 // failure.
 static int add_nodes(Planner *planner, Chain *chain, const Tensor *result, Node *const *nodes, int count) {
-    const ElementKernels *kernels = element_kernels(planner);
+    const ElementKernels *kernels = chain->kernels;
     const Node *node = nodes[0];
     const Tensor *out = node->outputs[0];
     Tensor *x = node->inputs[node->input_count == 2 && node->inputs[0]->constant];
@@ -151,6 +151,7 @@ static int add_nodes(Planner *planner, Chain *chain, const Tensor *result, Node 
 Chain *chain_build(Planner *planner, const Tensor *result, Node *const *nodes, int count) {
     Chain *chain = planner_alloc(planner, 1, sizeof(Chain) + 2 * (size_t)count * sizeof(Link));
     if (!chain) return NULL;
+    chain->kernels = element_kernels(planner);
     chain->from_size = result ? (int64_t)type_size(result->type) : 0;
     for (int done = 0; done < count;) {
         const int added = add_nodes(planner, chain, result, nodes + done, count - done);
@@ -158,54 +159,55 @@ Chain *chain_build(Planner *planner, const Tensor *result, Node *const *nodes, i
         done += added;
         result = nodes[done - 1]->outputs[0];
     }
+    chain->in_pieces |= chain->count > 1;
     return chain;
 }
 
-static int64_t run_offset(const Source *source, int64_t row) {
-    const int64_t run = walk_length(source->runs);
-    return walk_seek(source->runs, row / run).offset[0] + row % run * source->pitch;
-}
-
-static MapInput source_input(const Source *source, const Patch *piece) {
-    const int64_t row =
-        source->runs ? run_offset(source, piece->first_row) : piece->first_row * source->pitch;
-    const char *data = source->tensor->data;
-    return (MapInput){data + row + piece->first_column * source->step, source->pitch, source->step};
-}
-
-static void run_narrow(const Link *link, Map map, int shared) {
-    MapInput *row = &map.in[shared], *other = &map.in[!shared];
-    _Alignas(64) float repeated[NARROW * REPEATS];
-    const int64_t bytes = map.columns * row->step, whole = map.rows - map.rows % REPEATS;
-    for (int i = 0; i < REPEATS; i++) memcpy((char *)repeated + i * bytes, row->data, (size_t)bytes);
-    Map wide = {.rows = whole / REPEATS,
-                .columns = map.columns * REPEATS,
-                .to = map.to,
-                .to_pitch = map.to_pitch * REPEATS};
-    wide.in[shared] = (MapInput){(const char *)repeated, 0, row->step};
-    wide.in[!shared] = (MapInput){other->data, other->pitch * REPEATS, other->step};
-    link->kernel(&wide, &link->formula);
-    if (whole == map.rows) return;
-    map.rows -= whole;
-    map.to += whole * map.to_pitch;
-    other->data += whole * other->pitch;
-    link->kernel(&map, &link->formula);
-}
-
-static void run_link(const Link *link, const Map *map) {
-    if (map->columns < NARROW && map->rows >= 4L * REPEATS && map->to_pitch == map->columns * link->to_size) {
-        for (int i = 0; i < link->input_count; i++) {
-            if (map->in[i].pitch || !map->in[i].step || map->in[!i].pitch != map->to_pitch) continue;
-            run_narrow(link, *map, i);
-            return;
+// Writes out a broadcast operand's values for a piece, one for each element.
+static MapInput spread(const Chain *chain, const Source *source, const Patch *piece, char *to) {
+    const int64_t size = (int64_t)type_size(source->tensor->type), pitch = piece->columns * size;
+    const char *data = (const char *)source->tensor->data + piece->first_column * source->step;
+    void (*const move)(const Block *block) = source->step ? chain->kernels->copy : chain->kernels->fill;
+    Block block = {
+        piece->rows, piece->columns, (int)size, data + piece->first_row * source->pitch, source->pitch,
+        to,          pitch};
+    if (source->runs) {
+        const int64_t run = walk_length(source->runs);
+        Cursor at = walk_seek(source->runs, piece->first_row / run);
+        for (int64_t row = 0, skip = piece->first_row % run; row < piece->rows; row += block.rows, skip = 0) {
+            block.rows = MIN(run - skip, piece->rows - row);
+            block.from = data + at.offset[0] + skip * source->pitch;
+            block.to = to + row * pitch;
+            move(&block);
+            walk_next(source->runs, &at);
         }
+    } else {
+        // One row for all is quicker doubled again and again than written each time.
+        block.rows = source->pitch ? piece->rows : 1;
+        move(&block);
+        for (int64_t done = block.rows; done < piece->rows; done *= 2)
+            memcpy(to + done * pitch, to, (size_t)(MIN(done, piece->rows - done) * pitch));
     }
-    link->kernel(map, &link->formula);
+    return (MapInput){to, pitch, size};
+}
+
+// An operand is spread over `buffer` if no pitch describes it, or if that makes one long row of many short
+// ones.
+static MapInput source_input(const Chain *chain, const Source *source, const Patch *piece, void *buffer) {
+    const int64_t run = source->runs ? walk_length(source->runs) : 0,
+                  row = run ? piece->first_row % run : piece->first_row;
+    const bool repeats = !source->pitch != !source->step;
+    const bool narrow = piece->columns < NARROW && piece->rows >= NARROW && piece->pitch == piece->columns;
+    if ((run && row + piece->rows > run) || (repeats && narrow)) return spread(chain, source, piece, buffer);
+    const int64_t start = run ? walk_seek(source->runs, piece->first_row / run).offset[0] : 0;
+    const char *data = source->tensor->data;
+    return (MapInput){data + start + row * source->pitch + piece->first_column * source->step, source->pitch,
+                      source->step};
 }
 
 // The piece's pitch is in elements, which are the same size on entry and exit unless there is no entry.
 static void apply_piece(const Chain *chain, const Patch *piece) {
-    _Alignas(64) float buffers[2][PIECE];
+    _Alignas(64) float buffers[2][PIECE], operands[2][PIECE];
     MapInput current = {piece->data, piece->pitch * chain->from_size, chain->from_size};
     int buffer = 0;
     for (int i = 0; i < chain->count; i++) {
@@ -217,25 +219,23 @@ static void apply_piece(const Chain *chain, const Patch *piece) {
                    .to = last ? piece->data : (void *)buffers[buffer],
                    .to_pitch = (last ? piece->pitch : piece->columns) * link->to_size};
         for (int k = 0; k < link->input_count; k++)
-            map.in[k] = link->in[k].tensor ? source_input(&link->in[k], piece) : current;
-        run_link(link, &map);
+            map.in[k] = link->in[k].tensor ? source_input(chain, &link->in[k], piece, operands[k]) : current;
+        link->kernel(&map, &link->formula);
         current = (MapInput){map.to, map.to_pitch, link->to_size};
     }
 }
 
 void chain_apply(const Chain *chain, const Patch *patch) {
-    const bool whole = chain->count == 1 || patch->rows * patch->columns <= PIECE;
-    if (whole && !chain->run) {
+    if (!chain->in_pieces || patch->rows * patch->columns <= PIECE) {
         apply_piece(chain, patch);
         return;
     }
-    const int width = whole ? patch->columns : MIN(patch->columns, PIECE);
-    const int64_t height = whole ? patch->rows : PIECE / width, size = chain->links[chain->count - 1].to_size;
+    const int width = MIN(patch->columns, PIECE);
+    const int64_t height = PIECE / width, size = chain->links[chain->count - 1].to_size;
     Patch piece = *patch;
     for (int64_t row = 0; row < patch->rows; row += piece.rows) {
         piece.first_row = patch->first_row + row;
         piece.rows = MIN(height, patch->rows - row);
-        if (chain->run) piece.rows = MIN(piece.rows, chain->run - piece.first_row % chain->run);
         for (int column = 0; column < patch->columns; column += piece.columns) {
             piece.first_column = patch->first_column + column;
             piece.columns = MIN(width, patch->columns - column);

@@ -89,38 +89,49 @@ static Factor make_factor(const Pass *pass, const float *values, const Spacing *
     return (Factor){levels, lstm->of_levels.offsets, count, scales};
 }
 
-// One panel of `to` becomes the factor times the matrix, plus either its bias or what was there.
-static void multiply(const Pass *pass, const Matrix *matrix, int panel, float *to, const Spacing *spacing,
+// Every other time step visits the weights backwards, and so starts with those that are still in the cache.
+static int64_t in_turn(const Pass *pass, int64_t index, int64_t count) {
+    return pass->time % 2 ? count - 1 - index : index;
+}
+
+static void multiply_levels(const Pass *pass, Gemm gemm, const float *column_scales, const float *row_scales,
+                            int thread) {
+    const ProductKernels *kernels = &pass->lstm->kernels->products;
+    Gemm sums = gemm;
+    sums.bias = ZEROS;
+    sums.c_rows = pass->lstm->of_sums.offsets;
+    gemm.a = sums.c = thread_scratch(pass->run, thread);
+    gemm.finish.multipliers = column_scales;
+    kernels->gemm_i16[1](&sums);
+    kernels->dequantise(&gemm, row_scales);
+}
+
+// Some panels of `to` become the factor times the matrix, plus either its bias or what was there.
+static void multiply(const Pass *pass, const Matrix *matrix, Range panels, float *to, const Spacing *spacing,
                      int thread) {
     const ProductKernels *kernels = matrix->kernels;
     const Factor *factor = &pass->factor;
-    const int64_t column = (int64_t)panel * kernels->panel;
-    const float *bias = matrix->bias ? matrix->bias + column : ZEROS;
-    Gemm gemm = {.columns = (int)MIN(kernels->panel, matrix->filter.columns - column),
-                 .segments = 1,
+    Gemm gemm = {.segments = 1,
                  .length = matrix->length,
                  .a = factor->data,
                  .a_segments = ONE_SEGMENT,
-                 .weights = matrix->packed + column * matrix->column_bytes,
-                 .bias = bias,
-                 .c = (char *)(to + column),
                  .finish.addend_pitch = spacing->pitch};
-    for (int row = 0; row < factor->count; row += BAND) {
+    for (int row = 0; matrix->packed && row < factor->count; row += BAND) {
         gemm.rows = MIN(BAND, factor->count - row);
         gemm.a_rows = factor->offsets + row;
         gemm.c_rows = spacing->offsets + row;
-        gemm.finish.addend = matrix->bias ? NULL : to + row * spacing->pitch + column;
-        if (matrix->packing == PACK_FLOATS) {
-            kernels->gemm(&gemm);
-            continue;
+        for (int64_t i = 0; i < panels.count; i++) {
+            const int64_t column = (panels.first + in_turn(pass, i, panels.count)) * kernels->panel;
+            gemm.columns = (int)MIN(kernels->panel, matrix->filter.columns - column);
+            gemm.weights = matrix->packed + column * matrix->column_bytes;
+            gemm.bias = matrix->bias ? matrix->bias + column : ZEROS;
+            gemm.finish.addend = matrix->bias ? NULL : to + row * spacing->pitch + column;
+            gemm.c = (char *)(to + column);
+            if (matrix->packing == PACK_FLOATS)
+                kernels->gemm(&gemm);
+            else
+                multiply_levels(pass, gemm, matrix->scales + column, factor->scales + row, thread);
         }
-        Gemm sums = gemm, reals = gemm;
-        sums.bias = ZEROS;
-        sums.c_rows = pass->lstm->of_sums.offsets;
-        reals.a = sums.c = thread_scratch(pass->run, thread);
-        reals.finish.multipliers = matrix->scales + column;
-        kernels->gemm_i16[1](&sums);
-        kernels->dequantise(&reals, factor->scales + row);
     }
 }
 
@@ -133,9 +144,7 @@ static void multiply_inputs(const void *context, int index, int thread) {
     const Sequence *lstm = pass->lstm;
     const Range panels = share_of(&(Share){index, lstm->input_shares, NULL}, lstm->panels);
     for (int gate = 0; gate < GATES; gate++)
-        for (int i = 0; lstm->input[gate].packed && i < panels.count; i++)
-            multiply(pass, &lstm->input[gate], (int)panels.first + i, gate_values(pass, 0, gate),
-                     &lstm->of_gates, thread);
+        multiply(pass, &lstm->input[gate], panels, gate_values(pass, 0, gate), &lstm->of_gates, thread);
 }
 
 static void normalise_gate(const Sequence *lstm, const Cells *cells, int gate, int first) {
@@ -171,19 +180,16 @@ static void update_cells(const Pass *pass, int64_t batch, int first, int count) 
     lstm->kernels->elements.read_cells(&cells);
 }
 
-// Every other step visits the weights backwards, and so starts with those that are still in the cache.
 static void run_time_step(const void *context, int index, int thread) {
     const Pass *pass = context;
     const Sequence *lstm = pass->lstm;
     const Range panels = share_of(&(Share){index, lstm->step_shares, NULL}, lstm->panels);
-    const int count = (int)panels.count * GATES, width = lstm->kernels->products.panel;
-    for (int i = 0; i < count; i++) {
-        const int turn = pass->time % 2 ? count - 1 - i : i, gate = turn % GATES;
-        if (lstm->recurrent[gate].packed)
-            multiply(pass, &lstm->recurrent[gate], (int)panels.first + turn / GATES,
-                     gate_values(pass, sequence_row(pass, 0), gate), &lstm->of_step_gates, thread);
+    for (int i = 0; i < GATES; i++) {
+        const int64_t gate = in_turn(pass, i, GATES);
+        multiply(pass, &lstm->recurrent[gate], panels, gate_values(pass, sequence_row(pass, 0), gate),
+                 &lstm->of_step_gates, thread);
     }
-    const int first = (int)panels.first * width;
+    const int width = lstm->kernels->products.panel, first = (int)panels.first * width;
     for (int batch = 0; batch < lstm->batches; batch++)
         update_cells(pass, batch, first, MIN((int)panels.count * width, lstm->cells - first));
 }
@@ -199,8 +205,8 @@ static void project(Pass *pass, float *h) {
         return;
     }
     pass->factor = make_factor(pass, hidden, &lstm->of_hidden, lstm->batches, lstm->cells);
-    for (int panel = 0; panel * lstm->kernels->products.panel < lstm->outputs; panel++)
-        multiply(pass, &lstm->projection, panel, h, &lstm->of_h, 0);
+    multiply(pass, &lstm->projection, (Range){0, divide_up(lstm->outputs, lstm->kernels->products.panel)}, h,
+             &lstm->of_h, 0);
     for (int i = 0; limit > 0 && i < count; i++) h[i] = CLAMP(h[i], -limit, limit);
 }
 

@@ -1,6 +1,8 @@
 // Steps that treat each row as a whole: softmax, log-softmax and the normalisations.
 #include "backends/cpu/elements.h"
 
+enum { FEW_CLASSES = 8 }; // below which calling a kernel for each row costs more than it saves
+
 typedef struct {
     const Node *node;
     const ElementKernels *kernels;
@@ -76,7 +78,12 @@ static void run_bytes(const void *context, const Share *share) {
             weigh_row(state->weights, from, (int)map.columns, x->type == TYPE_I8 ? 0x80 : 0, share->scratch);
         formula.multiplier = softmax_multiplier(state->node, sum);
         map.to = (char *)out->data + row * to_pitch;
-        state->kernels->convert[TYPE_F32][out->type](&map, &formula);
+        if (map.columns >= FEW_CLASSES || out->type == TYPE_I16)
+            state->kernels->convert[TYPE_F32][out->type](&map, &formula);
+        else
+            for (int i = 0; i < map.columns; i++)
+                map.to[i] = (char)round_to(&formula.rounding,
+                                           ((const float *)share->scratch)[i] * formula.multiplier);
     }
 }
 

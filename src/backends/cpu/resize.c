@@ -3,7 +3,7 @@
 #include "backends/cpu/chain.h"
 #include "backends/cpu/elements.h"
 
-enum { STRIP = 2048 }; // floats in a stretched row, so that two of them stay in the first-level cache
+enum { STRIP = 8192 }; // floats in a stretched row: long enough to stream, short enough to stay in the cache
 
 typedef struct {
     const Node *node;

@@ -56,8 +56,7 @@ INLINE void fold_channels(Folding folding, Type type, const Fold *fold, const Fo
 }
 
 // Extremes of bytes that keep their quantisation need no widening. `flip` makes the best the largest uint8.
-static void fold_bytes(const Fold *given, uint8_t flip, uint8_t worst, uint8_t best) {
-    const Fold fold = *given;
+static void fold_bytes(Fold fold, uint8_t flip, uint8_t worst, uint8_t best) {
     const VecByte floor = ((VecByte){0} + worst) ^ flip, ceiling = ((VecByte){0} + best) ^ flip;
     for (int64_t first = 0; first < fold.channels; first += sizeof(VecByte)) {
         const int64_t offset = MIN(first, fold.channels - (int)sizeof(VecByte));
@@ -77,16 +76,21 @@ static void fold_bytes(const Fold *given, uint8_t flip, uint8_t worst, uint8_t b
 }
 
 INLINE void fold_taps(Folding folding, Type type, const Fold *given, const Formula *numbers) {
-    const Fold fold = *given; // copies, which the stores cannot alias
+    Fold fold = *given; // copies, which the stores cannot alias
     const Formula formula = *numbers;
+    // Adjacent windows over adjacent pixels are like the channels of one wide pixel.
+    if (fold.from_stride == fold.channels * element_size(type) && fold.to_stride == fold.from_stride) {
+        fold.channels *= fold.outputs;
+        fold.outputs = 1;
+    }
     const Rounding *rounding = &formula.rounding;
     if (folding != FOLD_SUM && element_size(type) == 1 && fold.channels >= (int)sizeof(VecByte) &&
         formula.multiplier == 1 && formula.zero_point[0] == rounding->zero_point) {
         const uint8_t low = (uint8_t)round_to(rounding, -INFINITY),
                       high = (uint8_t)round_to(rounding, INFINITY);
         const uint8_t sign = type == TYPE_I8 ? 0x80 : 0;
-        if (folding == FOLD_MAX) fold_bytes(given, sign, low, high);
-        if (folding == FOLD_MIN) fold_bytes(given, (uint8_t)~sign, high, low);
+        if (folding == FOLD_MAX) fold_bytes(fold, sign, low, high);
+        if (folding == FOLD_MIN) fold_bytes(fold, (uint8_t)~sign, high, low);
     } else if (fold.channels <= LANES) {
         fold_channels(folding, type, &fold, &formula, 0, 1, (int)fold.channels);
     } else {

@@ -37,28 +37,53 @@ INLINE VecInt lane_numbers(void) {
     return numbers;
 }
 
+// Fewer bytes than a vector, as a few loads and stores of fixed sizes.
+INLINE void copy_few(char *to, const char *from, int bytes) {
+    if (bytes >= 8) {
+        memcpy(to, from, (size_t)bytes);
+    } else if (bytes >= 4) {
+        memcpy(to, from, 4);
+        memcpy(to + bytes - 4, from + bytes - 4, 4);
+    } else {
+        to[0] = from[0], to[bytes / 2] = from[bytes / 2], to[bytes - 1] = from[bytes - 1];
+    }
+}
+
+// Up to 7 bytes, put together in a register: a wide load would have to wait for narrow stores to finish.
+INLINE uint64_t load_few(const char *from, int bytes) {
+    const uint8_t *at = (const uint8_t *)from;
+    if (bytes < 4)
+        return at[0] | (uint32_t)at[bytes / 2] << bytes / 2 * 8 | (uint32_t)at[bytes - 1] << (bytes - 1) * 8;
+    const uint64_t first = (uint32_t)load_element(TYPE_F32, from),
+                   last = (uint32_t)load_element(TYPE_F32, from + bytes - 4);
+    return first | last << (bytes - 4) * 8;
+}
+
 // Lanes from `count` on are zero.
 INLINE VecInt load_lanes(Type type, const char *from, int count) {
     if (type == TYPE_F32) return (VecInt)vec_load_some((const float *)from, count);
+    _Alignas(8) int16_t spare[LANES] = {0};
     if (count < LANES) {
-        VecInt v = {0};
-        for (int64_t i = 0; i < count; i++)
-            v |= (lane_numbers() == (int32_t)i) & load_element(type, from + i * element_size(type));
-        return v;
+        const int bytes = count * element_size(type);
+        const uint64_t word = load_few(from, MIN(bytes, 7));
+        memcpy(spare, &word, sizeof word);
+        if (bytes > 7) memcpy(spare, from, (size_t)bytes);
+        from = (const char *)spare;
     }
     if (type == TYPE_I16) return vec_load_i16((const int16_t *)from);
     return type == TYPE_I8 ? vec_load_i8((const int8_t *)from) : vec_load_u8((const uint8_t *)from);
 }
 
 INLINE void store_lanes(Type type, char *to, VecInt v, int count) {
+    int16_t spare[LANES];
+    void *whole = count < LANES ? (void *)spare : to;
     if (type == TYPE_F32)
         vec_store_some((float *)to, (Vec)v, count);
-    else if (count < LANES)
-        for (int64_t i = 0; i < count; i++) store_element(type, to + i * element_size(type), v[i]);
     else if (type == TYPE_I16)
-        vec_store_i16((int16_t *)to, v);
+        vec_store_i16(whole, v);
     else
-        vec_store_bytes((uint8_t *)to, v);
+        vec_store_bytes(whole, v);
+    if (type != TYPE_F32 && count < LANES) copy_few(to, whole, count * element_size(type));
 }
 
 INLINE Vec lanes_as_floats(Type type, VecInt v) {

@@ -92,6 +92,8 @@ INLINE void map_rows(Kind kind, const Map *given, const Formula *numbers) {
     const Formula formula = *numbers; // a copy, which the stores cannot alias
     const int64_t a_step = is_binary(kind) ? map.in[0].step : element_size(kind.from),
                   b_step = map.in[1].step;
+    const bool unrolled =
+        kind.to == TYPE_F32 || kind.from == TYPE_F32 || (kind.function == FN_ADD && size == 1);
     const int tail_count = (int)MIN(map.columns, LANES);
     const int64_t last = map.columns - tail_count;
     for (int64_t row = 0; row < map.rows; row++) {
@@ -105,7 +107,7 @@ INLINE void map_rows(Kind kind, const Map *given, const Formula *numbers) {
         // Computed first, as working in place would spoil the elements that it overlaps.
         const VecInt tail = compute(kind, a + last * a_step, b + last * b_step, tail_count, &formula);
         int64_t i = 0;
-        for (; last - i > (TOGETHER - 1L) * LANES; i += (int64_t)TOGETHER * LANES) {
+        for (; unrolled && last - i > (TOGETHER - 1L) * LANES; i += (int64_t)TOGETHER * LANES) {
             VecInt results[TOGETHER];
             UNROLL for (int v = 0; v < TOGETHER; v++, a += LANES * a_step, b += LANES * b_step) results[v] =
                 compute(kind, a, b, LANES, &formula);

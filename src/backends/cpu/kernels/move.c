@@ -78,10 +78,16 @@ INLINE void transpose_singly(Block block, int size) {
     const int64_t from_step = wide ? block.from_pitch : size, from_line = wide ? size : block.from_pitch;
     const int64_t stretch = 256; // keeps what the lines share in the cache
     for (int64_t first = 0; first < length; first += stretch)
-        for (int64_t line = 0; line < lines; line++)
-            for (int64_t i = first; i < MIN(first + stretch, length); i++)
-                memcpy(block.to + line * to_line + i * to_step, block.from + line * from_line + i * from_step,
-                       (size_t)size);
+        for (int64_t line = 0; line < lines; line++) {
+            const char *from = block.from + line * from_line + first * from_step;
+            char *to = block.to + line * to_line + first * to_step;
+            int64_t left = MIN(stretch, length - first);
+            for (; left >= 4; left -= 4, from += 4 * from_step, to += 4 * to_step) {
+                UNROLL for (int i = 0; i < 4; i++)
+                    memcpy(to + i * to_step, from + i * from_step, (size_t)size);
+            }
+            for (int64_t i = 0; i < left; i++) memcpy(to + i * to_step, from + i * from_step, (size_t)size);
+        }
 }
 
 // A band of columns at a time, one cache line wide, so that every line is written whole.
@@ -129,6 +135,12 @@ INLINE float load_stored(Type type, const char *from) {
     return type == TYPE_F32 ? *(const float *)from : (float)load_element(type, from);
 }
 
+INLINE Vec blend_lanes(Type type, const char *first, const char *second, float weight) {
+    const Vec a = lanes_as_floats(type, load_lanes(type, first, LANES)),
+              b = lanes_as_floats(type, load_lanes(type, second, LANES));
+    return a + (b - a) * weight;
+}
+
 INLINE void interpolate(Type type, Resample row) {
     const int64_t size = element_size(type), last = row.channels - LANES;
     for (int64_t x = 0; x < row.pixels; x++) {
@@ -142,12 +154,9 @@ INLINE void interpolate(Type type, Resample row) {
                               tap.weight);
             continue;
         }
-        for (int64_t next = 0; next < row.channels; next += LANES) {
-            const int64_t c = MIN(next, last);
-            const Vec a = lanes_as_floats(type, load_lanes(type, first + c * size, LANES));
-            const Vec b = lanes_as_floats(type, load_lanes(type, second + c * size, LANES));
-            vec_store(to + c, a + (b - a) * tap.weight);
-        }
+        for (int64_t c = 0; c < last; c += LANES)
+            vec_store(to + c, blend_lanes(type, first + c * size, second + c * size, tap.weight));
+        vec_store(to + last, blend_lanes(type, first + last * size, second + last * size, tap.weight));
     }
 }
 

@@ -12,7 +12,7 @@ INLINE Vec keep_lanes(Vec v, int count, float others) {
 // What goes into the softmax of one row.
 typedef struct {
     const float *values, *mask;
-    float scale;
+    float scale, rate; // the exponent, to base 2, is rate * (scale * value + mask), less its highest
 } Scores;
 
 INLINE Vec load_scores(Scores scores, int i, int count) {
@@ -31,21 +31,21 @@ INLINE float highest_score(Scores scores, int columns) {
 INLINE float sum_exponentials(Scores scores, int columns, float highest, float *to) {
     Vec sum = {0};
     EACH_PART(columns, {
-        const Vec exponential = vec_exp_of_negative(load_scores(scores, i, count) - highest);
+        const Vec exponential = vec_exp2_of_negative((load_scores(scores, i, count) - highest) * scores.rate);
         if (to) vec_store_some(to + i, exponential, count);
         sum += exponential;
     });
     return vec_total(sum);
 }
 
-INLINE void softmax_groups(Rows rows, float scale, const float *mask, int64_t mask_pitch) {
+INLINE void softmax_groups(Rows rows, float scale, float rate, const float *mask, int64_t mask_pitch) {
     for (int64_t first = 0; first < rows.rows; first += GROUP) {
         const int group = (int)MIN(GROUP, rows.rows - first);
         Scores scores[GROUP];
         float highest[GROUP], share[GROUP];
         for (int r = 0; r < group; r++) {
             scores[r] = (Scores){rows.from + (first + r) * rows.from_pitch,
-                                 mask ? mask + (first + r) * mask_pitch : NULL, scale};
+                                 mask ? mask + (first + r) * mask_pitch : NULL, scale, rate};
             highest[r] = highest_score(scores[r], rows.columns);
         }
         for (int r = 0; r < group; r++)
@@ -71,7 +71,7 @@ static void softmax_narrow(Rows rows, float scale) {
         Vec highest = vec_splat(-INFINITY), sum = {0};
         for (int c = 0; c < rows.columns; c++) highest = vec_max((Vec)tile[c], highest);
         for (int c = 0; c < rows.columns; c++) {
-            tile[c] = (VecInt)vec_exp_of_negative((Vec)tile[c] - highest);
+            tile[c] = (VecInt)vec_exp2_of_negative(((Vec)tile[c] - highest) * LOG2_E);
             sum += (Vec)tile[c];
         }
         const Vec share = 1 / sum;
@@ -83,18 +83,18 @@ static void softmax_narrow(Rows rows, float scale) {
 }
 
 static void softmax(const Rows *rows, float scale, const float *mask, int64_t mask_pitch) {
-    if (mask)
-        softmax_groups(*rows, scale, mask, mask_pitch);
-    else if (rows->columns < LANES)
+    if (!mask && rows->columns < LANES)
         softmax_narrow(*rows, scale);
+    else if (!mask && scale > 0) // it cannot change which value is highest, so it waits until after that
+        softmax_groups(*rows, 1, scale * LOG2_E, NULL, 0);
     else
-        softmax_groups(*rows, scale, NULL, 0);
+        softmax_groups(*rows, scale, LOG2_E, mask, mask_pitch);
 }
 
 static void log_softmax(const Rows *given) {
     const Rows rows = *given;
     for (int64_t row = 0; row < rows.rows; row++) {
-        const Scores scores = {rows.from + row * rows.from_pitch, NULL, 1};
+        const Scores scores = {rows.from + row * rows.from_pitch, NULL, 1, LOG2_E};
         const float highest = highest_score(scores, rows.columns);
         const float log_sum = logf(sum_exponentials(scores, rows.columns, highest, NULL));
         float *to = rows.to + row * rows.to_pitch;

@@ -48,9 +48,9 @@ INLINE Vec exp2_of_fraction(Vec f) {
     return POLYNOMIAL(f, 0.00132647425F, 0.009671518F, 0.0555073376F, 0.24022242F, 0.693146978F, 1);
 }
 
-// The quicker exponential, for x <= 0. It gives zero in place of a subnormal.
-INLINE Vec vec_exp_of_negative(Vec x) {
-    const Power power = split_power(vec_max(vec_splat(-127), x * LOG2_E));
+// 2^t for t <= 0, with zero in place of a subnormal.
+INLINE Vec vec_exp2_of_negative(Vec t) {
+    const Power power = split_power(vec_max(vec_splat(-127), t));
     return power.scale * exp2_of_fraction(power.fraction);
 }
 
@@ -62,40 +62,37 @@ INLINE Vec vec_exp(Vec x) {
     return exp2_of_fraction(rest * LOG2_E) * split_power(half).scale * split_power(n - half).scale;
 }
 
-// 2^f is close to (even + odd) / (even - odd), and that division merges with the sigmoid's own.
-INLINE Vec vec_sigmoid(Vec x) {
-    const Power power = split_power(vec_clamp(x * -LOG2_E, vec_splat(-127), vec_splat(128)));
+// 2^t = scale * above / below. The division merges with the one that a sigmoid or tanh has anyway.
+typedef struct {
+    Vec scale, above, below;
+    Vec gap; // above - below, without the cancellation
+} Ratio;
+
+INLINE Ratio power_as_ratio(Vec t) {
+    const float slope = 8.67779849F;
+    const Power power = split_power(t);
     const Vec f = power.fraction, even = vec_fma(f, f, vec_splat(25.0389894F));
-    const Vec above = vec_fma(f, vec_splat(8.67779849F), even),
-              below = vec_fma(f, vec_splat(-8.67779849F), even);
-    return below / vec_fma(power.scale, above, below);
+    return (Ratio){power.scale, vec_fma(f, vec_splat(slope), even), vec_fma(f, vec_splat(-slope), even),
+                   f * (2 * slope)};
+}
+
+INLINE Vec vec_sigmoid(Vec x) {
+    const Ratio e = power_as_ratio(vec_clamp(x * -LOG2_E, vec_splat(-127), vec_splat(128)));
+    return e.below / vec_fma(e.scale, e.above, e.below);
 }
 
 INLINE Vec vec_silu(Vec x) {
     return x * vec_sigmoid(x);
 }
 
-// 2^t - 1 = excess / below, by the [3/3] Padé approximant of 2^f. It loses nothing to cancellation near 0.
-typedef struct {
-    Vec excess, below;
-} Growth;
-
-INLINE Growth vec_growth(Vec t) {
-    const Power power = split_power(vec_clamp(t, vec_splat(-30), vec_splat(30)));
-    const Vec f = power.fraction, square = f * f;
-    const Vec even = POLYNOMIAL(square, 0.0480453014F, 1),
-              odd = f * POLYNOMIAL(square, 0.00277520543F, 0.34657359F);
-    return (Growth){vec_fma(power.scale - 1, even, (power.scale + 1) * odd), even - odd};
-}
-
 INLINE Vec vec_tanh(Vec x) {
-    const Growth growth = vec_growth(vec_abs(x) * (2 * LOG2_E));
-    return vec_with_sign(growth.excess / (growth.excess + (growth.below + growth.below)), x);
+    const Ratio e = power_as_ratio(vec_min(vec_splat(40), vec_abs(x) * (2 * LOG2_E)));
+    return vec_with_sign(vec_fma(e.scale - 1, e.above, e.gap) / vec_fma(e.scale, e.above, e.below), x);
 }
 
 INLINE Vec vec_elu(Vec x) {
-    const Growth growth = vec_growth(x * LOG2_E);
-    return vec_select_negative(x, growth.excess / growth.below, x);
+    const Ratio e = power_as_ratio(vec_max(vec_splat(-127), x * LOG2_E));
+    return vec_select_negative(x, vec_fma(e.scale - 1, e.above, e.gap) / e.below, x);
 }
 
 // The normal distribution's tail is 1 / P(|x|)^16: Abramowitz and Stegun's formula 7.1.28, rescaled.
