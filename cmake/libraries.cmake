@@ -9,6 +9,10 @@ if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize")
 endif()
 
 # An archive has no hidden symbols, so the objects are first joined into one in which those can be made local.
+# That takes machine code, which a packager's flags for link-time optimisation would leave out.
+if(CMAKE_C_FLAGS MATCHES "-flto")
+  string(APPEND CMAKE_C_FLAGS " -fno-lto")
+endif()
 add_custom_command(
   OUTPUT joined.o
   COMMAND ${CMAKE_LINKER} -r -o joined.o "${objects}"
