@@ -90,7 +90,7 @@ def chart(results: Record) -> str:
         for place, (engine, speed) in enumerate(each.items()):
             y = top + row * index + 12 * place
             parts.append(bar(left, y, speed * unit, engine))
-            parts.append(label(left + speed * unit + 4, y + 9, f"{speed:.2f}", 'font-size="10"'))
+            parts.append(label(left + max(speed, 1) * unit + 4, y + 9, f"{speed:.2f}", 'font-size="10"'))
     size = f'width="{width}" height="{height}" font-family="sans-serif" font-size="12"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
 
