@@ -103,7 +103,7 @@ static const Option OPTIONS[] = {
     OPTION("disable-tflite-runtime-fallback", BOOLEAN, FIELD(strict), "false",
            "Fails, listing every declined operator, instead of leaving them to the interpreter."),
     OPTION("enable-fast-math", BOOLEAN, FIELD(fast_math), "false",
-           "Allows float algorithms that are faster and less accurate."),
+           "Allows less accurate float kernels. There are none, so speed and results are the same."),
     OPTION("isa", NAME, FIELD(isa), "", "Caps CpuAcc's instruction set, as in `portable` or `avx2`."),
     OPTION("optimise", BOOLEAN, FIELD(optimise), "true", "Rewrites the graph and fuses operators."),
     OPTION("max-delegated-nodes", AT_LEAST(-1), FIELD(max_nodes), "-1",
