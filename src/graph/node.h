@@ -21,7 +21,7 @@ typedef enum {
     OP_DEPTHWISE,       // x NHWC, weights 1HWO, [bias]: over `window`; O is a multiple of C
     OP_TRANSPOSE_CONV,  // x NHWC, weights OHWI, [bias]: `window` slides over the output
     OP_FULLY_CONNECTED, // x read as [rows, I], weights OI, [bias]
-    OP_MATMUL,          // a, b: `product`
+    OP_MATMUL,          // a, b: `product`; with an int32 output, of the stored numbers
     OP_POOL,            // x NHWC or NDHWC: `reduction` over `window`, leaving out the padding
     OP_REDUCE,          // x: `reduction` over `axes`
     OP_RESIZE,          // x NHWC: `resize`

@@ -52,7 +52,8 @@ static bool ignores_quantisation(const Operator *row) {
     return only_moves(row) || row->op == OP_POOL || row->op == OP_RESIZE;
 }
 
-bool relabel_inputs(Operation *operation, const Tensor *like) {
+// Views the inputs of `like`'s type as having its quantisation.
+static bool relabel_inputs(Operation *operation, const Tensor *like) {
     if (like->quant.channels > 1) return true; // its axis belongs to another shape
     for (int i = 0; i < operation->input_count; i++) {
         Tensor **input = &operation->inputs[i];

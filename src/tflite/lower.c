@@ -283,11 +283,11 @@ bool lower_dense(Operation *operation) {
     return emit(operation);
 }
 
-// The result is like the input, or it is the int32 sums of int8 products, which ignore zero points.
+// The result is like the input, or it is the int32 sums of int8 products.
 bool lower_matmul(Operation *operation) {
     const Tensor *x = operation->inputs[0], *output = operation->outputs[0];
-    if (output->type == x->type && output->quant.channels == x->quant.channels) return emit(operation);
-    if (x->type != TYPE_I8 || output->type != TYPE_I32)
+    const bool like_x = output->type == x->type && output->quant.channels == x->quant.channels;
+    if (!like_x && (x->type != TYPE_I8 || output->type != TYPE_I32))
         return FAIL(operation->error, "its output does not suit its input");
-    return relabel_inputs(operation, &(Tensor){.type = TYPE_I8, .quant = {.scale = 1}}) && emit(operation);
+    return emit(operation);
 }

@@ -32,8 +32,6 @@ Node *emit(Operation *operation);
 // The same, for a kernel that needs 8- and 16-bit tensors to be plain (a scale of 0) or quantised (1): those
 // that are not are viewed so, on the way in and out.
 Node *emit_with_scale(Operation *operation, float scale);
-// Views the inputs of `like`'s type as having its quantisation.
-bool relabel_inputs(Operation *operation, const Tensor *like);
 // Adds another node, with a new tensor like `like` as its result.
 Node *emit_step(Operation *operation, Op op, ShapeRule rule, Tensor *const *inputs, int count,
                 const Tensor *like);

@@ -61,6 +61,8 @@ typedef struct {
 
 static bool supports(const Node *node, Error *reason) {
     if (node->inputs[0]->type != TYPE_F32) return FAIL(reason, "no vector kernel for an integer LSTM");
+    if (node->lstm.activation == FN_CLAMP && isinf(node->lstm.low))
+        return FAIL(reason, "no vector kernel for an LSTM without an activation");
     for (int i = WEIGHTS; i < node->input_count; i++) {
         const Tensor *tensor = node->inputs[i];
         if (!tensor || i == OUTPUT_STATE || i == CELL_STATE) continue;
