@@ -1,5 +1,5 @@
-"""CpuAcc's steps without weights, where the operator cases do not reach: in chains, on slices of wider tensors,
-and at sizes that take several pieces and threads. The oracle is CpuRef with nothing fused."""
+"""CpuAcc's steps without weights, where the operator cases do not reach: in chains, on slices of wider
+tensors, and at sizes that take several pieces and threads. The oracle is CpuRef with nothing fused."""
 
 import numpy as np
 import pytest
@@ -25,7 +25,9 @@ class Maker:
     def new_kind(self):
         if self.form == "float32":
             return Type()
-        return Type(self.form, self.rng.uniform(0.02, 0.04), self.choose((-9, 4)) + 128 * (self.form == "uint8"))
+        return Type(
+            self.form, self.rng.uniform(0.02, 0.04), self.choose((-9, 4)) + 128 * (self.form == "uint8")
+        )
 
     def sliced_input(self, shape, kind):
         """Some channels of a wider input, which the memory plan turns into a view with a pitch."""
@@ -96,7 +98,18 @@ class Maker:
         self.shape[axis] += 3
 
 
-STEPS = "binary unary through_floats pool reduce resize softmax transpose pad concatenate".split()
+STEPS = [
+    "binary",
+    "unary",
+    "through_floats",
+    "pool",
+    "reduce",
+    "resize",
+    "softmax",
+    "transpose",
+    "pad",
+    "concatenate",
+]
 
 
 @pytest.mark.parametrize("form", ["float32", "int8", "uint8"])
