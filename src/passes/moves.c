@@ -28,7 +28,7 @@ static void rewrite_as_copy(Rewriter *rewriter, Node *node, const Node *named, T
 
 static void broadcast_single_pixel(Rewriter *rewriter, Node *node) {
     const int32_t *in = node->inputs[0]->shape.dim, *out = node->outputs[0]->shape.dim;
-    if (in[1] != 1 || in[2] != 1) return;
+    if (in[1] != 1 || in[2] != 1) return; // NOLINT(clang-analyzer-core.NullDereference): it has an input
     const StridedCopy copy = {3, 0, {in[0], (int64_t)out[1] * out[2], in[3]}, {in[3], 0, 1}};
     rewrite_as_copy(rewriter, node, node, node->inputs[0], copy);
 }

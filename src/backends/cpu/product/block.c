@@ -214,6 +214,7 @@ static bool block_run(const Step *step, const Run *run) {
     return true;
 }
 
+// NOLINTBEGIN(clang-analyzer-core.NullDereference): a layer that a block has starts with a node
 static bool init_layers(Planner *planner, Bottleneck *block, const Layers *layers) {
     Filter filter;
     if (block->expands) {
@@ -318,3 +319,4 @@ bool block_build(Planner *planner, Step *step) {
     step->state = block;
     return schedule_init(planner, &block->schedule, &work) && lay_out(planner, block, step);
 }
+// NOLINTEND(clang-analyzer-core.NullDereference)
