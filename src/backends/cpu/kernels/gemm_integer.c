@@ -119,8 +119,8 @@ INLINE void matrix_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int
 
 static void gemm_i8(const Gemm *gemm) {
     const int needed = (gemm->columns + LANES - 1) / LANES;
-    WITH_CONSTANT (vectors, PANEL_VECTORS, needed)
-        run_rows(gemm, matrix_tile, vectors, 0, 2 * sizeof(Vec), (TILE_ROWS(vectors) + 1) & -2);
+    WITH_CONSTANT(vectors, PANEL_VECTORS, needed,
+                  run_rows(gemm, matrix_tile, vectors, 0, 2 * sizeof(Vec), (TILE_ROWS(vectors) + 1) & -2));
 }
 #endif
 
