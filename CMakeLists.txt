@@ -30,6 +30,7 @@ set_source_files_properties(${plain_loops} PROPERTIES COMPILE_OPTIONS "-fno-trap
 add_library(core OBJECT ${sources})
 set(objects $<TARGET_OBJECTS:core>)
 include(src/backends/cpu/kernels/kernels.cmake)
+include(src/backends/opencl/kernels/kernels.cmake)
 
 include(cmake/libraries.cmake)
 

@@ -28,6 +28,9 @@ typedef struct {
 // NULL past the last.
 ABLEGATE_API const ablegate_option *ablegate_option_at(int index);
 
+// Writes the name of the OpenCL device that option gpu-device knows by this index. False past the last.
+ABLEGATE_API bool ablegate_gpu_name(int index, char *name, size_t size);
+
 // ---- Inside a TensorFlow Lite or LiteRT interpreter ----
 
 struct TfLiteDelegate;

@@ -51,9 +51,21 @@ typedef struct {
     Error *error;
 } Planner;
 
+// What a backend adds if its tensors lie in a device's memory. Its steps only start their work. The runtime
+// gives it the views that it could not make free, among them the transfers to and from the host.
+typedef struct {
+    // In place of `build`, once memory is laid out: builds all its steps over `bytes` of the device's memory.
+    // Returns what the other two take, or NULL.
+    void *(*load)(Planner *planner, Step *const *steps, int count, size_t bytes);
+    // Until all that was started is done. If the device timed that work, sets `nanoseconds`, unless NULL.
+    bool (*wait)(void *loaded, int64_t *nanoseconds, Error *error);
+    void (*unload)(void *loaded);
+} Offload;
+
 struct Backend {
     const char *name;
-    // Both optional. A device serves several plans at once. Fails on a bad option.
+    // Both optional. A device serves several plans at once. Fails on a bad option. If this machine
+    // has no such device, succeeds with `*device` NULL and the reason in `error`.
     bool (*open)(const Options *options, void **device, Error *error);
     void (*close)(void *device);
     // Asked before shapes are known: a yes holds for every shape. A constant input may be relied on.
@@ -65,9 +77,10 @@ struct Backend {
     // Shapes and pitches are final; `data` is not. A constant input has `data` at run time only if it is
     // stored in its own type or the backend has asked for planner_keep.
     bool (*build)(Planner *planner, Step *step);
+    const Offload *offload; // or NULL
 };
 
-extern const Backend CPU_REF, CPU_ACC;
+extern const Backend CPU_REF, CPU_ACC, GPU_ACC;
 
 // Sets the tensor's `data` if it is a constant. Accepts NULL.
 bool planner_keep(Planner *planner, Tensor *tensor);

@@ -24,6 +24,22 @@ static inline float clamp_result(const Node *node, float x) {
     return x < node->low ? node->low : x > node->high ? node->high : x;
 }
 
+// Rounds half to even. It has no branch, so that it vectorises.
+static inline uint16_t float_to_half(float value) {
+    enum { QUIET_NAN = 0x7e00, EXPONENT = 0x7f800000, SMALLEST_NORMAL = 113 << 23 };
+    union {
+        float real;
+        int32_t bits;
+    } size = {MIN(fabsf(value), 65520.0f)}, shifter, sum;
+    // Adding a power of two, 2^13 times larger, leaves the rounded significand in the low bits of the sum.
+    // One that rounds up to 2048 carries into the exponent.
+    const int32_t exponent = MAX(size.bits & EXPONENT, SMALLEST_NORMAL);
+    shifter.bits = (int32_t)((uint32_t)exponent + (13 << 23));
+    sum.real = size.real + shifter.real;
+    const int32_t bits = ((exponent - SMALLEST_NORMAL) >> 13) + (sum.bits & 0xfff);
+    return (uint16_t)((signbit(value) ? 0x8000 : 0) | (isnan(value) ? QUIET_NAN : bits));
+}
+
 // The output byte for each input byte of a unary node between 8-bit tensors.
 void unary_table(const Node *node, uint8_t table[256]);
 

@@ -78,7 +78,8 @@ static bool parse_backends(const Option *option, const char *text, void *field) 
 #define RANGE(low, high) #low " to " #high, parse_number, low, high
 #define AT_LEAST(low) #low " or more", parse_number, low, INT_MAX
 #define NAME "a name", parse_text, 0, OPTION_NAME_SIZE
-#define PATH "a path", parse_text, 0, OPTION_VALUE_SIZE
+#define TEXT(values) values, parse_text, 0, OPTION_VALUE_SIZE
+#define PATH TEXT("a path")
 
 // The second step sees a kind as its four parts.
 #define OPTION(key, kind, field, fallback, help) ROW(key, kind, field, fallback, help)
@@ -89,10 +90,7 @@ static bool parse_backends(const Option *option, const char *text, void *field) 
 enum { ALWAYS_DONE = -1, NEVER_DONE = -2 };
 #define FIELD(name) ((int)offsetof(Options, name))
 
-#define NO_TUNING "Kernels are chosen by shape, without tuning."
-#define NO_CACHE "Nothing is cached on disk; weights are packed when the model is loaded."
 #define NO_TIMELINE "There is no Streamline connection; use `profile-file`."
-#define NO_GPU_PROFILE "There is no separate GPU profile; use `enable-internal-profiling`."
 
 static const Option OPTIONS[] = {
     OPTION("backends", BACKENDS, FIELD(backends), "CpuAcc,CpuRef",
@@ -121,19 +119,28 @@ static const Option OPTIONS[] = {
     OPTION("serialize-to-dot", PATH, FIELD(dot_file), "",
            "Writes the optimised graph, with backends and kernels, for Graphviz."),
 
+    OPTION("gpu-device", TEXT("an index or a name"), FIELD(gpu.device), "",
+           "GpuAcc's OpenCL device, by its index or a part of its name. Otherwise the first GPU."),
+    OPTION("reduce-fp32-to-fp16", BOOLEAN, FIELD(gpu.halves), "false",
+           "GpuAcc stores float weights and tensors in 16 bits."),
+    OPTION("gpu-tuning-level", RANGE(0, 3), FIELD(gpu.tuning_level), "0",
+           "How widely GpuAcc searches for the fastest work-groups. 0 does not search."),
+    OPTION("gpu-tuning-file", PATH, FIELD(gpu.tuning_file), "",
+           "Keeps the work-groups that GpuAcc has tuned."),
+    OPTION("cached-network-filepath", PATH, FIELD(gpu.program_file), "", "Holds GpuAcc's compiled kernels."),
+    OPTION("save-cached-network", BOOLEAN, FIELD(gpu.saves_programs), "false",
+           "GpuAcc adds what it compiles to `cached-network-filepath`."),
+    OPTION("gpu-kernel-profiling-enabled", BOOLEAN, FIELD(gpu.times_kernels), "false",
+           "Profiles and traces take the times of GpuAcc's kernels from the device."),
+
     OPTION("infer-output-shape", BOOLEAN, ALWAYS_DONE, "", "Shapes are always inferred."),
     OPTION("allow-expanded-dims", BOOLEAN, ALWAYS_DONE, "", "Dimensions of size 1 never cause a mismatch."),
     OPTION("memory-import", BOOLEAN, ALWAYS_DONE, "", "The interpreter's buffers are always used directly."),
-    OPTION("reduce-fp32-to-fp16", BOOLEAN, NEVER_DONE, "", "Float arithmetic stays in 32 bits."),
     OPTION("reduce-fp32-to-bf16", BOOLEAN, NEVER_DONE, "", "Float arithmetic stays in 32 bits."),
     OPTION("dynamic-backends-path", PATH, NEVER_DONE, "", "Only the built-in backends are used."),
-    OPTION("save-cached-network", BOOLEAN, NEVER_DONE, "", NO_CACHE),
-    OPTION("cached-network-filepath", PATH, NEVER_DONE, "", NO_CACHE),
-    OPTION("gpu-tuning-level", RANGE(0, 3), NEVER_DONE, "", NO_TUNING),
-    OPTION("gpu-tuning-file", PATH, NEVER_DONE, "", NO_TUNING),
-    OPTION("gpu-mlgo-tuning-file", PATH, NEVER_DONE, "", NO_TUNING),
-    OPTION("gpu-enable-profiling", BOOLEAN, NEVER_DONE, "", NO_GPU_PROFILE),
-    OPTION("gpu-kernel-profiling-enabled", BOOLEAN, NEVER_DONE, "", NO_GPU_PROFILE),
+    OPTION("gpu-mlgo-tuning-file", PATH, NEVER_DONE, "",
+           "Only work-groups are tuned; use `gpu-tuning-file`."),
+    OPTION("gpu-enable-profiling", BOOLEAN, NEVER_DONE, "", "Use `gpu-kernel-profiling-enabled`."),
     OPTION("enable-external-profiling", BOOLEAN, NEVER_DONE, "", NO_TIMELINE),
     OPTION("timeline-profiling", BOOLEAN, NEVER_DONE, "", NO_TIMELINE),
     OPTION("outgoing-capture-file", PATH, NEVER_DONE, "", NO_TIMELINE),
@@ -142,7 +149,7 @@ static const Option OPTIONS[] = {
     OPTION("counter-capture-period", AT_LEAST(0), NEVER_DONE, "", NO_TIMELINE),
     OPTION("profiling-file-format", NAME, NEVER_DONE, "", NO_TIMELINE),
 };
-_Static_assert(COUNT_OF(OPTIONS) <= 64, "Options.unheeded has a bit for each");
+_Static_assert(COUNT_OF(OPTIONS) <= 64, "Options.asked has a bit for each");
 
 static bool set_option(Options *options, int index, const char *value, Error *error) {
     const Option *option = &OPTIONS[index];
@@ -150,12 +157,13 @@ static bool set_option(Options *options, int index, const char *value, Error *er
     union {
         char text[OPTION_VALUE_SIZE];
         int number; // nonzero for true and for any text, too
-    } dropped = {{0}};
-    if (!option->parse(option, value, field >= 0 ? (char *)options + field : dropped.text))
+    } parsed = {{0}};
+    if (!option->parse(option, value, parsed.text))
         return FAIL(error, "option %s cannot be '%.100s'; it takes %s", option->text.key, value,
                     option->text.values);
-    options->unheeded &= ~(UINT64_C(1) << index);
-    if (field == NEVER_DONE && dropped.number) options->unheeded |= UINT64_C(1) << index;
+    if (field >= 0) option->parse(option, value, (char *)options + field);
+    options->asked &= ~(UINT64_C(1) << index);
+    if (parsed.number) options->asked |= UINT64_C(1) << index;
     return true;
 }
 
@@ -235,10 +243,15 @@ bool options_set_text(Options *options, const char *text, Error *error) {
 }
 
 void options_warn(const Options *options) {
-    for (int i = 0; i < COUNT_OF(OPTIONS); i++)
-        if (options->unheeded >> i & 1)
+    bool lists_gpu = false;
+    for (int i = 0; i < MAX_BACKENDS; i++) lists_gpu |= !strcmp(options->backends[i], "GpuAcc");
+    for (int i = 0; i < COUNT_OF(OPTIONS); i++) {
+        const bool lacks_gpu = !lists_gpu && OPTIONS[i].field >= FIELD(gpu);
+        if (options->asked >> i & 1 && (lacks_gpu || OPTIONS[i].field == NEVER_DONE))
             log_message(options->log_level, LOG_WARNING, "option %s has no effect. %s", OPTIONS[i].text.key,
-                        OPTIONS[i].text.help);
+                        lacks_gpu ? "It is for GpuAcc, which is not among the backends."
+                                  : OPTIONS[i].text.help);
+    }
 }
 
 const ablegate_option *ablegate_option_at(int index) {

@@ -11,6 +11,13 @@ enum { MAX_BACKENDS = 8, OPTION_NAME_SIZE = 32, OPTION_VALUE_SIZE = 1024 };
 typedef enum { PROFILE_TIMES, PROFILE_DETAILS_AND_TIMES, PROFILE_DETAILS } ProfileDetail;
 
 typedef struct {
+    char device[OPTION_VALUE_SIZE]; // an index or part of a name; empty for the first GPU
+    char program_file[OPTION_VALUE_SIZE], tuning_file[OPTION_VALUE_SIZE];
+    int tuning_level;
+    bool halves, saves_programs, times_kernels;
+} GpuOptions;
+
+typedef struct {
     char backends[MAX_BACKENDS][OPTION_NAME_SIZE]; // in order of preference; unused entries are empty
     char isa[OPTION_NAME_SIZE];                    // caps CpuAcc's instruction set; empty for the best
     int threads;                                   // 0 follows the host
@@ -26,7 +33,9 @@ typedef struct {
     ProfileDetail profile_detail;
     char profile_file[OPTION_VALUE_SIZE], dot_file[OPTION_VALUE_SIZE];
 
-    uint64_t unheeded; // bit i: the i-th option asks for something that is not done
+    GpuOptions gpu; // after every other option
+
+    uint64_t asked; // bit i: the i-th option is true, or a number or a text other than 0 or empty
 } Options;
 
 void options_init(Options *options);

@@ -52,7 +52,9 @@ struct Tensor {
     // Set by the memory plan. Rows, the runs along the last dimension, start `pitch` elements apart: more
     // than their length only in a slice of a wider tensor, and only for steps that accept that.
     int64_t pitch;
-    void *data; // valid while a step runs; may move between runs
+    void *data;     // valid while a step runs; may move between runs
+    bool on_device; // it has no `data`, and lies `device_offset` bytes into the plan's memory there
+    size_t device_offset;
 };
 
 const char *type_name(Type type);

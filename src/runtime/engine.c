@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const Backend *const BACKENDS[] = {&CPU_ACC, &CPU_REF};
+static const Backend *const BACKENDS[] = {&CPU_ACC, &CPU_REF, &GPU_ACC};
 
 static const Backend *find_backend(const char *name) {
     for (int i = 0; i < COUNT_OF(BACKENDS); i++)
@@ -17,21 +17,24 @@ static const Backend *find_backend(const char *name) {
 static bool open_backends(Engine *engine, Error *error) {
     const Options *options = &engine->options;
     char skipped[MAX_BACKENDS * OPTION_NAME_SIZE + 1] = "";
+    Error absence = {""};
     for (int i = 0; i < MAX_BACKENDS && options->backends[i][0]; i++) {
         const Backend *backend = find_backend(options->backends[i]);
-        if (!backend) {
-            log_message(options->log_level, LOG_INFO, "skipped backend %s: not available",
-                        options->backends[i]);
-            snprintf(skipped + strlen(skipped), sizeof skipped - strlen(skipped), "%s%s", i ? "," : "",
-                     options->backends[i]);
+        void **device = &engine->devices[engine->backend_count];
+        if (backend && backend->open && !backend->open(options, device, &absence))
+            return FAIL(error, "%s", absence.text);
+        if (backend && (!backend->open || *device)) {
+            engine->backends[engine->backend_count++] = backend;
             continue;
         }
-        if (backend->open && !backend->open(options, &engine->devices[engine->backend_count], error))
-            return false;
-        engine->backends[engine->backend_count++] = backend;
+        log_message(options->log_level, LOG_INFO, "skipped backend %s: %s", options->backends[i],
+                    backend ? absence.text : "not available");
+        snprintf(skipped + strlen(skipped), sizeof skipped - strlen(skipped), "%s%s", i ? "," : "",
+                 options->backends[i]);
     }
     return engine->backend_count ||
-           FAIL(error, "option backends: none of '%s' is available; CpuAcc and CpuRef always are", skipped);
+           FAIL(error, "option backends: none of '%s' is available; CpuAcc and CpuRef always are%s%s",
+                skipped, *absence.text ? "; " : "", absence.text);
 }
 
 Engine *engine_create(const Options *options, Error *error) {
@@ -64,6 +67,19 @@ void engine_destroy(Engine *engine) {
 int engine_choose(const Engine *engine, const Node *node, Error *reason) {
     for (int i = 0; i < engine->backend_count; i++)
         if (engine->backends[i]->supports(engine->devices[i], node, reason)) return i;
+    return -1;
+}
+
+int engine_choose_host(const Engine *engine, const Node *node, Error *reason) {
+    for (int i = 0; i < engine->backend_count; i++)
+        if (!engine->backends[i]->offload && engine->backends[i]->supports(engine->devices[i], node, reason))
+            return i;
+    return -1;
+}
+
+int engine_offloader(const Engine *engine) {
+    for (int i = 0; i < engine->backend_count; i++)
+        if (engine->backends[i]->offload) return i;
     return -1;
 }
 

@@ -94,9 +94,14 @@ static void bind_buffers(const Plan *plan, void *const *inputs, void *const *out
             (char *)(binding->in_output ? outputs : inputs)[binding->buffer] + binding->offset;
 }
 
+static bool wait_for_device(const Plan *plan, Error *error) {
+    return !plan->loaded || plan->offload->wait(plan->loaded, NULL, error);
+}
+
 static bool run_steps(const Plan *plan, Run *run) {
     for (const PlannedStep *planned = plan->steps; planned < plan->steps + plan->step_count; planned++) {
         const Step *step = &planned->step;
+        if (!step->backend->offload && !wait_for_device(plan, run->error)) return false;
         run->shared_scratch = planned->shared_scratch;
         const bool ran = plan->observer ? observe_step(plan->observer, (int)(planned - plan->steps), run)
                                         : step->run(step, run);
@@ -124,7 +129,8 @@ bool execution_run(Execution *execution, void *const *inputs, void *const *outpu
                .thread_stride = plan->thread_stride,
                .error = error};
     const FloatMode mode = float_mode_enter(true);
-    const bool done = run_steps(plan, &run);
+    bool done = run_steps(plan, &run);
+    done &= wait_for_device(plan, done ? error : NULL); // even after a failure: it may be using the buffers
     float_mode_set(mode);
     if (loan) atomic_store_explicit(&loan->taken, false, memory_order_release);
     if (done) copy_unbound_outputs(plan->graph, outputs);

@@ -1,4 +1,5 @@
-// Finds each root a home: one of the caller's buffers, or a block of the plan's one allocation.
+// Finds each root a home: one of the caller's buffers, or a block of the plan's one allocation on
+// the host or on the device.
 #include "base/maths.h"
 #include "runtime/layout.h"
 #include "runtime/plan.h"
@@ -12,9 +13,9 @@ typedef struct {
 
 typedef struct {
     Plan *plan;
-    Home *homes; // by the id of the root
-    Block *blocks;
-    int block_count;
+    Home *homes;      // by the id of the root
+    Block *blocks[2]; // on the host, and on the device
+    int block_count[2];
     Block **scratch; // by step
 } Housing;
 
@@ -48,8 +49,8 @@ static void find_last_steps(Housing *housing) {
         home_of(housing, plan->graph->outputs[i])->last_step = plan->step_count;
 }
 
-static Block *add_block(Housing *housing, size_t bytes, int first, int last) {
-    Block *block = &housing->blocks[housing->block_count++];
+static Block *add_block(Housing *housing, bool on_device, size_t bytes, int first, int last) {
+    Block *block = &housing->blocks[on_device][housing->block_count[on_device]++];
     *block =
         (Block){.size = (size_t)round_up((int64_t)bytes, BUFFER_ALIGNMENT), .first = first, .last = last};
     return block;
@@ -79,10 +80,11 @@ static void house_step(Housing *housing, int index, bool in_place) {
         if (home->block)
             home->block->last = home->last_step;
         else
-            home->block = add_block(housing, tensor_bytes(root), index, home->last_step);
+            home->block = add_block(housing, root->on_device, tensor_bytes(root), index, home->last_step);
     }
     const size_t scratch = planned->step.shared_scratch;
-    housing->scratch[index] = scratch ? add_block(housing, scratch + SCRATCH_SLACK, index, index) : NULL;
+    housing->scratch[index] =
+        scratch ? add_block(housing, false, scratch + SCRATCH_SLACK, index, index) : NULL;
 }
 
 // Thread scratch comes first, and is the same for every step, so that it stays in its thread's cache.
@@ -111,6 +113,8 @@ static void set_addresses(const Housing *housing) {
             tensor->data = blocks;
         else if (home->bound)
             plan->bindings[plan->binding_count++] = (Binding){tensor, home->in_output, home->buffer, offset};
+        else if (home->block && tensor->on_device)
+            tensor->device_offset = home->block->offset + offset;
         else if (home->block)
             tensor->data = blocks + home->block->offset + offset;
     }
@@ -118,17 +122,21 @@ static void set_addresses(const Housing *housing) {
 
 static bool house_all(Plan *plan, bool in_place, Arena *temporary) {
     const size_t tensors = (size_t)plan->graph->tensor_count, steps = (size_t)plan->step_count;
-    Housing housing = {.plan = plan,
-                       .homes = ARENA_NEW(temporary, Home, tensors),
-                       .blocks = ARENA_NEW(temporary, Block, tensors + steps),
-                       .scratch = ARENA_NEW(temporary, Block *, steps)};
+    Housing housing = {
+        .plan = plan,
+        .homes = ARENA_NEW(temporary, Home, tensors),
+        .blocks = {ARENA_NEW(temporary, Block, tensors + steps), ARENA_NEW(temporary, Block, steps)},
+        .scratch = ARENA_NEW(temporary, Block *, steps)};
     plan->bindings = ARENA_NEW(&plan->arena, Binding, tensors);
-    if (!housing.homes || !housing.blocks || !housing.scratch || !plan->bindings) return false;
+    if (!housing.homes || !housing.blocks[0] || !housing.blocks[1] || !housing.scratch || !plan->bindings)
+        return false;
     bind_roots(&housing);
     find_last_steps(&housing);
     for (int i = 0; i < plan->step_count; i++) house_step(&housing, i, in_place);
     size_t size = 0;
-    if (!lay_out(housing.blocks, housing.block_count, temporary, &size) || !allocate(plan, size))
+    if (!lay_out(housing.blocks[0], housing.block_count[0], temporary, &size) ||
+        !lay_out(housing.blocks[1], housing.block_count[1], temporary, &plan->device_size) ||
+        !allocate(plan, size))
         return false;
     set_addresses(&housing);
     return true;

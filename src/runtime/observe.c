@@ -29,8 +29,7 @@ static int64_t lstm_multiply_adds(const Node *node) {
     return tensor_rows(node->inputs[0]) * weights;
 }
 
-// By the operator's definition, whatever algorithm the kernel uses.
-static double multiply_adds(const Node *node) {
+double multiply_adds(const Node *node) {
     const double outputs = (double)tensor_count(node->outputs[0]);
     const Tensor *weights = node_input(node, 1);
     const Attention *attention = &node->attention;
@@ -135,9 +134,12 @@ bool observe_step(Observer *observer, int index, const Run *run) {
     const PlannedStep *planned = &observer->plan->steps[index];
     observer->times[index].start = now();
     if (!planned->step.run(&planned->step, run)) return false;
-    observer->times[index].end = now();
+    const Offload *offload = planned->step.backend->offload;
+    int64_t device_time = 0;
+    if (offload && !offload->wait(observer->plan->loaded, &device_time, run->error)) return false;
+    observer->times[index].end = device_time ? observer->times[index].start + device_time : now();
     for (int i = planned->input_count; observer->options->debug_data && i < planned->tensor_count; i++)
-        print_statistics(&observer->steps[index], planned->tensors[i]);
+        if (!planned->tensors[i]->on_device) print_statistics(&observer->steps[index], planned->tensors[i]);
     return true;
 }
 

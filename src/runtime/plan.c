@@ -47,6 +47,7 @@ static bool build_steps(Plan *plan, Planner *planner) {
     for (int i = 0; i < plan->step_count; i++) {
         Step *step = &plan->steps[i].step;
         planner->device = plan->steps[i].device;
+        if (step->backend->offload) continue;
         if (!step->backend->build(planner, step)) return blame(step->nodes[0], planner->error);
     }
     pack_set_finish(&plan->packs);
@@ -55,12 +56,32 @@ static bool build_steps(Plan *plan, Planner *planner) {
     return true;
 }
 
+static bool load_device(Plan *plan, Planner *planner) {
+    Step **steps = ARENA_NEW(&plan->arena, Step *, (size_t)plan->step_count);
+    if (!steps) return OUT_OF_MEMORY(planner->error);
+    int count = 0;
+    for (PlannedStep *planned = plan->steps; planned < plan->steps + plan->step_count; planned++) {
+        if (!planned->step.backend->offload) continue;
+        plan->offload = planned->step.backend->offload;
+        planner->device = planned->device;
+        steps[count++] = &planned->step;
+    }
+    if (!count) return true;
+    plan->loaded = plan->offload->load(planner, steps, count, plan->device_size);
+    if (!plan->loaded) error_prefix(planner->error, "%s", steps[0]->backend->name);
+    return plan->loaded;
+}
+
+static int rank_on_host(const void *engine, const Node *node) {
+    return node->op == OP_VIEW ? 0 : engine_choose_host(engine, node, NULL);
+}
+
 static int rank_node(const void *engine, const Node *node) {
     return node->op == OP_VIEW ? 0 : engine_choose(engine, node, NULL);
 }
 
 static bool make_plan(Plan *plan, const Program *program, const Shape *shapes, void *const *values,
-                      Error *error) {
+                      bool offloads, Error *error) {
     Engine *engine = program->engine;
     const bool optimise = engine->options.optimise;
     Planner planner = {.arena = &plan->arena,
@@ -72,13 +93,17 @@ static bool make_plan(Plan *plan, const Program *program, const Shape *shapes, v
     if (!plan->graph) return OUT_OF_MEMORY(error);
     if (!set_inputs(program, plan->graph, shapes, values, error)) return false;
     if (!infer_shapes(program, plan->graph, error)) return false;
-    if (optimise && !passes_run(plan->graph, rank_node, engine, error)) return false;
+    if (optimise && !passes_run(plan->graph, offloads ? rank_node : rank_on_host, engine, error))
+        return false;
+    if (offloads && !plan_places(plan, engine, error)) return false;
     return plan_steps(plan, engine, &planner) && plan_views(plan, optimise, error) &&
-           build_steps(plan, &planner) && plan_memory(plan, optimise, error);
+           build_steps(plan, &planner) && plan_memory(plan, optimise, error) &&
+           (!offloads || load_device(plan, &planner));
 }
 
-Plan *plan_create(const Program *program, const Shape *shapes, void *const *values, int threads,
-                  Error *error) {
+// `offloads` says whether the plan may use a device, and then whether it came to.
+static Plan *try_plan(const Program *program, const Shape *shapes, void *const *values, int threads,
+                      bool *offloads, Error *error) {
     Plan *plan = calloc(1, sizeof *plan);
     if (!plan) {
         error_set(error, "out of memory");
@@ -87,15 +112,33 @@ Plan *plan_create(const Program *program, const Shape *shapes, void *const *valu
     plan->threads = threads;
     plan->packs.cache = program->packs;
     const FloatMode mode = float_mode_enter(false);
-    const bool made = make_plan(plan, program, shapes, values, error);
+    const bool made = make_plan(plan, program, shapes, values, *offloads, error);
     float_mode_set(mode);
+    *offloads = plan->offload;
     if (made) return plan;
     plan_destroy(plan);
     return NULL;
 }
 
+// If the device cannot take its share, the other backends get the whole graph.
+Plan *plan_create(const Program *program, const Shape *shapes, void *const *values, int threads,
+                  Error *error) {
+    bool offloads = engine_offloader(program->engine) >= 0;
+    Error first = {""};
+    Plan *plan = try_plan(program, shapes, values, threads, &offloads, &first);
+    if (!plan && offloads) {
+        plan = try_plan(program, shapes, values, threads, &(bool){false}, NULL);
+        if (plan)
+            log_message(program->engine->options.log_level, LOG_WARNING, "using the CPU instead of %s",
+                        first.text);
+    }
+    if (!plan) error_set(error, "%s", first.text);
+    return plan;
+}
+
 void plan_destroy(Plan *plan) {
     if (!plan) return;
+    if (plan->loaded) plan->offload->unload(plan->loaded);
     pack_set_release(&plan->packs); // first, since packs are known by the addresses of the graph's constants
     buffer_free(plan->memory, plan->memory_size);
     graph_destroy(plan->graph);

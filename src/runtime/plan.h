@@ -16,6 +16,10 @@ struct Engine {
 
 // The position of the first backend that takes the node, or -1.
 int engine_choose(const Engine *engine, const Node *node, Error *reason);
+// The same among those that work in the host's memory.
+int engine_choose_host(const Engine *engine, const Node *node, Error *reason);
+// The position of the backend that has a device's memory, or -1.
+int engine_offloader(const Engine *engine);
 
 // Runs that follow each other borrow the same pool, so the partitions of a model have no rival workers.
 typedef struct Loan {
@@ -73,6 +77,10 @@ typedef struct {
     Binding *bindings;
     int binding_count;
 
+    const Offload *offload; // if any step is on a device
+    void *loaded;           // from its `load`
+    size_t device_size;     // of the tensors there
+
     struct Observer *observer; // or NULL
 } Plan;
 
@@ -92,12 +100,17 @@ void plan_destroy(Plan *plan);
 bool fold_constants(const Program *program, Error *error);
 // Runs the shape rules of a clone of the program's graph, and folds whatever then reads only constants.
 bool infer_shapes(const Program *program, Graph *graph, Error *error);
+// Puts tensors on the device where that pays, and adds the transfers.
+bool plan_places(Plan *plan, const Engine *engine, Error *error);
 // Gives each node a backend and groups the nodes into steps.
 bool plan_steps(Plan *plan, const Engine *engine, Planner *planner);
 // Sets the places and pitches, and drops the steps that are left with nothing to do.
 bool plan_views(Plan *plan, bool optimise, Error *error);
 // Allocates the memory, once the steps are built, and sets `data` or a binding for each tensor.
 bool plan_memory(Plan *plan, bool optimise, Error *error);
+
+// By the operator's definition, whatever algorithm the kernel uses.
+double multiply_adds(const Node *node);
 
 // Names the node in front of the error, and returns false.
 bool blame(const Node *node, Error *error);

@@ -58,8 +58,11 @@ static bool add_node(Grouping *grouping, const Engine *engine, Node *node) {
     PlannedStep *planned = &grouping->plan->steps[grouping->plan->step_count++];
     Step *step = &planned->step;
     step->backend = &VIEWS;
-    if (node->op != OP_VIEW) {
-        const int choice = engine_choose(engine, node, grouping->planner->error);
+    const bool offloaded = (node->outputs[0] && node->outputs[0]->on_device) ||
+                           (node->op == OP_VIEW && node->inputs[0]->on_device);
+    if (offloaded || node->op != OP_VIEW) {
+        const int choice =
+            offloaded ? engine_offloader(engine) : engine_choose_host(engine, node, grouping->planner->error);
         if (choice < 0) return blame(node, grouping->planner->error);
         step->backend = engine->backends[choice];
         grouping->planner->device = planned->device = engine->devices[choice];

@@ -90,6 +90,8 @@ static bool place_inside_input(Families *families, const Node *node) {
     const Tensor *input = node->inputs[0];
     Tensor *output = node->outputs[0];
     if (input->is_variable || input->constant) return false;
+    if (input->on_device != output->on_device || type_size(input->type) != type_size(output->type))
+        return false;
     const Place *place = &families->places[input->id];
     Spot spot = dense_spot(output);
     if (node->op == OP_COPY && !follow_copy(&spot, node)) return false;

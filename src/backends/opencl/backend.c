@@ -1,0 +1,167 @@
+// GpuAcc: the OpenCL backend. This file decides what it takes, and loads a plan's steps onto the device.
+#include "backends/opencl/ops.h"
+
+#include <stdlib.h>
+
+enum { LONGEST_CHAIN = 6 }; // bounds a kernel's source and arguments
+
+static const GpuOp *const OPS[OP_COUNT] = {
+    [OP_VIEW] = &GPU_MOVE,
+    [OP_COPY] = &GPU_MOVE,
+    [OP_CONCAT] = &GPU_MOVE,
+    [OP_PAD] = &GPU_MOVE,
+    [OP_ELEMENTWISE] = &GPU_MAP,
+    [OP_CONV] = &GPU_CONVOLVE,
+    [OP_DEPTHWISE] = &GPU_CONVOLVE,
+    [OP_TRANSPOSE_CONV] = &GPU_CONVOLVE,
+    [OP_FULLY_CONNECTED] = &GPU_CONVOLVE,
+    [OP_MATMUL] = &GPU_MULTIPLY,
+    [OP_POOL] = &GPU_POOL,
+    [OP_REDUCE] = &GPU_REDUCE,
+    [OP_RESIZE] = &GPU_RESIZE,
+    [OP_SOFTMAX] = &GPU_ROWS,
+    [OP_LOG_SOFTMAX] = &GPU_ROWS,
+    [OP_NORMALISE] = &GPU_ROWS,
+};
+
+static bool gpu_supports(const void *device, const Node *node, Error *reason) {
+    (void)device;
+    if (!OPS[node->op]) return FAIL(reason, "no GPU kernel");
+    if (node_reads_variable(node)) return FAIL(reason, "variables stay in the host's memory");
+    return OPS[node->op]->supports(node, reason);
+}
+
+static bool gpu_joins(const Planner *planner, const Step *step, const Node *next) {
+    (void)planner;
+    return OPS[step->nodes[0]->op]->has_epilogue && step->node_count < LONGEST_CHAIN &&
+           next->op == OP_ELEMENTWISE && shape_equal(&next->outputs[0]->shape, &step_output(step)->shape);
+}
+
+static bool is_transfer(const Node *node) {
+    return node->op == OP_VIEW && node->inputs[0]->on_device != node->outputs[0]->on_device;
+}
+
+static bool gpu_takes_pitch(const Step *step, const Tensor *tensor) {
+    const Node *node = step->nodes[0];
+    if (node->op == OP_FULLY_CONNECTED && tensor == node->inputs[0])
+        return tensor_columns(tensor) == tensor_columns(node->inputs[1]);
+    return node->op != OP_MATMUL && !is_transfer(node);
+}
+
+static bool build_job(Planner *planner, Arena *temporary, Job *job, Step *step) {
+    const Node *node = step->nodes[0];
+    step->state = job;
+    if (is_transfer(node)) {
+        step->kernel = job->queue->device->shares_memory ? "mapping" : "transfer";
+        step->run = node->outputs[0]->on_device ? run_upload : run_download;
+        return true;
+    }
+    step->kernel = OPS[node->op]->name;
+    step->run = run_launches;
+    Kernel kernel = {.planner = planner, .temporary = temporary, .job = job};
+    if (OPS[node->op]->build(&kernel, node)) return true;
+    error_prefix(planner->error, "%s (node %d)", node->name, node->source);
+    return false;
+}
+
+static bool open_commands(Queue *queue, Error *error) {
+    const Device *device = queue->device;
+    const bool timed = device->options->gpu.times_kernels || device->options->gpu.tuning_level;
+    ClStatus status = 0;
+    queue->commands =
+        cl.CreateCommandQueue(device->context, device->id, timed ? CL_QUEUE_PROFILING_ENABLE : 0, &status);
+    return cl_check(status, "create a queue", error);
+}
+
+static bool fill_memory(Queue *queue, Error *error) {
+    const uint64_t flags = CL_MEM_READ_WRITE | (queue->device->shares_memory ? CL_MEM_ALLOC_HOST_PTR : 0);
+    queue->memory = device_buffer(queue->device, flags, queue->size, error);
+    if (!queue->memory) return false;
+    ClStatus status = 0;
+    for (; queue->tables && !status; queue->tables = queue->tables->next)
+        status = cl.EnqueueWriteBuffer(queue->commands, queue->memory, false, queue->tables->offset,
+                                       queue->tables->bytes, queue->tables->values, 0, NULL, NULL);
+    const ClStatus finished = cl.Finish(queue->commands);
+    return cl_check(status ? status : finished, "copy constants to the device", error);
+}
+
+static bool arm_launches(const Job *job, Error *error) {
+    for (Launch *launch = job->launches; launch; launch = launch->next) {
+        ClBuffer *memory = job->queue->memory;
+        ClBuffer *buffers[] = {memory, memory, launch->weights ? launch->weights->buffer : memory};
+        for (uint32_t i = 0; i < 3; i++)
+            if (!cl_check(cl.SetKernelArg(launch->kernel, i, sizeof(ClBuffer *), &buffers[i]),
+                          "set up a kernel", error))
+                return false;
+        choose_group(job->queue, launch);
+    }
+    return true;
+}
+
+static void release_unheld_weights(Device *device) {
+    for (Weights **link = &device->weights, *weights; (weights = *link);) {
+        if (weights->holders) {
+            link = &weights->next;
+            continue;
+        }
+        *link = weights->next;
+        cl.ReleaseMemObject(weights->buffer);
+        free(weights);
+    }
+}
+
+static void unload(void *loaded) {
+    const Queue *queue = loaded;
+    if (!driver_is_alive(NULL)) return;
+    if (queue->commands) cl.Finish(queue->commands);
+    pthread_mutex_lock(&queue->device->mutex);
+    for (int i = 0; i < queue->job_count; i++)
+        for (const Launch *launch = queue->jobs[i].launches; launch; launch = launch->next) {
+            if (launch->kernel) cl.ReleaseKernel(launch->kernel);
+            if (launch->weights) launch->weights->holders--;
+        }
+    release_unheld_weights(queue->device);
+    pthread_mutex_unlock(&queue->device->mutex);
+    if (queue->memory) cl.ReleaseMemObject(queue->memory);
+    if (queue->commands) cl.ReleaseCommandQueue(queue->commands);
+}
+
+static bool load_jobs(Planner *planner, Arena *temporary, Queue *queue, Step *const *steps) {
+    if (!open_commands(queue, planner->error)) return false;
+    for (int i = 0; i < queue->job_count; i++) {
+        queue->jobs[i] = (Job){.queue = queue, .step = steps[i]};
+        if (!build_job(planner, temporary, &queue->jobs[i], steps[i])) return false;
+    }
+    if (!fill_memory(queue, planner->error)) return false;
+    for (int i = 0; i < queue->job_count; i++)
+        if (!arm_launches(&queue->jobs[i], planner->error)) return false;
+    store_save(&queue->device->binaries);
+    store_save(&queue->device->groups);
+    return true;
+}
+
+static void *load(Planner *planner, Step *const *steps, int count, size_t bytes) {
+    if (!driver_is_alive(planner->error)) return NULL;
+    Queue *queue = ARENA_NEW(planner->arena, Queue, 1);
+    Job *jobs = ARENA_NEW(planner->arena, Job, (size_t)count);
+    if (!queue || !jobs) {
+        error_set(planner->error, "out of memory");
+        return NULL;
+    }
+    *queue = (Queue){.device = planner->device, .size = bytes, .jobs = jobs, .job_count = count};
+    Arena temporary = {0};
+    pthread_mutex_lock(&queue->device->mutex);
+    const bool loaded = load_jobs(planner, &temporary, queue, steps);
+    pthread_mutex_unlock(&queue->device->mutex);
+    arena_free(&temporary);
+    if (!loaded) unload(queue);
+    return loaded ? queue : NULL;
+}
+
+const Backend GPU_ACC = {.name = "GpuAcc",
+                         .open = device_open,
+                         .close = device_close,
+                         .supports = gpu_supports,
+                         .joins = gpu_joins,
+                         .takes_pitch = gpu_takes_pitch,
+                         .offload = &(const Offload){load, queue_wait, unload}};

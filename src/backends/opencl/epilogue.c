@@ -1,0 +1,184 @@
+// Elementwise functions, written as source into the end of whichever kernel starts their step.
+// Between nodes, `v` holds what the tensor would store, so a quantised chain rounds just as it would unfused.
+#include "backends/opencl/ops.h"
+#include "backends/scalar.h"
+
+// Of the float4 `a` and `b`. The exact ones round as backends/scalar.c does, on any device.
+static const struct {
+    const char *text;
+    bool exact;
+} FUNCTIONS[FN_COUNT] = {
+    [FN_CONVERT] = {"a", true},
+    [FN_CLAMP] = {"a", true},
+    [FN_ABS] = {"fabs(a)", true},
+    [FN_NEG] = {"-a", true},
+    [FN_SQUARE] = {"a * a", true},
+    [FN_SQRT] = {"sqrt(a)", false},
+    [FN_RSQRT] = {"rsqrt(a)", false},
+    [FN_EXP] = {"exp(a)", false},
+    [FN_TANH] = {"tanh(a)", false},
+    [FN_SIGMOID] = {"1 / (1 + exp(-a))", false},
+    [FN_SILU] = {"a / (1 + exp(-a))", false},
+    [FN_GELU] = {"0.5f * a * erfc(-a * M_SQRT1_2_F)", false},
+    [FN_GELU_TANH] = {"0.5f * a * (1 + tanh(0.7978845608f * (a + 0.044715f * a * a * a)))", false},
+    [FN_HARD_SWISH] = {"a * clamp_result(a + 3, 0, 6) * (1.0f / 6)", false},
+    [FN_LEAKY_RELU] = {"a > 0 ? a : a * b", true},
+    [FN_ELU] = {"a < 0 ? expm1(a) : a", false},
+    [FN_LOG] = {"log(a)", false},
+    [FN_SIN] = {"sin(a)", false},
+    [FN_COS] = {"cos(a)", false},
+    [FN_FLOOR] = {"floor(a)", true},
+    [FN_CEIL] = {"ceil(a)", true},
+    [FN_ROUND] = {"rint(a)", true},
+    [FN_SIGN] = {"sign(a)", true},
+    [FN_ADD] = {"a + b", true},
+    [FN_SUB] = {"a - b", true},
+    [FN_MUL] = {"a * b", true},
+    [FN_DIV] = {"a / b", false},
+    [FN_MIN] = {"a < b ? a : b", true},
+    [FN_MAX] = {"a > b ? a : b", true},
+    [FN_SQUARED_DIFFERENCE] = {"(a - b) * (a - b)", true},
+    [FN_PRELU] = {"a >= 0 ? a : a * b", true},
+    [FN_POW] = {"pow(a, b)", false},
+};
+
+bool is_computable(const Tensor *tensor, Error *reason) {
+    if (tensor->type == TYPE_F32) return true;
+    if (tensor->type != TYPE_I8 && tensor->type != TYPE_U8)
+        return FAIL(reason, "no GPU kernel for %s", type_name(tensor->type));
+    return (tensor_is_quantised(tensor) && tensor->quant.channels <= 1) ||
+           FAIL(reason, "no GPU kernel for 8-bit values without a single scale");
+}
+
+bool keeps_kind(const Node *node, Error *reason) {
+    const Tensor *x = node->inputs[0], *y = node->outputs[0];
+    return is_computable(x, reason) && is_computable(y, reason) &&
+           (is_real(x) == is_real(y) || FAIL(reason, "no GPU kernel mixes float and quantised values"));
+}
+
+void pass_zero_point(Kernel *kernel, const char *name, const Tensor *tensor) {
+    if (is_real(tensor))
+        DEFINE(kernel, "%s_zero 0.0f", name);
+    else
+        pass_int(kernel, name_of("%s_zero", name).text, tensor->quant.zero_point);
+}
+
+static bool uses_table(const Node *node) {
+    return node->input_count == 1 && !is_real(node->inputs[0]) && !is_real(node->outputs[0]);
+}
+
+static bool map_supports(const Node *node, Error *reason) {
+    if (!FUNCTIONS[node->function].text) return FAIL(reason, "no GPU kernel for this function");
+    bool all_real = is_real(node->outputs[0]);
+    for (int i = 0; i < node->input_count; i++) {
+        if (!is_computable(node->inputs[i], reason)) return false;
+        all_real &= is_real(node->inputs[i]);
+    }
+    return is_computable(node->outputs[0], reason) &&
+           (all_real || uses_table(node) || FUNCTIONS[node->function].exact ||
+            FAIL(reason, "a GPU would round this quantised function differently"));
+}
+
+// Defines NAME(row, c, n): the operand's stored values at those places of the step's output.
+static void pass_operand(Kernel *kernel, const char *name, const Node *node, int index, bool whole) {
+    const Tensor *tensor = node->inputs[index];
+    const Shape *shape = &node->outputs[0]->shape;
+    Walk rows = walk_point();
+    int64_t stride = tensor->pitch;
+    for (int depth = 2; depth <= shape->rank; depth++) {
+        const int32_t size = depth <= tensor->shape.rank ? tensor->shape.dim[tensor->shape.rank - depth] : 1;
+        walk_extend(&rows, shape->dim[shape->rank - depth], (int64_t[WALK_OPERANDS]){size > 1 ? stride : 0});
+        stride *= size;
+    }
+    const Name values = name_of("%s_values", name), axes = name_of("%s_rows", name);
+    pass_input(kernel, values.text, tensor, whole);
+    if (rows.rank > 1) pass_axes(kernel, axes.text, &rows, 0, 0);
+    const Name start = rows.rank > 1
+                           ? name_of("locate(%s, row)", axes.text)
+                           : name_of("(row) * %s", pass_int(kernel, NULL, walk_step(&rows, 0)).text);
+    if (tensor_columns(tensor) == 1)
+        DEFINE(kernel, "%s(row, c, n) (float4)((float)%s1(%s))", name, values.text, start.text);
+    else
+        DEFINE(kernel, "%s(row, c, n) convert_float4(%s4(%s + (c), n))", name, values.text, start.text);
+}
+
+static void write_real(Kernel *kernel, Source *body, char variable, const char *stored,
+                       const Tensor *tensor) {
+    if (is_real(tensor)) {
+        write_source(kernel, body, "%c = %s; ", variable, stored);
+        return;
+    }
+    const Name zero = pass_float(kernel, NULL, (float)tensor->quant.zero_point);
+    write_source(kernel, body, "%c = (%s - %s) * %s; ", variable, stored, zero.text,
+                 pass_float(kernel, NULL, tensor->quant.scale).text);
+}
+
+static void write_rounding(Kernel *kernel, Source *body, const Node *node) {
+    const bool real = is_real(node->outputs[0]);
+    const Rounding rounding = real ? (Rounding){node->low, node->high, 0} : output_rounding(node);
+    const Name low = pass_float(kernel, NULL, rounding.low), high = pass_float(kernel, NULL, rounding.high);
+    if (real)
+        write_source(kernel, body, "v = clamp_result(v, %s, %s); ", low.text, high.text);
+    else
+        write_source(kernel, body, "v = round_to(v, %s, %s, %s); ", low.text, high.text,
+                     pass_float(kernel, NULL, (float)rounding.zero_point).text);
+}
+
+static void write_table(Kernel *kernel, Source *body, const Node *node, const char *name) {
+    uint8_t bytes[256];
+    unary_table(node, bytes);
+    float *table = pass_table(kernel, name, "float", sizeof bytes * sizeof *table);
+    for (int i = 0; table && i < COUNT_OF(bytes); i++)
+        table[i] = (float)(node->outputs[0]->type == TYPE_I8 ? (int8_t)bytes[i] : bytes[i]);
+    write_source(kernel, body, "v = look_up(%s, v); ", name);
+}
+
+// `v` holds the values of `chained`.
+static void write_node(Kernel *kernel, Source *body, const Node *node, const Tensor *chained, bool whole) {
+    const Name name = name_of("operand%d", kernel->argument_count);
+    if (uses_table(node)) {
+        write_table(kernel, body, node, name.text);
+        return;
+    }
+    for (int i = 0; i < node->input_count; i++) {
+        const bool is_other = node->inputs[i] != chained;
+        if (is_other) pass_operand(kernel, name.text, node, i, whole);
+        write_real(kernel, body, "ab"[i], is_other ? name_of("%s(row, c, n)", name.text).text : "v",
+                   node->inputs[i]);
+    }
+    if (node->function == FN_LEAKY_RELU)
+        write_source(kernel, body, "b = (float4)(%s); ", pass_float(kernel, NULL, node->alpha).text);
+    write_source(kernel, body, "v = %s; ", FUNCTIONS[node->function].text);
+    if (!is_real(node->outputs[0]))
+        write_source(kernel, body, "v *= %s; ", pass_float(kernel, NULL, output_multiplier(node)).text);
+    write_rounding(kernel, body, node);
+}
+
+void pass_epilogue(Kernel *kernel, bool whole) {
+    const Step *step = kernel->job->step;
+    const Tensor *chained = step->nodes[0]->inputs[0];
+    bool quantised = !is_real(chained);
+    DEFINE(kernel, "INTEGER_SUMS %d", quantised);
+    Source body = {.length = 0};
+    for (int i = 0; i < step->node_count; i++) {
+        const Node *node = step->nodes[i];
+        if (node->op == OP_ELEMENTWISE)
+            write_node(kernel, &body, node, chained, whole);
+        else
+            write_rounding(kernel, &body, node);
+        chained = node->outputs[0];
+        quantised |= !is_real(chained);
+    }
+    DEFINE(kernel, "QUANTISED %d\n#define EPILOGUE(v, row, c, n) float4 a, b; %s", quantised, body.text);
+    pass_output(kernel, whole);
+}
+
+static bool map_build(Kernel *kernel, const Node *node) {
+    const Tensor *y = node->outputs[0];
+    pass_operand(kernel, "FIRST_OPERAND", node, 0, true);
+    pass_int(kernel, "columns", tensor_columns(y));
+    pass_epilogue(kernel, true);
+    return kernel_launch(kernel, OPENCL_MAP, divide_up(tensor_columns(y), 4), tensor_rows(y), 1);
+}
+
+const GpuOp GPU_MAP = {"map", map_supports, map_build, true};

@@ -1,0 +1,77 @@
+// Putting a kernel together: macros that choose its variant, and named arguments.
+//
+// Whatever is defined becomes part of the source, and each new source costs a compilation. So types and
+// algorithms are defined, and shapes are passed. A failure is remembered, and reported by kernel_launch.
+#pragma once
+
+#include "backends/opencl/queue.h"
+#include "backends/walk.h"
+
+// The files in kernels/.
+extern const char OPENCL_COMMON[], OPENCL_CONVOLVE[], OPENCL_FOLD[], OPENCL_MAP[], OPENCL_MOVE[],
+    OPENCL_MULTIPLY[], OPENCL_RESIZE[], OPENCL_ROWS[];
+
+enum { MAX_ARGUMENTS = 160 }; // every device takes 1024 bytes of them
+
+typedef struct {
+    char text[6144];
+    size_t length;
+} Source;
+
+typedef struct {
+    char text[64];
+} Name;
+
+typedef struct {
+    Planner *planner;
+    Arena *temporary; // lives until the plan is loaded
+    Job *job;
+    bool failed;
+
+    Source macros, parameters;
+    int32_t arguments[MAX_ARGUMENTS];
+    int argument_count;
+    Weights *weights;
+} Kernel;
+
+// Fails, for `reason` unless that is NULL and the planner's error is set already.
+void kernel_fail(Kernel *kernel, const char *reason);
+
+__attribute__((format(printf, 3, 4))) void write_source(Kernel *kernel, Source *source, const char *format,
+                                                        ...);
+#define DEFINE(kernel, format, ...)                                                                          \
+    write_source(kernel, &(kernel)->macros, "#define " format "\n", __VA_ARGS__)
+__attribute__((format(printf, 1, 2))) Name name_of(const char *format, ...);
+
+// Each returns the parameter's name, which is made up if `name` is NULL.
+Name pass_int(Kernel *kernel, const char *name, int64_t value);
+Name pass_float(Kernel *kernel, const char *name, float value);
+// One int for each of the names, which spaces separate.
+void pass_ints(Kernel *kernel, const char *names, const int64_t *values);
+#define PASS(kernel, names, ...) pass_ints(kernel, names, (const int64_t[]){__VA_ARGS__})
+
+// An array of the OpenCL type `type`, which the caller fills. NULL on failure.
+void *pass_table(Kernel *kernel, const char *name, const char *type, size_t bytes);
+// A table for `locate`: operand `operand` of the walk, from dimension `first` outwards.
+void pass_axes(Kernel *kernel, const char *name, const Walk *walk, int first, int operand);
+
+// For "x": x_pitch, x1(index) and x4(index, n), which read the stored values. `whole` promises that the
+// kernel takes complete fours, from columns that are multiples of 4, whenever the rows allow it.
+void pass_input(Kernel *kernel, const char *name, const Tensor *tensor, bool whole);
+// The step's output: y_pitch, y1(index, value), y4(index, value, n), and to_stored, which converts a float4.
+void pass_output(Kernel *kernel, bool whole);
+// Whether the tensor's rows consist of aligned fours.
+bool is_in_fours(const Tensor *tensor);
+// The OpenCL type of an element.
+const char *stored_type(Type type);
+
+// Adds a launch to the step, over items_x by items_y teams, and clears the kernel for the next.
+bool kernel_launch(Kernel *kernel, const char *source, int64_t items_x, int64_t items_y, int64_t team);
+// The size of team, a power of two, that fills the device when each of `items` has a loop of `length`.
+int64_t team_size(const Kernel *kernel, int64_t items, int64_t length);
+// The number of work-items that keeps the device busy.
+int64_t enough_items(const Kernel *kernel);
+
+static inline bool is_real(const Tensor *tensor) {
+    return tensor->type == TYPE_F32 || tensor->type == TYPE_F16;
+}
