@@ -1,5 +1,8 @@
 // Float GEMM and depthwise convolution, which differ only in their inner loops.
+#include "backends/cpu/kernels/lanes.h"
 #include "backends/cpu/kernels/tiles.h"
+
+enum { LINE_FLOATS = 16, STREAM_AHEAD = 512 }; // weights that are used once are fetched this far ahead
 
 typedef Vec Sums[MAX_TILE_ROWS][PANEL_VECTORS];
 
@@ -89,6 +92,8 @@ INLINE void gemm_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int r
             UNROLL for (int64_t way = 0; way < 4; way++) if (way < ways)
                 add_products(sums + way * rows, a, at + way * (int64_t)sizeof(float),
                              weights + way * vectors * LANES, rows, vectors);
+            UNROLL for (int i = 0; i < 4 * PANEL; i += LINE_FLOATS) if (i < ways * vectors * LANES)
+                __builtin_prefetch(weights + STREAM_AHEAD + i);
             at += ways * (int64_t)sizeof(float);
             weights += ways * vectors * LANES;
         }
@@ -140,6 +145,35 @@ INLINE void depthwise_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, 
         whole[r][v] =
             vec_add_wrapping(vec_to_int(sums[r][v]), vec_load_i32((const int32_t *)gemm->bias + v * LANES));
     finish_integer_tile(gemm, whole, first_row, rows, vectors, FORM_SHORTS);
+}
+
+// With so few columns that most lanes would idle, the vectors run along k instead.
+INLINE void dots_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
+                      int variant) {
+    (void)prefetch, (void)variant;
+    Sums sums;
+    const char *a[MAX_TILE_ROWS];
+    start_tile(gemm, sums, a, first_row, rows, vectors);
+    const float *weights = gemm->weights;
+    for (int column = 0; column < gemm->columns; column++) {
+        Vec dots[MAX_TILE_ROWS];
+        EACH_ROW (r) dots[r] = vec_splat(0);
+        for (int segment = 0; segment < gemm->segments; segment++) {
+            const int64_t at = gemm->a_segments[segment];
+            EACH_PART(gemm->length, {
+                const Vec w = vec_load_some(weights + i, count);
+                EACH_ROW (r)
+                    dots[r] = vec_fma(vec_load_some((const float *)(a[r] + at) + i, count), w, dots[r]);
+            });
+            weights += gemm->length;
+        }
+        EACH_ROW (r) sums[r][0] += (Vec)((VecInt)vec_splat(vec_total(dots[r])) & (lane_numbers() == column));
+    }
+    finish_tile(gemm, sums, first_row, rows, vectors);
+}
+
+static void dots(const Gemm *gemm) {
+    cover_rows(gemm, dots_tile, 1, 0);
 }
 
 static void gemm_floats(const Gemm *gemm) {
@@ -209,6 +243,7 @@ void PER_ISA(add_gemm)(Kernels *kernels) {
     products->tile_rows = TILE_ROWS(PANEL_VECTORS);
     products->float_cycles = 0.5F;
     products->gemm = gemm_floats;
+    products->dots = dots;
     products->depthwise = depthwise;
     products->depthwise_exact = depthwise_exact;
     products->dequantise = dequantise;

@@ -89,6 +89,7 @@ typedef struct {
     int lanes, panel, tile_rows;
 
     GemmKernel gemm; // float; weights [k][column]
+    GemmKernel dots; // the same for at most `lanes` columns; weights [column][k]
     GemmKernel
         gemm_i16[2]; // int16 to int32, `length` even; weights [k / 2][column][2], int16 or, in [1], int8
     // Where the processor has a dot product of bytes, else NULL: bytes to int32, `length` a multiple of

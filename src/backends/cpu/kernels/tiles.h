@@ -11,25 +11,9 @@ enum { PANEL = PANEL_VECTORS * LANES, MAX_TILE_ROWS = TILE_ROWS(1) };
 #define EACH_ACCUMULATOR(r, v)                                                                               \
     EACH_ROW (r)                                                                                             \
         EACH_VECTOR (v)
-// Runs the statements once, with `name` a constant equal to `value`, which is from 1 to `most`. The cases are
-// spelt out because, inside a loop over them, Clang keeps a tile's sums in memory.
-#define CONSTANT_CASE(n, name, most, value, ...)                                                             \
-    if (n <= (most) && n == (value)) {                                                                       \
-        const int name = n;                                                                                  \
-        __VA_ARGS__;                                                                                         \
-    }
-#define WITH_CONSTANT(name, most, ...)                                                                       \
-    do {                                                                                                     \
-        _Static_assert(MAX_TILE_ROWS <= 8, "WITH_CONSTANT needs more cases");                                \
-        CONSTANT_CASE(1, name, most, __VA_ARGS__)                                                            \
-        CONSTANT_CASE(2, name, most, __VA_ARGS__)                                                            \
-        CONSTANT_CASE(3, name, most, __VA_ARGS__)                                                            \
-        CONSTANT_CASE(4, name, most, __VA_ARGS__)                                                            \
-        CONSTANT_CASE(5, name, most, __VA_ARGS__)                                                            \
-        CONSTANT_CASE(6, name, most, __VA_ARGS__)                                                            \
-        CONSTANT_CASE(7, name, most, __VA_ARGS__)                                                            \
-        CONSTANT_CASE(8, name, most, __VA_ARGS__)                                                            \
-    } while (0)
+// Runs its body once, with `name` a constant equal to `value`, which is from 1 to `most`.
+#define WITH_CONSTANT(name, most, value)                                                                     \
+    UNROLL for (int name = 1; name <= MAX_TILE_ROWS; name++) if (name <= (most) && name == (value))
 
 // Fetches the next panel a little on each turn of the inner loop, so that memory never waits for arithmetic.
 typedef struct {
@@ -58,26 +42,28 @@ INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int 
     for (; row < whole; row += height) tile(gemm, &prefetch, row, height, vectors, variant);
     while (row < gemm->rows) {
         const int left = gemm->rows - row, rows = left > height ? (left + 1) / 2 : left;
-        WITH_CONSTANT(size, height - 1, rows, tile(gemm, &prefetch, row, size, vectors, variant));
+        WITH_CONSTANT (size, height - 1, rows) tile(gemm, &prefetch, row, size, vectors, variant);
         row += rows;
     }
 }
 
 // Covers the rows with whole tiles alone, the last overlapping the one before: less code, for cheap tiles.
+INLINE void cover_rows(const Gemm *gemm, Tile tile, int vectors, int variant) {
+    const int height = TILE_ROWS(vectors), last = gemm->rows - height;
+    for (int row = 0; row < gemm->rows && last < 0; row++) tile(gemm, NULL, row, 1, vectors, variant);
+    for (int row = 0; row < gemm->rows && last >= 0; row += height)
+        tile(gemm, NULL, MIN(row, last), height, vectors, variant);
+}
+
 INLINE void run_whole_tiles(const Gemm *gemm, Tile tile, int variant) {
     const int needed = (gemm->columns + LANES - 1) / LANES;
-    WITH_CONSTANT(vectors, PANEL_VECTORS, needed, {
-        const int height = TILE_ROWS(vectors), last = gemm->rows - height;
-        for (int row = 0; row < gemm->rows && last < 0; row++) tile(gemm, NULL, row, 1, vectors, variant);
-        for (int row = 0; row < gemm->rows && last >= 0; row += height)
-            tile(gemm, NULL, MIN(row, last), height, vectors, variant);
-    });
+    WITH_CONSTANT (vectors, PANEL_VECTORS, needed) cover_rows(gemm, tile, vectors, variant);
 }
 
 INLINE void run_tiles(const Gemm *gemm, Tile tile, int variant, int turn_bytes) {
     const int needed = (gemm->columns + LANES - 1) / LANES;
-    WITH_CONSTANT(vectors, PANEL_VECTORS, needed,
-                  run_rows(gemm, tile, vectors, variant, turn_bytes, TILE_ROWS(vectors)));
+    WITH_CONSTANT (vectors, PANEL_VECTORS, needed)
+        run_rows(gemm, tile, vectors, variant, turn_bytes, TILE_ROWS(vectors));
 }
 
 typedef uint32_t VecWrapping __attribute__((vector_size(sizeof(Vec))));

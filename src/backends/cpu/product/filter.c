@@ -69,14 +69,14 @@ static void read_integers(const Filter *filter, int column, int64_t at, int coun
 }
 
 static void read_floats(const Filter *filter, Packing packing, int column, int64_t at, int count,
-                        float out[RUN]) {
+                        float *out) {
     const Tensor *tensor = filter->tensor;
     const float *plain = plain_values(tensor);
     if (tensor->type != TYPE_F32) {
         int16_t values[RUN];
         read_integers(filter, column, at, count, values);
         const float scale =
-            packing == PACK_FLOATS ? channel_scale(&tensor->quant, column % filter->channels) : 1;
+            packing == PACK_WHOLE_FLOATS ? 1 : channel_scale(&tensor->quant, column % filter->channels);
         for (int i = 0; i < count; i++) out[i] = (float)values[i] * scale;
     } else if (plain) {
         for (int i = 0; i < count; i++) out[i] = plain[at + i * filter->k_stride];
@@ -145,6 +145,16 @@ static void pack_floats(const ProductKernels *kernels, const Filter *filter, Pac
     }
 }
 
+static void pack_columns(const Filter *filter, int first_column, int columns, int segment, float *to) {
+    for (int c = 0; c < columns; c++) {
+        const int64_t start = column_start(filter, first_column + c) + filter->segments_at[segment];
+        float *run = to + ((int64_t)c * filter->segments + segment) * filter->length;
+        for (int first = 0; first < filter->length; first += RUN)
+            read_floats(filter, PACK_COLUMNS, first_column + c, start + first * filter->k_stride,
+                        MIN(RUN, filter->length - first), run + first);
+    }
+}
+
 // Deals a column's groups out to its place in the panel. A constant size makes each copy one move.
 static inline void deal(const void *run, int64_t groups, int64_t width, char *to, int size) {
     for (int64_t i = 0; i < groups; i++)
@@ -187,7 +197,9 @@ void filter_pack(const ProductKernels *kernels, const Filter *filter, Packing pa
     memset((char *)to + cleared, 0, (size_t)(packed_bytes(kernels, filter, packing, columns) - cleared));
     for (int s = 0; s < filter->segments && !filter->blank; s++) {
         void *segment = (char *)to + s * segment_bytes, *sums = (char *)to + bytes;
-        if (packing == PACK_FLOATS || packing == PACK_WHOLE_FLOATS)
+        if (packing == PACK_COLUMNS)
+            pack_columns(filter, first_column, columns, s, to);
+        else if (packing == PACK_FLOATS || packing == PACK_WHOLE_FLOATS)
             pack_floats(kernels, filter, packing, first_column, columns, filter->segments_at[s], segment);
         else
             pack_integers(kernels, filter, packing, first_column, columns, filter->segments_at[s], segment,

@@ -19,6 +19,7 @@ typedef struct {
 // Integers are packed less their zero point, with each segment filled up to whole groups.
 typedef enum {
     PACK_FLOATS,       // real values
+    PACK_COLUMNS,      // the same, one column after another
     PACK_WHOLE_FLOATS, // integers, held as floats
     PACK_SHORTS,
     PACK_BYTES,

@@ -43,10 +43,21 @@ void stage_operand(const ProductKernels *kernels, const OperandForm *form, const
                                  : kernels->stage_floats)(&stage);
 }
 
+bool dots_pay(const ProductKernels *kernels, int columns, int segments, int length) {
+    const int64_t summing = 8; // across the lanes, as a number of multiply-adds
+    return columns * (segments * divide_up(length, kernels->lanes) + summing) <
+           (int64_t)segments * length * 3 / 4;
+}
+
 static void choose_kernel(const Machine *machine, Linear *linear, Use use) {
     const ProductKernels *kernels = linear->kernels;
     const Filter *filter = &linear->filter;
     const bool floats = linear->epilogue.arithmetic == MATH_FLOAT, depthwise = use == USE_DEPTHWISE;
+    if (floats && use == USE_GEMM && dots_pay(kernels, filter->columns, filter->segments, filter->length)) {
+        linear->packing = PACK_COLUMNS;
+        linear->kernel = kernels->dots;
+        return;
+    }
     if (floats || depthwise) {
         linear->packing = floats ? PACK_FLOATS : PACK_WHOLE_FLOATS;
         linear->kernel = !depthwise ? kernels->gemm : floats ? kernels->depthwise : kernels->depthwise_exact;

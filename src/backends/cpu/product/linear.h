@@ -60,6 +60,8 @@ typedef enum {
     USE_TRANSFORMED, // the caller changes the packed weights, so integers need all 16 bits
 } Use;
 
+// Whether a float product is so narrow that the dots kernel beats the GEMM.
+bool dots_pay(const ProductKernels *kernels, int columns, int segments, int length);
 OperandForm operand_form(const ProductKernels *kernels, const Node *node, const Filter *filter, Use use);
 // Converts rows of `tensor`'s values; the stage's type and zero point are set here.
 void stage_operand(const ProductKernels *kernels, const OperandForm *form, const Tensor *tensor, Stage stage);

@@ -222,6 +222,9 @@ int winograd_tile(Planner *planner, const Node *node) {
     if (y->size != 3 || x->size != 3 || y->stride != 1 || x->stride != 1 || y->dilation != 1 ||
         x->dilation != 1 || tensor_columns(node->inputs[0]) != tensor_columns(node->inputs[1]))
         return 0;
+    const ProductKernels *kernels = &planner_machine(planner)->kernels.products;
+    if (arithmetic == MATH_FLOAT && tensor_columns(node->outputs[0]) <= kernels->lanes / 4)
+        return 0; // see dots_pay
     int best = 0;
     for (int m = 4; m >= 2; m -= 2)
         if (estimate(planner, node, m) < estimate(planner, node, best) &&
