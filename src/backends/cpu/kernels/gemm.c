@@ -50,6 +50,7 @@ INLINE void finish_tile(const Gemm *gemm, Sums sums, int first_row, int rows, in
 // One turn of the inner loop: an element of each row times a row of weights.
 INLINE void add_products(Vec (*sums)[PANEL_VECTORS], const char *const *a, int64_t at, const float *weights,
                          int rows, int vectors) {
+    START_TURN();
     Vec w[PANEL_VECTORS];
     EACH_VECTOR (v) w[v] = vec_load(weights + v * LANES);
     EACH_ROW (r) {
@@ -97,15 +98,18 @@ INLINE void gemm_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int r
             at += ways * (int64_t)sizeof(float);
             weights += ways * vectors * LANES;
         }
-        for (; BY_LANE && ways == 1 && end - at >= (int64_t)sizeof(Vec); at += sizeof(Vec)) {
-            add_products_by_lane(sums, a, at, weights, rows, vectors);
-            prefetch_turns(prefetch, LANES);
-            weights += LANES * vectors * LANES;
+        const bool unrolled = is_unrolled(rows, vectors) && ways == 1;
+        for (; unrolled && at <= end - TURNS_BYTES; at += TURNS_BYTES) {
+            if (BY_LANE) add_products_by_lane(sums, a, at, weights, rows, vectors);
+            UNROLL for (int64_t turn = 0; turn < TURNS; turn++) if (!BY_LANE) add_products(
+                sums, a, at + turn * (int64_t)sizeof(float), weights + turn * vectors * LANES, rows, vectors);
+            prefetch_turns(prefetch, TURNS);
+            weights += TURNS * vectors * LANES;
         }
-        if (BY_LANE && at == end) continue;
+        if (unrolled && at == end) continue;
         do {
             add_products(sums, a, at, weights, rows, vectors);
-            if (ways == 1) prefetch_turns(prefetch, 1);
+            if (ways == 1 && !unrolled) prefetch_turns(prefetch, 1);
             weights += vectors * LANES;
         } while ((at += sizeof(float)) != end);
     } while (++segment != last_segment);

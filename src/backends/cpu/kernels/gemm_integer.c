@@ -24,6 +24,7 @@ INLINE VecInt multiply_add(VecInt x, int lane, VecInt w, VecInt sum, Variant var
 
 INLINE void add_turn(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights, int rows,
                      int vectors, Variant variant) {
+    START_TURN();
     VecInt w[PANEL_VECTORS];
     EACH_VECTOR (v) w[v] = load_weights(weights + v * weight_vector_bytes(variant), variant);
     EACH_ROW (r) {
@@ -59,15 +60,19 @@ INLINE void integer_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, in
     do {
         int64_t at = *segment;
         const int64_t end = at + gemm->length * (variant == BYTES_BY_I8 ? 1L : 2L);
-        for (; BY_LANE && end - at >= (int64_t)sizeof(Vec); at += sizeof(Vec)) {
-            add_turns_by_lane(sums, a, at, weights, rows, vectors, variant);
-            prefetch_turns(prefetch, LANES);
-            weights += LANES * turn_bytes;
+        const bool unrolled = is_unrolled(rows, vectors);
+        for (; unrolled && at <= end - TURNS_BYTES; at += TURNS_BYTES) {
+            if (BY_LANE) add_turns_by_lane(sums, a, at, weights, rows, vectors, variant);
+            UNROLL for (int64_t turn = 0; turn < TURNS; turn++) if (!BY_LANE)
+                add_turn(sums, a, at + turn * (int64_t)sizeof(int32_t), weights + turn * turn_bytes, rows,
+                         vectors, variant);
+            prefetch_turns(prefetch, TURNS);
+            weights += TURNS * turn_bytes;
         }
-        if (BY_LANE && at == end) continue;
+        if (unrolled && at == end) continue;
         do {
             add_turn(sums, a, at, weights, rows, vectors, variant);
-            prefetch_turns(prefetch, 1);
+            if (!unrolled) prefetch_turns(prefetch, 1);
             weights += turn_bytes;
         } while ((at += sizeof(int32_t)) != end);
     } while (++segment != last_segment);

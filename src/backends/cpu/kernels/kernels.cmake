@@ -29,4 +29,7 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
     set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/${name}.c PROPERTIES COMPILE_OPTIONS
                                 "-fschedule-insns;-fsched-pressure")
   endforeach()
+  # The unrolled GEMM loops fill all 16 registers of AVX2, and spill unless GCC keeps them in their written order.
+  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/gemm.c ${extension} PROPERTIES COMPILE_OPTIONS
+                              "-fno-tree-ter;-fno-tree-reassoc;-fira-algorithm=priority")
 endif()

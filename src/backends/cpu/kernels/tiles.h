@@ -11,9 +11,34 @@ enum { PANEL = PANEL_VECTORS * LANES, MAX_TILE_ROWS = TILE_ROWS(1) };
 #define EACH_ACCUMULATOR(r, v)                                                                               \
     EACH_ROW (r)                                                                                             \
         EACH_VECTOR (v)
-// Runs its body once, with `name` a constant equal to `value`, which is from 1 to `most`.
-#define WITH_CONSTANT(name, most, value)                                                                     \
-    UNROLL for (int name = 1; name <= MAX_TILE_ROWS; name++) if (name <= (most) && name == (value))
+// Runs the statement with `name` a constant equal to `value`, which is from 1 to `most`, at most 8.
+#define WITH_CONSTANT(name, most, value, statement)                                                          \
+    switch (value) {                                                                                         \
+        CASE(name, most, 1, statement)                                                                       \
+        CASE(name, most, 2, statement) CASE(name, most, 3, statement) CASE(name, most, 4, statement)         \
+            CASE(name, most, 5, statement) CASE(name, most, 6, statement) CASE(name, most, 7, statement)     \
+                CASE(name, most, 8, statement) default : break;                                              \
+    }
+#define CASE(name, most, number, statement)                                                                  \
+    case number:                                                                                             \
+        if ((number) <= (most)) {                                                                            \
+            enum { name = (number) };                                                                        \
+            statement;                                                                                       \
+        }                                                                                                    \
+        break;
+
+// A turn of an inner loop takes four bytes of each row. Doing several at once leaves the core's front end
+// more room, which counts where it is narrow or shared with another thread.
+enum { TURNS = 4, TURNS_BYTES = 4 * TURNS };
+
+// Keeps the compiler from loading a turn's operands early, for which there are no registers.
+
+#define START_TURN() __asm__ volatile("" ::: "memory")
+
+INLINE bool is_unrolled(int rows, int vectors) {
+    (void)vectors;
+    return BY_LANE || rows == TILE_ROWS(vectors);
+}
 
 // Fetches the next panel a little on each turn of the inner loop, so that memory never waits for arithmetic.
 typedef struct {
@@ -42,7 +67,7 @@ INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int 
     for (; row < whole; row += height) tile(gemm, &prefetch, row, height, vectors, variant);
     while (row < gemm->rows) {
         const int left = gemm->rows - row, rows = left > height ? (left + 1) / 2 : left;
-        WITH_CONSTANT (size, height - 1, rows) tile(gemm, &prefetch, row, size, vectors, variant);
+        WITH_CONSTANT(size, height - 1, rows, tile(gemm, &prefetch, row, size, vectors, variant));
         row += rows;
     }
 }
@@ -57,13 +82,13 @@ INLINE void cover_rows(const Gemm *gemm, Tile tile, int vectors, int variant) {
 
 INLINE void run_whole_tiles(const Gemm *gemm, Tile tile, int variant) {
     const int needed = (gemm->columns + LANES - 1) / LANES;
-    WITH_CONSTANT (vectors, PANEL_VECTORS, needed) cover_rows(gemm, tile, vectors, variant);
+    WITH_CONSTANT(vectors, PANEL_VECTORS, needed, cover_rows(gemm, tile, vectors, variant));
 }
 
 INLINE void run_tiles(const Gemm *gemm, Tile tile, int variant, int turn_bytes) {
     const int needed = (gemm->columns + LANES - 1) / LANES;
-    WITH_CONSTANT (vectors, PANEL_VECTORS, needed)
-        run_rows(gemm, tile, vectors, variant, turn_bytes, TILE_ROWS(vectors));
+    WITH_CONSTANT(vectors, PANEL_VECTORS, needed,
+                  run_rows(gemm, tile, vectors, variant, turn_bytes, TILE_ROWS(vectors)));
 }
 
 typedef uint32_t VecWrapping __attribute__((vector_size(sizeof(Vec))));

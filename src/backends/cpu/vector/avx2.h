@@ -121,7 +121,11 @@ INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
 #ifdef __AVXVNNI__
     return (VecInt)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
 #else
-    return (VecInt)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
+    sum = (VecInt)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
+#ifdef __clang__
+    __asm__ volatile("" : "+x"(sum)); // or it regroups successive additions, and runs out of registers
+#endif
+    return sum;
 #endif
 }
 
