@@ -1,7 +1,7 @@
 """Whole graphs on every optimised path, against CpuRef running the same graph with no rewrites."""
 
 import itertools
-import platform
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,10 +12,13 @@ from models import MODELS
 from quantiser import decode
 from random_graphs import random_graph
 
-# The option only caps the instruction set, so every machine of an architecture accepts all of its names.
-ISAS = {"x86_64": ("portable", "avx2")}.get(platform.machine(), ("portable",))
+# Each instruction set that this CPU has, found by the kernel's name for it.
+FLAGS = {"avx2": "avx2", "avxvnni": "avx_vnni", "avx512": "avx512f", "avx512vnni": "avx512_vnni"}
+FLAGS |= {"neon": "asimd", "dotprod": "asimddp", "i8mm": "i8mm"}
+CPU = Path("/proc/cpuinfo").read_text().split()
+ISAS = ["portable"] + [isa for isa, flag in FLAGS.items() if flag in CPU]
 SETTINGS = [{"isa": isa, "threads": threads} for isa, threads in itertools.product(ISAS, (1, 2, 3))]
-SETTINGS += [{"threads": 2}, {"backends": "CpuRef"}]
+SETTINGS += [{"backends": "CpuRef"}]
 
 
 def outputs(content, inputs, **options):
