@@ -18,6 +18,7 @@ static bool supports(const Node *node, Error *reason) {
     bool floats = out->type == TYPE_F32;
     for (int i = 0; i < node->input_count; i++)
         floats &= !node->inputs[i] || node->inputs[i]->type == TYPE_F32;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only later inputs may be absent
     if (!floats) return FAIL(reason, "no vector kernel for %s", type_name(x->type));
     return (node->low == -INFINITY && node->high == INFINITY) ||
            FAIL(reason, "no vector kernel with an activation");
