@@ -192,26 +192,28 @@ static void depthwise_exact(const Gemm *gemm) {
     run_whole_tiles(gemm, depthwise_tile, true);
 }
 
-static void dequantise(const Gemm *gemm, const float *row_scales) {
-    for (int column = 0; column < gemm->columns; column += LANES) {
-        Gemm part = *gemm;
-        part.columns = MIN(LANES, gemm->columns - column);
-        part.c += column * sizeof(float);
-        if (part.finish.addend) part.finish.addend += column;
-        if (part.finish.slope) part.finish.slope += column;
-        const Vec scale = vec_load(gemm->finish.multipliers + column);
-        const Vec bias = vec_load((const float *)gemm->bias + column);
-        for (int row = 0; row < gemm->rows; row++) {
-            VecWrapping whole = (VecWrapping)vec_load_i32((const int32_t *)gemm->a + row * PANEL + column);
-            if (part.finish.column_sums)
-                whole -= (VecWrapping)vec_load_i32(part.finish.column_sums + column) *
-                         (uint32_t)part.finish.row_centres[row];
-            const Vec sum = vec_from_int((VecInt)whole);
-            Sums sums;
-            sums[0][0] = vec_fma(sum, scale * row_scales[row], bias);
-            finish_tile(&part, sums, row, 1, 1);
-        }
+INLINE void dequantise_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
+                            int variant) {
+    (void)prefetch, (void)variant;
+    const Finish *finish = &gemm->finish;
+    Sums sums;
+    EACH_ACCUMULATOR (r, v) {
+        const int64_t row = first_row + r;
+        VecWrapping whole = (VecWrapping)vec_load_i32((const int32_t *)gemm->a + row * PANEL + v * LANES);
+        if (finish->column_sums)
+            whole -= (VecWrapping)vec_load_i32(finish->column_sums + v * LANES) *
+                     (uint32_t)finish->row_centres[row];
+        sums[r][v] = vec_fma(vec_from_int((VecInt)whole),
+                             vec_load(finish->multipliers + v * LANES) * finish->row_scales[row],
+                             vec_load((const float *)gemm->bias + v * LANES));
     }
+    finish_tile(gemm, sums, first_row, rows, vectors);
+}
+
+static void dequantise(const Gemm *gemm, const float *row_scales) {
+    Gemm scaled = *gemm;
+    scaled.finish.row_scales = row_scales;
+    run_whole_tiles(&scaled, dequantise_tile, 0);
 }
 
 static void pack(const float *from, int64_t k_stride, int64_t column_stride, int length, int columns,

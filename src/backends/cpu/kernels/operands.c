@@ -96,14 +96,13 @@ static void stage_floats(const Stage *stage) {
 static void range(const float *values, int64_t count, float *low, float *high) {
     Vec lows = vec_splat(*low), highs = vec_splat(*high);
     int64_t at = 0;
-    for (; at + LANES <= count; at += LANES) {
-        lows = vec_min(vec_load(values + at), lows);
-        highs = vec_max(vec_load(values + at), highs);
+    for (; at + 2 * LANES <= count; at += 2 * LANES) {
+        const Vec a = vec_load(values + at), b = vec_load(values + at + LANES);
+        lows = vec_min(vec_min(a, b), lows);
+        highs = vec_max(vec_max(a, b), highs);
     }
-    for (int i = 0; i < LANES; i++) {
-        *low = MIN(*low, lows[i]);
-        *high = MAX(*high, highs[i]);
-    }
+    *low = -vec_highest(-lows);
+    *high = vec_highest(highs);
     for (; at < count; at++) {
         *low = MIN(*low, values[at]);
         *high = MAX(*high, values[at]);

@@ -29,6 +29,7 @@ typedef struct {
     Form form;
     const float *multipliers;
     Rounding rounding;
+    const float *row_scales;                  // dequantise keeps its argument here
     const int32_t *column_sums, *row_centres; // for dequantise, after gemm_i8; otherwise NULL
 } Finish;
 

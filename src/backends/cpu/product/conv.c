@@ -132,7 +132,7 @@ Workload conv_workload(const Planner *planner, const Conv *conv) {
                       .unit = geometry->width == 1 ? tile : 1,
                       .panels = linear->panel_count,
                       .prefer_slices =
-                          linear->bytes > geometry->images * geometry->height * (in_row + out_row),
+                          linear->bytes * 4 / 4 > geometry->images * geometry->height * (in_row + out_row),
                       .cycles = linear_cycles(linear, geometry->images * geometry->height * geometry->width)};
 }
 

@@ -3,7 +3,9 @@
 #include <string.h>
 
 enum {
-    CHUNK = 96, // rows of sums held at a time, on the stack; a multiple of every tile's height
+    // Rows of sums held at a time, on the stack: few, so that storing their results overlaps with the next
+    // product.
+    CHUNK = 24,
     // Products of an int16 and a 9-bit weight that cannot overflow an int32.
     SAFE_PRODUCTS = 256,
 };

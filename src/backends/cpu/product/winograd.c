@@ -253,7 +253,7 @@ static bool lay_out(Planner *planner, Winograd *w, Step *step) {
                            .least_rows = 2L * tile_rows,
                            .unit = tiles > 10L * tile_rows ? tile_rows : 1,
                            .panels = linear->panel_count,
-                           .prefer_slices = weight_bytes > tiles * w->positions * w->pixel_bytes,
+                           .prefer_slices = weight_bytes * 4 / 4 > tiles * w->positions * w->pixel_bytes,
                            .cycles = estimate(planner, step->nodes[0], w->m)};
     if (!schedule_init(planner, &w->schedule, &work)) return false;
     const int64_t band = w->schedule.band_rows;
