@@ -46,7 +46,7 @@ static bool launch_move(Kernel *kernel, const Node *node, const Move *move) {
     const int mode = node->op == OP_PAD ? (int)node->pad.mode : PAD_CONSTANT;
     int64_t count = 1;
     for (int a = 0; a < move->rank; a++) count *= move->axes[a].extent;
-    void *axes = pass_table(kernel, "axes", "int4", sizeof move->axes);
+    void *axes = pass_table(kernel, "dims", "int4", sizeof move->axes);
     if (axes) memcpy(axes, move->axes, sizeof move->axes);
     DEFINE(kernel, "LANES %d", lanes);
     PASS(kernel, "rank origin length width column mirrors skip x_columns y_columns", move->rank, move->origin,

@@ -15,7 +15,7 @@ kernel void run(PARAMETERS) {
     int rest = index, from = origin;
     bool inside = true;
     for (int a = 0; a < rank; a++) {
-        const int4 axis = axes[a];
+        const int4 axis = dims[a];
         int position = rest % axis.EXTENT - axis.BEFORE;
         rest /= axis.EXTENT;
         if (mirrors && position < 0) position = skip - 1 - position;
