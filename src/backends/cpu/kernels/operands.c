@@ -74,7 +74,9 @@ INLINE void copy_floats(Stage stage, int64_t columns) {
         const float *from = (const float *)((const char *)stage.from + row * stage.from_pitch);
         float *to = (float *)staged_row(&stage, row);
         int64_t at = 0;
-        for (; at + PANEL <= columns; at += PANEL) memcpy(to + at, from + at, PANEL * sizeof *to);
+        for (; at + PANEL <= columns; at += PANEL) {
+            UNROLL for (int i = 0; i < PANEL; i += LANES) vec_store(to + at + i, vec_load(from + at + i));
+        }
         for (; at < columns; at += LANES) vec_store(to + at, vec_load_some(from + at, (int)(columns - at)));
     }
 }
@@ -89,6 +91,8 @@ static void stage_floats(const Stage *stage) {
         memcpy(stage->to, stage->from, (size_t)(stage->rows * row_bytes));
     else if (stage->columns == PANEL)
         copy_floats(*stage, PANEL);
+    else if (stage->columns == LANES)
+        copy_floats(*stage, LANES);
     else
         copy_floats(*stage, stage->columns);
 }

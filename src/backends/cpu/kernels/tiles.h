@@ -15,9 +15,12 @@ enum { PANEL = PANEL_VECTORS * LANES, MAX_TILE_ROWS = TILE_ROWS(1) };
 #define WITH_CONSTANT(name, most, value, statement)                                                          \
     switch (value) {                                                                                         \
         CASE(name, most, 1, statement)                                                                       \
-        CASE(name, most, 2, statement) CASE(name, most, 3, statement) CASE(name, most, 4, statement)         \
-            CASE(name, most, 5, statement) CASE(name, most, 6, statement) CASE(name, most, 7, statement)     \
-                CASE(name, most, 8, statement) default : break;                                              \
+        CASE(name, most, 2, statement)                                                                       \
+        CASE(name, most, 3, statement)                                                                       \
+        CASE(name, most, 4, statement)                                                                       \
+        CASE(name, most, 5, statement)                                                                       \
+        CASE(name, most, 6, statement) CASE(name, most, 7, statement) CASE(name, most, 8, statement) default \
+            : break;                                                                                         \
     }
 #define CASE(name, most, number, statement)                                                                  \
     case number:                                                                                             \
@@ -37,7 +40,7 @@ enum { TURNS = 4, TURNS_BYTES = 4 * TURNS };
 
 INLINE bool is_unrolled(int rows, int vectors) {
     (void)vectors;
-    return BY_LANE || rows == TILE_ROWS(vectors);
+    return BY_LANE || rows == TILE_ROWS(vectors) || rows == 1;
 }
 
 // Fetches the next panel a little on each turn of the inner loop, so that memory never waits for arithmetic.

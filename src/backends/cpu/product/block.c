@@ -144,14 +144,18 @@ static Fill start_planes(const Bottleneck *block, const Work *work) {
     return fill;
 }
 
+static void clear_rows(const Bottleneck *block, char *plane, int64_t first, int64_t last) {
+    if (first < last)
+        memset(plane + first * block->row_bytes, 0, (size_t)((last - first) * block->row_bytes));
+}
+
 static const char *fill_plane(const Bottleneck *block, const Fill *fill, int panel) {
     const Geometry *geometry = &block->geometry;
     char *plane = fill->planes + (block->depthwise.panel_count - 1 - panel) * block->halo * block->row_bytes;
     char *to = plane + fill->first * block->row_bytes + geometry->x.pad * block->pixel_bytes;
     const int64_t pixels = (fill->last - fill->first) * geometry->in_width;
-    memset(plane + fill->carried * block->row_bytes, 0,
-           (size_t)((fill->first - fill->carried) * block->row_bytes));
-    memset(plane + fill->last * block->row_bytes, 0, (size_t)((fill->rows - fill->last) * block->row_bytes));
+    clear_rows(block, plane, fill->carried, fill->first);
+    clear_rows(block, plane, fill->last, fill->rows);
     if (pixels && block->expands) {
         linear_apply(&block->expand.linear, &fill->operand, panel,
                      &(Sink){to, block->plane_pixels, fill->first_pixel, &block->depthwise.operand});
@@ -186,6 +190,7 @@ static void block_task(const void *state, const Work *work) {
     char *start = sink.data;
     for (int panel = work->first_panel; panel < work->last_panel; panel++) {
         windows.data = fill_plane(block, &fill, panel);
+
         sink.data = start + depthwise->panels[panel].column * size;
         linear_apply(depthwise, &windows, panel, &sink);
     }

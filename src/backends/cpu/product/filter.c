@@ -189,6 +189,33 @@ static void pack_integers(const ProductKernels *kernels, const Filter *filter, P
     }
 }
 
+// For a matrix that is packed on every run, and whose columns are adjacent. Each pair of rows is interleaved.
+static void pack_row_pairs(const Filter *filter, int first_column, int columns, int64_t width,
+                           int64_t segment_at, int16_t *to) {
+    const Tensor *tensor = filter->tensor;
+    const int8_t *from = (const int8_t *)tensor->data + column_start(filter, first_column) + segment_at;
+    const int16_t mask = tensor->type == TYPE_U8 ? 0xff : -1, zero_point = (int16_t)tensor->quant.zero_point;
+    enum { STEP = 8 }; // a count that the compiler makes vectors of
+    for (int64_t k = 0; k < filter->length; k += 2) {
+        for (int64_t c = 0; c < columns; c += STEP) {
+            int8_t first[STEP], second[STEP];
+            int16_t pairs[STEP][2];
+            memcpy(first, from + k * filter->k_stride + c, STEP);
+            memcpy(second, from + (k + 1) * filter->k_stride + c, STEP);
+            for (int i = 0; i < STEP; i++) {
+                pairs[i][0] = (int16_t)((first[i] & mask) - zero_point);
+                pairs[i][1] = (int16_t)((second[i] & mask) - zero_point);
+            }
+            memcpy(to + k * width + 2 * c, pairs, sizeof pairs);
+        }
+    }
+}
+
+static bool suits_row_pairs(const Filter *filter, Packing packing, int columns) {
+    return packing == PACK_SHORTS && !filter->tensor->constant && filter->tensor->quant.channels <= 1 &&
+           !filter->columns_at && filter->column_stride == 1 && columns % 8 == 0 && filter->length % 2 == 0;
+}
+
 void filter_pack(const ProductKernels *kernels, const Filter *filter, Packing packing, int first_column,
                  int columns, void *to) {
     const int64_t bytes = packed_weight_bytes(kernels, filter, packing, columns),
@@ -201,6 +228,9 @@ void filter_pack(const ProductKernels *kernels, const Filter *filter, Packing pa
             pack_columns(filter, first_column, columns, s, to);
         else if (packing == PACK_FLOATS || packing == PACK_WHOLE_FLOATS)
             pack_floats(kernels, filter, packing, first_column, columns, filter->segments_at[s], segment);
+        else if (suits_row_pairs(filter, packing, columns))
+            pack_row_pairs(filter, first_column, columns, round_up(columns, kernels->lanes),
+                           filter->segments_at[s], segment);
         else
             pack_integers(kernels, filter, packing, first_column, columns, filter->segments_at[s], segment,
                           sums);
