@@ -3,13 +3,10 @@
 import itertools
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import host
-from builder import Type
 from models import MODELS
-from quantiser import decode
 from random_graphs import random_graph
 
 # Each instruction set that this CPU has, found by the kernel's name for it.
@@ -30,25 +27,13 @@ def outputs(content, inputs, **options):
     return first
 
 
-def rounding_noise(model, inputs, rounded):
-    """How far the rounding of activations takes a dynamic-range model from the same weights in float, as a
-    share of the largest output. A kernel is free not to round them, and then differs from CpuRef by this."""
-    for x in model.tensors():
-        if x.data is not None and x.type.scale is not None:
-            x.data, x.type = decode(x.data, x.type), Type()
-    exact = host.run(host.optimised(model), inputs)
-    return max(np.abs(a - b).max() / np.abs(b).max() for a, b in zip(rounded, exact, strict=True))
-
-
 def check_every_setting(model, inputs, form):
     """Integer outputs must be the same bits. Float graphs are also held to the host."""
     content = bytes(model)
     plain = outputs(content, inputs, backends="CpuRef", optimise=False)
     if form in ("f32", "f16w"):
         host.assert_agree(plain, host.run(host.optimised(content), inputs))
-    tolerance = host.FLOAT_TOLERANCE
-    if form == "dyn":
-        tolerance = host.DYNAMIC_RANGE_TOLERANCE + rounding_noise(model, inputs, plain)
+    tolerance = host.DYNAMIC_RANGE_TOLERANCE if form == "dyn" else host.FLOAT_TOLERANCE
     for options in SETTINGS:
         print(options)  # shown on failure
         host.assert_agree(outputs(content, inputs, **options), plain, tolerance=tolerance)

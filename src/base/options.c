@@ -100,8 +100,9 @@ static const Option OPTIONS[] = {
            "The least level written to standard error. `info` gives each declined operator and the reason."),
     OPTION("disable-tflite-runtime-fallback", BOOLEAN, FIELD(strict), "false",
            "Fails, listing every declined operator, instead of leaving them to the interpreter."),
-    OPTION("enable-fast-math", BOOLEAN, FIELD(fast_math), "false",
-           "Allows less accurate float kernels. There are none, so speed and results are the same."),
+    OPTION("enable-fast-math", BOOLEAN, FIELD(fast_math), "true",
+           "Allows Winograd convolution on floats, within 1e-4 of the largest output. It spreads an infinite "
+           "input over its tile."),
     OPTION("isa", NAME, FIELD(isa), "", "Caps CpuAcc's instruction set, as in `portable` or `avx2`."),
     OPTION("optimise", BOOLEAN, FIELD(optimise), "true", "Rewrites the graph and fuses operators."),
     OPTION("max-delegated-nodes", AT_LEAST(-1), FIELD(max_nodes), "-1",

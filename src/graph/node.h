@@ -10,7 +10,7 @@
 //
 // Indices, starts and axes are int16, int32 or int64, and a kernel fails on one that is out of range; only an
 // axis may count from the end. Operations that only move elements ignore quantisation. In the products, a
-// float32 x with int8 or int4 weights is "hybrid": x is quantised while running.
+// float32 x with int8 or int4 weights is "hybrid": x is quantised while running, except in OP_DEPTHWISE.
 typedef enum {
     OP_VIEW,            // x: the same elements under another shape
     OP_COPY,            // x: gathered by `copy`

@@ -59,7 +59,7 @@ static const float *read_filter(const Node *node, int64_t channel, Span span, fl
 // One image or row of x, in `buffer`. A hybrid product quantises each by itself.
 static void read_activations(const Node *node, Span span, float *buffer) {
     const float *levels = read_levels(node->inputs[0], zero_point_of(node, 0, 0), span, buffer);
-    if (is_hybrid(node))
+    if (is_hybrid(node) && node->op != OP_DEPTHWISE)
         round_to_bytes(levels, span.count, node->asymmetric_inputs, buffer);
     else if (levels != buffer)
         for (int64_t i = 0; i < span.count; i++) buffer[i] = levels[i];

@@ -218,6 +218,7 @@ int winograd_tile(Planner *planner, const Node *node) {
     if (node->op != OP_CONV || !node->inputs[1]->constant ||
         (arithmetic != MATH_FLOAT && arithmetic != MATH_INT8))
         return 0;
+    if (arithmetic == MATH_FLOAT && !planner->options->fast_math) return 0;
     const WindowAxis *y = &node->window.y, *x = &node->window.x;
     if (y->size != 3 || x->size != 3 || y->stride != 1 || x->stride != 1 || y->dilation != 1 ||
         x->dilation != 1 || tensor_columns(node->inputs[0]) != tensor_columns(node->inputs[1]))

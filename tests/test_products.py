@@ -1,0 +1,75 @@
+"""Which algorithm CpuAcc picks for a convolution, and the edges of each."""
+
+import json
+
+import numpy as np
+import pytest
+
+import host
+from layers import Network
+from quantiser import FORMS, quantise
+
+
+def build(form, shape, layers):
+    net = Network(5)
+    net.output(layers(net, net.input(shape)))
+    if form in FORMS:
+        quantise(net, form, host.seeded_inputs(net))
+    return net
+
+
+def kernels(net, folder, inputs=None, **options):
+    """The kernel of each step, once the results are known to be CpuRef's."""
+    content, inputs, trace = bytes(net), inputs or host.seeded_inputs(net), folder / "trace.json"
+    expected = host.run(host.delegated(content, backends="CpuRef", optimise=False), inputs)
+    interpreter = host.delegated(content, profile_file=trace, **options)
+    assert host.left_to_host(interpreter) == []
+    host.assert_agree(host.run(interpreter, inputs), expected)
+    return [e["args"]["kernel"] for e in json.loads(trace.read_text())["traceEvents"] if e["ph"] == "X"]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("form", ["f32", "i8", "u8"])
+def test_winograd_takes_a_wide_3x3_convolution(form, threads, tmp_path):
+    net = build(form, (2, 23, 18, 67), lambda net, x: net.conv(x, 45, 3, activation="RELU6"))
+    assert kernels(net, tmp_path, threads=threads, isa="portable") == ["winograd 4x4"]
+
+
+def test_without_fast_math_a_float_convolution_is_direct(tmp_path):
+    net = build("f32", (1, 16, 16, 64), lambda net, x: net.conv(x, 64, 3))
+    assert kernels(net, tmp_path) == ["winograd 4x4"]
+    assert kernels(net, tmp_path, enable_fast_math=False) == ["direct convolution"]
+
+
+@pytest.mark.parametrize(("channels", "kernel"), [(112, "winograd 4x4"), (128, "winograd 2x2")])
+def test_integer_winograd_stays_exact_at_its_largest_sums(channels, kernel, tmp_path):
+    """F(4x4) has 25 bits for a sum: 255 * 127 * 9 * channels fits up to 115 channels."""
+
+    def layers(net, x):
+        weights = np.ones((32, 3, 3, channels), np.float32)
+        weights[::2] = -1
+        return net.op("CONV_2D", [x, weights, net.vector(32)], shape=(1, 16, 16, 32))
+
+    net = Network(5)
+    net.output(layers(net, net.input((1, 16, 16, channels))))
+    quantise(net, "i8", [np.ones((1, 16, 16, channels), np.float32)])
+    brightest = [np.full((1, 16, 16, channels), 127, np.int8)]
+    assert kernels(net, tmp_path, brightest, isa="portable") == [kernel]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("form", ["f32", "i8"])
+@pytest.mark.parametrize(("size", "stride", "dilation"), [(3, 1, 1), (5, 2, 1), (3, 1, 4)])
+def test_a_tall_block_slides_through_many_bands(form, size, stride, dilation, threads, tmp_path):
+    def layers(net, x):
+        wide = net.conv(x, 76, activation="RELU6")
+        return net.conv(net.depthwise(wide, size, stride=stride, dilation=dilation, activation="RELU6"), 5)
+
+    net = build(form, (1, 301, 97, 4), layers)
+    assert kernels(net, tmp_path, threads=threads) == ["expand + depthwise + project"]
+
+
+@pytest.mark.parametrize("columns", [1, 2, 3])
+def test_very_few_output_channels(columns, tmp_path):
+    net = build("f32", (1, 13, 11, 43), lambda net, x: net.conv(x, columns, 3, stride=2, activation="RELU"))
+    assert kernels(net, tmp_path) == ["direct convolution"]
