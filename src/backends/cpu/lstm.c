@@ -10,9 +10,7 @@ enum { WEIGHTS = 1, RECURRENT = 5, PEEPHOLES = 9, BIASES = 12, GAINS = 20 };
 enum { PROJECTION = 16, PROJECTION_BIAS = 17, OUTPUT_STATE = 18, CELL_STATE = 19 };
 enum { BAND = 96 }; // rows that meet a panel together
 
-static const int32_t ONE_SEGMENT[1] = {0};
 static const int64_t SEGMENT_AT[1] = {0};
-static const float ZEROS[MAX_PANEL] = {0};
 
 typedef struct {
     const ProductKernels *kernels;
@@ -100,7 +98,7 @@ static void multiply_levels(const Pass *pass, Gemm gemm, const float *column_sca
                             int thread) {
     const ProductKernels *kernels = &pass->lstm->kernels->products;
     Gemm sums = gemm;
-    sums.bias = ZEROS;
+    sums.bias = PANEL_OF_ZEROS;
     sums.c_rows = pass->lstm->of_sums.offsets;
     gemm.a = sums.c = thread_scratch(pass->run, thread);
     gemm.finish.multipliers = column_scales;
@@ -116,7 +114,7 @@ static void multiply(const Pass *pass, const Matrix *matrix, Range panels, float
     Gemm gemm = {.segments = 1,
                  .length = matrix->length,
                  .a = factor->data,
-                 .a_segments = ONE_SEGMENT,
+                 .a_segments = PANEL_OF_ZEROS,
                  .finish.addend_pitch = spacing->pitch};
     for (int row = 0; matrix->packed && row < factor->count; row += BAND) {
         gemm.rows = MIN(BAND, factor->count - row);
@@ -126,7 +124,7 @@ static void multiply(const Pass *pass, const Matrix *matrix, Range panels, float
             const int64_t column = (panels.first + in_turn(pass, i, panels.count)) * kernels->panel;
             gemm.columns = (int)MIN(kernels->panel, matrix->filter.columns - column);
             gemm.weights = matrix->packed + column * matrix->column_bytes;
-            gemm.bias = matrix->bias ? matrix->bias + column : ZEROS;
+            gemm.bias = matrix->bias ? (const void *)(matrix->bias + column) : PANEL_OF_ZEROS;
             gemm.finish.addend = matrix->bias ? NULL : to + row * spacing->pitch + column;
             gemm.c = (char *)(to + column);
             if (matrix->packing == PACK_FLOATS)

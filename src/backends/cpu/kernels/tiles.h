@@ -19,8 +19,8 @@ enum { PANEL = PANEL_VECTORS * LANES, MAX_TILE_ROWS = TILE_ROWS(1) };
         CASE(name, most, 3, statement)                                                                       \
         CASE(name, most, 4, statement)                                                                       \
         CASE(name, most, 5, statement)                                                                       \
-        CASE(name, most, 6, statement) CASE(name, most, 7, statement) CASE(name, most, 8, statement) default \
-            : break;                                                                                         \
+        CASE(name, most, 6, statement)                                                                       \
+        CASE(name, most, 7, statement) CASE(name, most, 8, statement) default : break;                       \
     }
 #define CASE(name, most, number, statement)                                                                  \
     case number:                                                                                             \
@@ -75,12 +75,14 @@ INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int 
     }
 }
 
-// Covers the rows with whole tiles alone, the last overlapping the one before: less code, for cheap tiles.
+// Covers the rows with whole tiles and single rows alone: less code, for cheap tiles. The last tile overlaps
+// the one before, unless there is an addend, which may be the result itself.
 INLINE void cover_rows(const Gemm *gemm, Tile tile, int vectors, int variant) {
     const int height = TILE_ROWS(vectors), last = gemm->rows - height;
-    for (int row = 0; row < gemm->rows && last < 0; row++) tile(gemm, NULL, row, 1, vectors, variant);
-    for (int row = 0; row < gemm->rows && last >= 0; row += height)
-        tile(gemm, NULL, MIN(row, last), height, vectors, variant);
+    const int end = last >= 0 && !gemm->finish.addend ? gemm->rows : last + 1;
+    int row = 0;
+    for (; row < end; row += height) tile(gemm, NULL, MIN(row, last), height, vectors, variant);
+    for (; row < gemm->rows; row++) tile(gemm, NULL, row, 1, vectors, variant);
 }
 
 INLINE void run_whole_tiles(const Gemm *gemm, Tile tile, int variant) {
