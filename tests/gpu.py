@@ -13,6 +13,13 @@ import host
 # PoCL would otherwise compile each kernel again for every shape of work-group.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
+# Compiling takes PoCL most of a second a kernel, so only a sample of the tests runs unless this is set.
+EVERYTHING = bool(os.environ.get("ABLEGATE_ALL_GPU_TESTS"))
+
+
+def sample(always, otherwise):
+    return [*always, *(otherwise if EVERYTHING else ())]
+
 
 def devices():
     library, name, names = ctypes.CDLL(str(host.LIBRARY)), ctypes.create_string_buffer(256), []

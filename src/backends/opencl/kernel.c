@@ -56,6 +56,7 @@ Name pass_float(Kernel *kernel, const char *name, float value) {
 void pass_ints(Kernel *kernel, const char *names, const int64_t *values) {
     for (; *names; names += strspn(names, " ")) {
         const int length = (int)strcspn(names, " ");
+        // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): there are as many values as names
         pass_int(kernel, name_of("%.*s", length, names).text, *values++);
         names += length;
     }

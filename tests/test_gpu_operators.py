@@ -1,0 +1,66 @@
+"""The operator cases on GpuAcc, against the host and, for integers, against CpuRef bit for bit."""
+
+import pytest
+
+import gpu
+import host
+from cases import CASES
+
+# The operators that must run on the device: as floats, as 8-bit values too, and in any type.
+FLOAT = """CEIL COS FLOOR LOG NEG ROUND SIGN SIN SQRT SQUARE DIV POW ADD_N REDUCE_PROD LOG_SOFTMAX
+    L2_NORMALIZATION L2_POOL_2D CONVOLUTION_2D_TRANSPOSE_BIAS AveragePool3D MaxPool3D"""
+QUANTISED = """CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED SPARSE_FULLY_CONNECTED
+    EXTREME_FULLY_CONNECTED BATCH_MATMUL ABS ELU EXP GELU HARD_SWISH LOGISTIC RELU RELU6 RELU_0_TO_1
+    RELU_N1_TO_1 RSQRT TANH LEAKY_RELU ADD SUB MUL MAXIMUM MINIMUM SQUARED_DIFFERENCE PRELU QUANTIZE
+    DEQUANTIZE MEAN SUM REDUCE_MAX REDUCE_MIN SOFTMAX AVERAGE_POOL_2D MAX_POOL_2D RESIZE_BILINEAR
+    RESIZE_NEAREST_NEIGHBOR"""
+MOVES = """TRANSPOSE SPACE_TO_DEPTH DEPTH_TO_SPACE SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND SLICE STRIDED_SLICE
+    SPLIT SPLIT_V UNPACK CONCATENATION PACK PAD PADV2 MIRROR_PAD TILE BROADCAST_TO REVERSE_V2"""
+FLOAT_FORMS, BYTE_FORMS = {"float32", "f16w"}, {"int8", "uint8", "i8", "u8", "i8_tensor", "i8_w4"}
+
+
+def operator(case):
+    return case.name.split("-")[0]
+
+
+def is_for_the_device(case):
+    floats, is_byte = case.form in FLOAT_FORMS, case.form in BYTE_FORMS
+    lists = [MOVES, QUANTISED * (floats or is_byte), FLOAT * floats]
+    return any(operator(case) in names.split() for names in lists)
+
+
+def must_run_on_the_device(case):
+    """Not if weights or positions come at run time, a type is unusual, or there is nothing to do."""
+    name, inputs, outputs = operator(case), case.inputs, case.expected()
+    if case.may_leave or not inputs or not any(x.size for x in outputs):
+        return False
+    if name in MOVES.split():
+        changes = b"".join(x.tobytes() for x in outputs) != inputs[0].tobytes()
+        return changes and (len(inputs) == 1 or name in ("CONCATENATION", "PACK"))
+    types = [x.type for x in case.model.inputs + case.model.outputs]
+    usual = all(x.dtype.name in ("float32", "int8", "uint8") and not x.per_channel for x in types)
+    return usual and (len(inputs) == 1 or not ("CONV" in name or "FULLY_CONNECTED" in name))
+
+
+SUITABLE = list(filter(is_for_the_device, CASES))
+# Each operator's first case in 8 bits, and its first in float.
+FIRSTS = {(operator(case), case.form in BYTE_FORMS): case for case in reversed(SUITABLE)}.values()
+
+
+@pytest.fixture(scope="module")
+def traced():
+    gpu.require_device()
+    return gpu.Traced()
+
+
+@pytest.mark.parametrize("case", [case for case in SUITABLE if gpu.EVERYTHING or case in FIRSTS], ids=str)
+def test_agrees_with_the_host(traced, case):
+    interpreter = traced.open(case.content)
+    left = host.left_to_host(interpreter)
+    traced.new_steps()
+    outputs = host.run(interpreter, case.inputs)
+    if must_run_on_the_device(case):
+        assert (left, {backend for backend, _ in traced.new_steps()}) == ([], {"GpuAcc"})
+    case.check(outputs)
+    if case.repeatable and not left:
+        host.assert_agree(outputs, host.run(host.delegated(case.content, backends="CpuRef"), case.inputs))
