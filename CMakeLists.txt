@@ -15,12 +15,16 @@ set(system_libraries m Threads::Threads ${CMAKE_DL_LIBS})
 
 option(ABLEGATE_WERROR "Treat warnings as errors" ON)
 option(BUILD_TESTING "Build the C tests and the development tools" ON)
+set(ABLEGATE_SANITIZE "" CACHE STRING "Instrument the build, with Clang: address or thread")
 
 # Without contraction a multiply and an add round the same way on every target; kernels ask for FMA by name.
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -ffp-contract=off -fno-math-errno)
 add_compile_options($<$<BOOL:${ABLEGATE_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE ABLEGATE_VERSION="${PROJECT_VERSION}")
 include_directories(src include)
+if(ABLEGATE_SANITIZE)
+  include(cmake/sanitize.cmake)
+endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/backends/cpu/kernels/")

@@ -175,6 +175,13 @@ static bool load_file(ablegate_session *session, int index, const char *path) {
     return loaded;
 }
 
+// Planning is normally part of the first run, but a model past the limits is refused before gigabytes are made.
+static bool worth_filling(ablegate_session *session) {
+    double bytes = 0;
+    for (int i = 0; ablegate_input(session, i); i++) bytes += (double)ablegate_input(session, i)->bytes;
+    return bytes < 64e6 || ablegate_plan(session) || FAIL("%s", ablegate_last_error(session));
+}
+
 bool inputs_load(ablegate_session *session, const Arguments *arguments) {
     const int count = count_inputs(session), files = arguments->inputs.count;
     if (files && files != count)
@@ -182,6 +189,7 @@ bool inputs_load(ablegate_session *session, const Arguments *arguments) {
                     count == 1 ? "" : "s", files, files == 1 ? "" : "s");
     for (int i = 0; i < arguments->shapes.count; i++)
         if (!apply_shape(session, arguments->shapes.items[i], i)) return false;
+    if (!files && !worth_filling(session)) return false;
     uint64_t state = arguments->seed;
     for (int i = 0; i < count; i++) {
         if (!files)

@@ -113,7 +113,7 @@ static bool takes_all_nodes(const ablegate_signature *signature, Error *error) {
 // Fails only if the model cannot be described. One that cannot run gets a refusal instead of a program.
 static bool build_program(ablegate_model *model, Entry *entry, Error *error) {
     const FileSubgraph *subgraph = entry->subgraph;
-    Importer *importer = importer_create(&subgraph->view, engine_supports, model->engine, error);
+    Importer *importer = importer_create(&subgraph->view, model->budget, engine_supports, model->engine, error);
     if (!importer) return false;
     const bool described =
         import_nodes(&model->arena, importer, entry, error) && file_is_sound(&model->file, error);
@@ -121,6 +121,7 @@ static bool build_program(ablegate_model *model, Entry *entry, Error *error) {
         Graph *graph = importer_finish(importer, subgraph->inputs, subgraph->input_count, subgraph->outputs,
                                        subgraph->output_count, &entry->refusal);
         if (graph) entry->program = program_create(model->engine, graph, &entry->refusal);
+        if (entry->program) model->budget = program_graph(entry->program)->budget;
     }
     importer_destroy(importer);
     return described;
@@ -167,6 +168,7 @@ static ablegate_model *create_model(const char *const *options, Error *error) {
     options_init(&model->options);
     if (options_set_list(&model->options, options, error)) {
         options_warn(&model->options);
+        model->budget = budget_of(model->options.max_memory_mb);
         model->engine = engine_create(&model->options, error);
     }
     if (model->engine) return model;

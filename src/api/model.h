@@ -18,6 +18,7 @@ struct ablegate_model {
     _Atomic int users; // the caller and each session
     Arena arena;
     Options options;
+    Budget budget; // what the programs of its signatures have left
     ModelFile file;
     Engine *engine;
     Entry *entries;

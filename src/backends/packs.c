@@ -129,7 +129,7 @@ const void *planner_pack(Planner *planner, const Tensor *weights, uint64_t layou
     const PackKey key = {weights->constant, weights->shape, layout, bytes, fill};
     PackHold *hold = ARENA_NEW(planner->arena, PackHold, 1);
     Pack *pack = NULL;
-    if (hold) {
+    if (hold && budget_charge(planner->arena->budget, bytes)) {
         pthread_mutex_lock(&set->cache->mutex);
         Pack **link = find(set->cache, &key);
         if (!*link) *link = make_pack(set, &key, context);
@@ -169,6 +169,9 @@ void pack_set_release(PackSet *set) {
 
 bool planner_keep(Planner *planner, Tensor *tensor) {
     if (!tensor || !tensor->constant) return true;
+    const bool expands = !tensor->data && !constant_is_plain(tensor);
+    if (expands && !budget_charge(planner->arena->budget, tensor_bytes(tensor)))
+        return OUT_OF_MEMORY(planner->error);
     tensor->data = (void *)constant_data(tensor);
     return tensor->data || OUT_OF_MEMORY(planner->error);
 }

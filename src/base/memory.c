@@ -7,7 +7,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { FIRST_BLOCK = 16 << 10, LARGEST_BLOCK = 256 << 10, MAPPED_SIZE = 128 << 10 };
+enum { MEGABYTE = 1 << 20, MAPPED_SIZE = 128 << 10 };
+#ifdef SANITIZED // a block for each allocation, whose end the sanitizer then guards
+enum { FIRST_BLOCK = 0, LARGEST_BLOCK = 0 };
+#else
+enum { FIRST_BLOCK = 16 << 10, LARGEST_BLOCK = 256 << 10 };
+#endif
 
 struct ArenaBlock {
     struct ArenaBlock *next;
@@ -18,6 +23,33 @@ static size_t align_size(size_t size, size_t alignment) {
     return (size + alignment - 1) & ~(alignment - 1);
 }
 
+Budget budget_of(int megabytes) {
+    return (Budget){.limit = MIN((size_t)megabytes, PTRDIFF_MAX / 4 / MEGABYTE) * MEGABYTE};
+}
+
+bool budget_charge(Budget *budget, size_t bytes) {
+    if (!budget) return true;
+    const bool fits = bytes <= budget->limit - budget->used;
+    if (fits) budget->used += bytes;
+    budget->exceeded |= !fits;
+    return fits;
+}
+
+bool budget_explain(Budget *budget, Error *error) {
+    if (budget->exceeded)
+        error_set(error, "the model needs more than %zu MB of memory; the option max-memory-mb sets this limit",
+                  budget->limit / MEGABYTE);
+    budget->exceeded = false;
+    return false;
+}
+
+static struct ArenaBlock *new_block(Budget *budget, size_t size) {
+    if (!budget_charge(budget, size)) return NULL;
+    struct ArenaBlock *block = buffer_alloc(size);
+    if (!block && budget) budget->used -= size;
+    return block;
+}
+
 void *arena_alloc(Arena *arena, size_t count, size_t size) {
     size_t bytes = 0;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) return NULL;
@@ -25,8 +57,8 @@ void *arena_alloc(Arena *arena, size_t count, size_t size) {
     struct ArenaBlock *block = arena->blocks;
     if (!block || align_size(block->used, alignment) + bytes > block->size) {
         const size_t usual = block ? MIN(2 * block->size, LARGEST_BLOCK) : FIRST_BLOCK;
-        const size_t capacity = MAX(usual, BUFFER_ALIGNMENT + bytes);
-        block = buffer_alloc(capacity);
+        const size_t capacity = MAX(usual, align_size(sizeof *block, alignment) + bytes);
+        block = new_block(arena->budget, capacity);
         if (!block) return NULL;
         // An oversized block is full at once, so the current one stays in front.
         struct ArenaBlock **link = arena->blocks && capacity > usual ? &arena->blocks->next : &arena->blocks;
@@ -47,6 +79,7 @@ void arena_free(Arena *arena) {
     while (arena->blocks) {
         struct ArenaBlock *block = arena->blocks;
         arena->blocks = block->next;
+        if (arena->budget) arena->budget->used -= block->size;
         buffer_free(block, block->size);
     }
 }
@@ -54,8 +87,8 @@ void arena_free(Arena *arena) {
 void *buffer_alloc(size_t size) {
     if (size > PTRDIFF_MAX / 2) return NULL;
     if (size < MAPPED_SIZE) {
-        void *buffer = aligned_alloc(BUFFER_ALIGNMENT, align_size(size + 1, BUFFER_ALIGNMENT));
-        return buffer ? memset(buffer, 0, size) : NULL;
+        void *buffer = NULL;
+        return posix_memalign(&buffer, BUFFER_ALIGNMENT, MAX(size, 1)) ? NULL : memset(buffer, 0, size);
     }
     // Only aligned stretches become huge pages, so map more than is needed and cut both ends off.
     const size_t spare = size >= HUGE_PAGE ? HUGE_PAGE : 0;

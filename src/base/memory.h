@@ -1,13 +1,28 @@
 // Arenas, for things that die together, and buffers, for bulk data.
 #pragma once
 
+#include "base/error.h"
+
 #include <stddef.h>
 
 enum { BUFFER_ALIGNMENT = 64, HUGE_PAGE = 2 << 20 };
 
+// An account of the memory that a model asks for. It is charged before anything is allocated.
+typedef struct {
+    size_t limit, used;
+    bool exceeded;
+} Budget;
+
+Budget budget_of(int megabytes);
+// A NULL budget allows anything.
+bool budget_charge(Budget *budget, size_t bytes);
+// Names the limit as the cause of a failure, if it was, and returns false.
+bool budget_explain(Budget *budget, Error *error);
+
 // Zero-initialise one to start.
 typedef struct {
     struct ArenaBlock *blocks;
+    Budget *budget; // pays for the blocks until they are freed; may be NULL
 } Arena;
 
 // Zeroed memory, aligned to BUFFER_ALIGNMENT from that size up. NULL if there is none or the size overflows.

@@ -109,6 +109,8 @@ static const Option OPTIONS[] = {
            "Takes only the first so many supported nodes of each subgraph, to bisect a fault. -1 takes all."),
     OPTION("max-delegated-partitions", AT_LEAST(0), FIELD(max_partitions), "0",
            "Keeps only the largest so many partitions of each subgraph. 0 keeps all."),
+    OPTION("max-memory-mb", AT_LEAST(1), FIELD(max_memory_mb), "8192",
+           "Refuses a model, or a partition of one, whose tensors, weights and scratch would take more."),
     OPTION("enable-internal-profiling", BOOLEAN, FIELD(profile), "false",
            "Writes a table of steps to standard error when the model is resized or released."),
     OPTION("internal-profiling-detail", RANGE(0, 2), FIELD(profile_detail), "1",

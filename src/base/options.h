@@ -23,6 +23,7 @@ typedef struct {
     int threads;                                   // 0 follows the host
     bool optimise;                                 // graph passes and fusion
     bool fast_math;
+    int max_memory_mb;
     LogLevel log_level;
 
     bool strict;        // a declined operator is an error

@@ -8,8 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-Graph *graph_create(void) {
-    return calloc(1, sizeof(Graph));
+Graph *graph_create(Budget budget) {
+    Graph *graph = malloc(sizeof *graph);
+    if (graph) *graph = (Graph){.arena.budget = &graph->budget, .budget = budget};
+    return graph;
 }
 
 void graph_release_constants(Graph *graph) {
@@ -74,9 +76,11 @@ static bool clone_contents(Graph *clone, const Graph *graph) {
     return clone->inputs && clone->outputs;
 }
 
-Graph *graph_clone(const Graph *graph) {
-    Graph *clone = graph_create();
+Graph *graph_clone(const Graph *graph, Error *error) {
+    Graph *clone = graph_create(graph->budget);
     if (clone && clone_contents(clone, graph)) return clone;
+    error_set(error, "out of memory");
+    if (clone) budget_explain(&clone->budget, error);
     graph_destroy(clone);
     return NULL;
 }

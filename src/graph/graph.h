@@ -4,8 +4,11 @@
 #include "base/memory.h"
 #include "graph/node.h"
 
+enum { MAX_NODES = 100000, MAX_TENSORS = 1000000 }; // in a subgraph of a model
+
 typedef struct {
     Arena arena; // holds the nodes, the tensors and what they point to
+    Budget budget; // of the arena, and of all that is made to run the graph
     Node *first, *last;
     int node_count;
     Tensor **tensors;
@@ -19,9 +22,10 @@ typedef struct {
 #define FOR_EACH_NODE(node, graph) for (Node *node = (graph)->first; node; node = node->next)
 
 // Whatever allocates returns NULL or false when out of memory.
-Graph *graph_create(void);
-// A copy that can be rewritten freely. It shares the original's constants, so it must not outlive it.
-Graph *graph_clone(const Graph *graph);
+Graph *graph_create(Budget budget);
+// A copy that can be rewritten freely. It shares the original's constants, so it must not outlive it,
+// and its budget starts where the original's stands.
+Graph *graph_clone(const Graph *graph, Error *error);
 void graph_destroy(Graph *graph);
 // Frees what constant_data has made of the graph's own constants.
 void graph_release_constants(Graph *graph);

@@ -57,7 +57,7 @@ static bool evaluate(const Program *program, Graph *graph, Node *node, Error *er
         if (!output->data) return OUT_OF_MEMORY(error);
         empty &= tensor_count(output) == 0;
     }
-    Arena arena = {0};
+    Arena arena = {.budget = &graph->budget};
     Planner planner = {.arena = &arena, .threads = 1, .options = &program->engine->options, .error = error};
     const bool done = empty || run_reference(node, &planner);
     arena_free(&arena);

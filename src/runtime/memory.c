@@ -94,6 +94,7 @@ static bool allocate(Plan *plan, size_t blocks_size) {
     if (most > PTRDIFF_MAX / 2 / (size_t)plan->threads) return false;
     plan->thread_stride = (size_t)round_up((int64_t)most + SCRATCH_SLACK, (int64_t)2 * BUFFER_ALIGNMENT);
     plan->memory_size = plan->thread_stride * (size_t)plan->threads + blocks_size;
+    if (!budget_charge(&plan->graph->budget, plan->memory_size)) return false;
     plan->memory = buffer_alloc(plan->memory_size);
     return plan->memory;
 }

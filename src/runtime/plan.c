@@ -56,6 +56,15 @@ static bool build_steps(Plan *plan, Planner *planner) {
     return true;
 }
 
+// They are the caller's buffers, but it is the model that decides their size.
+static bool charge_for_ports(Graph *graph) {
+    size_t bytes = 0;
+    for (int i = 0; i < graph->input_count; i++)
+        if (!graph->inputs[i]->is_variable) bytes += tensor_bytes(graph->inputs[i]);
+    for (int i = 0; i < graph->output_count; i++) bytes += tensor_bytes(graph->outputs[i]);
+    return budget_charge(&graph->budget, bytes);
+}
+
 static bool load_device(Plan *plan, Planner *planner) {
     Step **steps = ARENA_NEW(&plan->arena, Step *, (size_t)plan->step_count);
     if (!steps) return OUT_OF_MEMORY(planner->error);
@@ -89,10 +98,12 @@ static bool make_plan(Plan *plan, const Program *program, const Shape *shapes, v
                        .options = &engine->options,
                        .packs = &plan->packs,
                        .error = error};
-    plan->graph = graph_clone(program->graph);
-    if (!plan->graph) return OUT_OF_MEMORY(error);
+    plan->graph = graph_clone(program->graph, error);
+    if (!plan->graph) return false;
+    plan->arena.budget = &plan->graph->budget;
     if (!set_inputs(program, plan->graph, shapes, values, error)) return false;
     if (!infer_shapes(program, plan->graph, error)) return false;
+    if (!charge_for_ports(plan->graph)) return false;
     if (optimise && !passes_run(plan->graph, offloads ? rank_node : rank_on_host, engine, error))
         return false;
     if (offloads && !plan_places(plan, engine, error)) return false;
@@ -116,6 +127,7 @@ static Plan *try_plan(const Program *program, const Shape *shapes, void *const *
     float_mode_set(mode);
     *offloads = plan->offload;
     if (made) return plan;
+    if (plan->graph) budget_explain(&plan->graph->budget, error);
     plan_destroy(plan);
     return NULL;
 }
@@ -141,7 +153,7 @@ void plan_destroy(Plan *plan) {
     if (plan->loaded) plan->offload->unload(plan->loaded);
     pack_set_release(&plan->packs); // first, since packs are known by the addresses of the graph's constants
     buffer_free(plan->memory, plan->memory_size);
+    arena_free(&plan->arena); // before the graph, which has its budget
     graph_destroy(plan->graph);
-    arena_free(&plan->arena);
     free(plan);
 }

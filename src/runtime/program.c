@@ -21,11 +21,18 @@ static void find_shape_deciders(Program *program) {
     }
 }
 
+static bool charge_for_state(Graph *graph) {
+    for (int i = 0; i < graph->input_count; i++)
+        if (graph->inputs[i]->is_variable && !budget_charge(&graph->budget, tensor_bytes(graph->inputs[i])))
+            return false;
+    return true;
+}
+
 static bool prepare(Program *program, Error *error) {
     Graph *graph = program->graph;
     program->decides_shape = ARENA_NEW(&graph->arena, bool, (size_t)graph->tensor_count);
     program->packs = pack_cache_create();
-    if (!program->decides_shape || !program->packs) return OUT_OF_MEMORY(error);
+    if (!program->decides_shape || !program->packs || !charge_for_state(graph)) return OUT_OF_MEMORY(error);
     graph_remove_dead_nodes(graph);
     find_shape_deciders(program);
 
@@ -46,6 +53,7 @@ Program *program_create(Engine *engine, Graph *graph, Error *error) {
     program->engine = engine;
     program->graph = graph;
     if (prepare(program, error)) return program;
+    budget_explain(&graph->budget, error);
     program_destroy(program);
     return NULL;
 }

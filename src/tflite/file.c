@@ -1,6 +1,7 @@
 #include "tflite/file.h"
 
 #include "base/maths.h"
+#include "graph/graph.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -310,6 +311,11 @@ FileSubgraph *file_subgraph(ModelFile *file, uint32_t index, Error *error) {
     const FlatTable table = flat_element(file->subgraphs, index);
     const IndexList tensors = index_list(table, SUBGRAPH_TENSORS, WORD);
     const IndexList operators = index_list(table, SUBGRAPH_OPERATORS, WORD);
+    if (operators.count > MAX_NODES || tensors.count > MAX_TENSORS) {
+        error_set(error, "subgraph %u has %d nodes and %d tensors; the limits are %d and %d", index,
+                  operators.count, tensors.count, MAX_NODES, MAX_TENSORS);
+        return NULL;
+    }
     FileSubgraph *subgraph = ARENA_NEW(&file->arena, FileSubgraph, 1);
     bool *computed = ARENA_NEW(&file->arena, bool, (size_t)tensors.count);
     if (!subgraph || !computed) {

@@ -16,14 +16,14 @@ struct Importer {
     bool *known;      // planning will know its values: it follows from constants and shapes alone
 };
 
-Importer *importer_create(const SubgraphView *view, NodeFilter filter, void *context, Error *error) {
+Importer *importer_create(const SubgraphView *view, Budget budget, NodeFilter filter, void *context, Error *error) {
     Importer *importer = malloc(sizeof *importer);
     if (importer) {
         const size_t count = (size_t)view->tensor_count + 1;
         *importer = (Importer){view,
                                filter,
                                context,
-                               .graph = graph_create(),
+                               .graph = graph_create(budget),
                                .tensors = calloc(count, sizeof(Tensor *)),
                                .known = calloc(count, sizeof(bool))};
         if (importer->graph && importer->tensors && importer->known) return importer;
@@ -114,6 +114,7 @@ static void note_known_outputs(Importer *importer, const Operation *operation) {
 static bool add_operator(Importer *importer, const NodeView *view, int index, Error *reason) {
     Graph *graph = importer->graph;
     const Operator *row = find_operator(view);
+    if (graph->node_count >= MAX_NODES) return FAIL(reason, "the model has more than %d nodes", MAX_NODES);
     if (!row) return FAIL(reason, "the operator is not supported");
     if (row->version && view->version > row->version)
         return FAIL(reason, "version %d is newer than %d, the last supported", view->version, row->version);
@@ -144,7 +145,7 @@ bool importer_add(Importer *importer, int node, Error *reason) {
         const int source = graph->tensors[--graph->tensor_count]->source;
         if (source >= 0) importer->tensors[source] = NULL;
     }
-    return false;
+    return budget_explain(&graph->budget, reason);
 }
 
 static bool list_inputs(Importer *importer, const int32_t *inputs, int count, Error *error) {
@@ -198,8 +199,10 @@ Graph *importer_finish(Importer *importer, const int32_t *inputs, int input_coun
                        int output_count, Error *error) {
     Graph *graph = importer->graph;
     if (!list_inputs(importer, inputs, input_count, error) ||
-        !list_outputs(importer, outputs, output_count, error) || !check_sources(graph, error))
+        !list_outputs(importer, outputs, output_count, error) || !check_sources(graph, error)) {
+        budget_explain(&graph->budget, error);
         return NULL;
+    }
     importer->graph = NULL;
     return graph;
 }

@@ -6,7 +6,7 @@ set(extension ${CMAKE_CURRENT_LIST_DIR}/gemm_integer.c)
 macro(add_instruction_set isa kind header)
   add_library(kernels_${isa} OBJECT ${${kind}})
   target_compile_definitions(kernels_${isa} PRIVATE ISA=${isa} VECTOR_HEADER="${header}")
-  target_compile_options(kernels_${isa} PRIVATE ${ARGN})
+  target_compile_options(kernels_${isa} PRIVATE ${ARGN} ${kernel_options})
   list(APPEND objects $<TARGET_OBJECTS:kernels_${isa}>)
 endmacro()
 

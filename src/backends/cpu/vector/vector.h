@@ -7,12 +7,17 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifdef SANITIZED // instrumented, every inlined and unrolled copy of a kernel takes seconds to compile
+#define INLINE static inline
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
 // Tiles are arrays of vectors, which stay in registers only if every loop over them is unrolled.
 #ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 64")
+#endif
 #endif
 
 #include VECTOR_HEADER
