@@ -175,7 +175,8 @@ static bool load_file(ablegate_session *session, int index, const char *path) {
     return loaded;
 }
 
-// Planning is normally part of the first run, but a model past the limits is refused before gigabytes are made.
+// Planning is normally part of the first run, but a model past the limits is refused before gigabytes are
+// made.
 static bool worth_filling(ablegate_session *session) {
     double bytes = 0;
     for (int i = 0; ablegate_input(session, i); i++) bytes += (double)ablegate_input(session, i)->bytes;

@@ -113,7 +113,8 @@ static bool takes_all_nodes(const ablegate_signature *signature, Error *error) {
 // Fails only if the model cannot be described. One that cannot run gets a refusal instead of a program.
 static bool build_program(ablegate_model *model, Entry *entry, Error *error) {
     const FileSubgraph *subgraph = entry->subgraph;
-    Importer *importer = importer_create(&subgraph->view, model->budget, engine_supports, model->engine, error);
+    Importer *importer =
+        importer_create(&subgraph->view, model->budget, engine_supports, model->engine, error);
     if (!importer) return false;
     const bool described =
         import_nodes(&model->arena, importer, entry, error) && file_is_sound(&model->file, error);

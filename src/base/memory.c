@@ -37,7 +37,8 @@ bool budget_charge(Budget *budget, size_t bytes) {
 
 bool budget_explain(Budget *budget, Error *error) {
     if (budget->exceeded)
-        error_set(error, "the model needs more than %zu MB of memory; the option max-memory-mb sets this limit",
+        error_set(error,
+                  "the model needs more than %zu MB of memory; the option max-memory-mb sets this limit",
                   budget->limit / MEGABYTE);
     budget->exceeded = false;
     return false;

@@ -189,7 +189,8 @@ bool claim_nodes(Claim *claim, Host *host, Engine *engine, const Options *option
     for (int i = 0; i < survey.count; i++) survey.nodes[i].index = plan->data[i];
     for (int i = 0; i < view.tensor_count; i++) claim->source[i] = -1;
 
-    Importer *importer = importer_create(&view, budget_of(options->max_memory_mb), engine_supports, engine, error);
+    Importer *importer =
+        importer_create(&view, budget_of(options->max_memory_mb), engine_supports, engine, error);
     if (!importer) return false;
     const bool asked = ask_importer(&survey, &view, importer, error);
     importer_destroy(importer);

@@ -65,7 +65,8 @@ static Graph *import_graph(const Partition *partition, Host *host, const TfLiteI
                            Error *error) {
     const Delegate *delegate = partition->delegate;
     Build build = {.claim = delegate->claim, .view = host_view(host), .error = error};
-    build.importer = importer_create(&build.view, budget_of(delegate->options.max_memory_mb), engine_supports, delegate->engine, error);
+    build.importer = importer_create(&build.view, budget_of(delegate->options.max_memory_mb), engine_supports,
+                                     delegate->engine, error);
     if (!build.importer) return NULL;
     importer_trust_inputs(build.importer);
     build.imported = calloc((size_t)build.view.tensor_count, sizeof(bool));

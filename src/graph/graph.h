@@ -7,7 +7,7 @@
 enum { MAX_NODES = 100000, MAX_TENSORS = 1000000 }; // in a subgraph of a model
 
 typedef struct {
-    Arena arena; // holds the nodes, the tensors and what they point to
+    Arena arena;   // holds the nodes, the tensors and what they point to
     Budget budget; // of the arena, and of all that is made to run the graph
     Node *first, *last;
     int node_count;

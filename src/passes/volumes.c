@@ -43,6 +43,7 @@ void flatten_volume(Rewriter *rewriter, Node *node) {
     const int32_t *in = node->inputs[0]->shape.dim, *out = node->outputs[0]->shape.dim;
     const int64_t reach = (int64_t)(out[1] - 1) * z->stride + (int64_t)(z->size - 1) * z->dilation + 1;
     const int64_t slices = MAX(reach, (int64_t)z->pad + in[1]), stacked = (int64_t)out[1] * z->size;
+    if (slices > 4L * in[1] + 64) return; // mostly padding
     if (MAX(slices, stacked) > INT32_MAX / (tensor_count(node->inputs[0]) / in[1])) return;
 
     Tensor *inputs[] = {node->inputs[0], node->inputs[1], node_input(node, 2)};

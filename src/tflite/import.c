@@ -16,7 +16,8 @@ struct Importer {
     bool *known;      // planning will know its values: it follows from constants and shapes alone
 };
 
-Importer *importer_create(const SubgraphView *view, Budget budget, NodeFilter filter, void *context, Error *error) {
+Importer *importer_create(const SubgraphView *view, Budget budget, NodeFilter filter, void *context,
+                          Error *error) {
     Importer *importer = malloc(sizeof *importer);
     if (importer) {
         const size_t count = (size_t)view->tensor_count + 1;

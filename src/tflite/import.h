@@ -9,7 +9,8 @@ typedef bool (*NodeFilter)(void *context, const Node *node, Error *reason);
 
 typedef struct Importer Importer;
 
-Importer *importer_create(const SubgraphView *view, Budget budget, NodeFilter filter, void *context, Error *error);
+Importer *importer_create(const SubgraphView *view, Budget budget, NodeFilter filter, void *context,
+                          Error *error);
 void importer_destroy(Importer *importer);
 // For building a partition of nodes that were all accepted before: a shape operand may then be computed from
 // the graph's inputs, as when the host has put SHAPE in another partition.

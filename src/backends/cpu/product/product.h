@@ -5,8 +5,8 @@
 
 // Parts of their CpuOps.
 bool product_supports(const Node *node, Error *reason);
-// A product with nothing to sum has no vector kernel, and joins nothing.
-bool product_is_empty(const Node *node);
+// Whether an operand is empty or the window is far larger than the image. CpuRef's loops run these.
+bool product_is_odd(const Node *node);
 bool product_joins_elementwise(const Planner *planner, const Step *step, const Node *next);
 bool product_takes_pitch(const Step *step, const Tensor *tensor);
 
