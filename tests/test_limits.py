@@ -1,0 +1,156 @@
+"""Past a limit, a model is refused quickly and by name, before the memory is taken."""
+
+import numpy as np
+import pytest
+
+import ablegate
+import host
+from builder import Model
+from hostile import MOST, hostile_models, single
+from layers import Network
+from processes import python
+from small_models import save
+
+
+def summed(model, x):
+    return model.output(model.op("SUM", [x, [0, 1]]))
+
+
+def inner_tensor():
+    model = Model()
+    return summed(model, model.op("ADD", [model.input([2000, 1]), model.input([1, 2000])]))
+
+
+def folded_constants():
+    """Each is small enough to be worth folding."""
+    model = Model()
+    x = model.input([1, 16000])
+    for i in range(200):
+        x = model.op("ADD", [x, model.op("FILL", [[1, 16000], float(i)], "float32")])
+    return model.output(x)
+
+
+def sparse_weights():
+    model, weights = Model(), np.zeros((1500, 1500), "float32")
+    weights[3, 4] = 1
+    stored = model.constant(weights, sparse_block=(1, 1))
+    return summed(model, model.op("DENSIFY", [stored], shape=stored.shape))
+
+
+def packed_weights():
+    net = Network(0)
+    return net.output(net.dense(net.input((8, 1500)), 1500))
+
+
+def expanded_weights():
+    model = Model()
+    stored = model.constant(np.ones((1500, 1500), "float16"))
+    weights = model.op("DEQUANTIZE", [stored], "float32", shape=stored.shape)
+    return summed(model, model.op("MUL", [model.input([]), weights]))
+
+
+def output():
+    return single("FILL", [3000, 1000], ())
+
+
+GREEDY = [inner_tensor, folded_constants, sparse_weights, packed_weights, expanded_weights, output]
+
+
+def run_alone(model, **options):
+    alone = ablegate.Model(bytes(model), **options)
+    return alone.run(*(np.ones(x.shape, x.dtype) for x in alone.inputs))
+
+
+@pytest.mark.parametrize("build", GREEDY)
+def test_the_limit_on_memory_counts(build):
+    content = bytes(build())
+    with pytest.raises(ablegate.Error, match="more than 7 MB of memory; the option max-memory-mb"):
+        run_alone(content, max_memory_mb=7)
+    assert np.isfinite(run_alone(content, max_memory_mb=64)[0]).all()
+
+
+def test_the_delegate_names_the_limit_and_recovers():
+    interpreter = host.delegated(single("NEG", (4,)), max_memory_mb=1)
+    assert host.left_to_host(interpreter) == []
+    with pytest.raises(RuntimeError, match="max-memory-mb"):
+        host.run(interpreter, [np.ones(10**6, "float32")])
+    for size in range(50000, 50020):  # plans that have gone do not count
+        assert np.all(host.run(interpreter, [np.ones(size, "float32")])[0] == -1)
+
+
+def test_weights_too_large_to_densify_are_left_to_the_host():
+    model = sparse_weights()
+    del model.operators[1:]
+    model.outputs = model.operators[0].outputs
+    host.check(model, left=["DENSIFY"], host=host.optimised, max_memory_mb=1)
+
+
+def several_huge_tensors():
+    model = Model()
+    return model.output(*(model.op("FILL", [[MOST], model.input([])], "float32") for _ in range(2)))
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (several_huge_tensors(), "more than 8192 MB"),
+        (single("FILL", [MOST // 2], ()), "out of memory"),
+        (single("FILL", [MOST, MOST, MOST], ()), "too large"),
+        (single("NEG", (1,) * 9), "rank 9, above 8"),
+    ],
+    ids=["limit", "system", "overflow", "rank"],
+)
+def test_refusals_with_little_address_space(model, reason, tmp_path):
+    script = """
+import resource, sys, ablegate
+size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + 200_000_000
+resource.setrlimit(resource.RLIMIT_AS, (size, size))
+try:
+    model = ablegate.Model(sys.argv[1])
+    model.run(*[0.0] * len(model.inputs))
+except ablegate.Error as error:
+    print(error)
+"""
+    assert reason in python(script, save(model, tmp_path))
+
+
+def test_too_many_nodes():
+    """The list of operators is lengthened in place, and is refused before any of it is read."""
+    content = bytearray(bytes(single("NEG", (1,))) + bytes(500_000))
+    subgraph = host.schema.Model.GetRootAs(content).Subgraphs(0)._tab
+    start = subgraph.Vector(subgraph.Offset(10))
+    content[start - 4 : start] = (100_001).to_bytes(4, "little")
+    with pytest.raises(ablegate.Error, match="100001 nodes .* the limits are 100000"):
+        ablegate.Model(bytes(content))
+
+
+def test_a_cycle_is_an_error():
+    model = Model()
+    first = model.op("ADD", [model.input([2]), None], shape=[2])
+    model.operators[0].inputs[1] = model.op("NEG", [first], shape=[2])
+    with pytest.raises(ablegate.Error, match="has a value already"):
+        ablegate.Model(bytes(model.output(first)))
+
+
+def test_a_tensor_that_nothing_writes_is_an_error():
+    model = single("ADD", (2,), (2,))
+    model.inputs.pop()
+    with pytest.raises(ablegate.Error, match="has no value"):
+        ablegate.Model(bytes(model))
+
+
+def outcome(content, **options):
+    try:
+        return run_alone(content, max_memory_mb=16, **options)
+    except ablegate.Error as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("model", list(hostile_models()), ids=lambda model: model.operators[-1].name)
+def test_a_hostile_model_fares_alike_on_both_backends(model):
+    fast, plain = outcome(bytes(model)), outcome(bytes(model), backends="CpuRef", optimise=False)
+    if isinstance(plain, str):
+        assert fast == plain
+    else:
+        assert not isinstance(fast, str), fast
+        host.assert_agree(fast, plain)
