@@ -70,11 +70,13 @@ static void choose_kernel(const Machine *machine, Linear *linear, Use use) {
         linear->kernel = kernels->gemm_i8;
         return;
     }
-    // Widening bytes in the inner loop costs a tenth of its speed, which large weights repay in memory
-    // traffic.
-    const bool large = packed_bytes(kernels, filter, PACK_SHORTS, filter->columns) > machine->l2;
-    const bool bytes = use == USE_GEMM && filter->tensor->constant &&
-                       (large || linear->epilogue.arithmetic == MATH_DYNAMIC) && filter_fits_bytes(filter);
+    // Widening bytes in the inner loop costs a tenth of its speed. Weights that are large, or are used for
+    // few
+    // rows, repay that in memory traffic.
+    const bool streamed = packed_bytes(kernels, filter, PACK_SHORTS, filter->columns) > machine->l2 ||
+                          tensor_rows(linear->epilogue.output) < kernels->tile_rows ||
+                          linear->epilogue.arithmetic == MATH_DYNAMIC;
+    const bool bytes = use == USE_GEMM && filter->tensor->constant && streamed && filter_fits_bytes(filter);
     linear->packing = bytes ? PACK_BYTES : PACK_SHORTS;
     linear->kernel = kernels->gemm_i16[bytes];
 }
