@@ -139,7 +139,9 @@ def test_near_miss_of_an_activation(case):
 
 
 def test_quantised_silu_keeps_both_roundings():
-    assert rewritten(*in_form(formula(ACTIVATIONS["silu"][1]), "i8")) == ["LOGISTIC", "MUL"]
+    assert rewritten(*in_form(formula(ACTIVATIONS["silu"][1]), "i8")) == ["SILU"]
+    assert rewritten(*in_form(formula(ACTIVATIONS["silu"][1]), "u8")) == ["SILU"]
+    assert rewritten(*in_form(formula(ACTIVATIONS["silu"][1]), "i16")) == ["LOGISTIC", "MUL"]
 
 
 # ---- Normalisation

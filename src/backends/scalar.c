@@ -30,6 +30,11 @@ static float floor_mod(float a, float b) {
     return rest != 0 && (b < 0) != (rest < 0) ? rest + b : rest;
 }
 
+static float gated(const SiluGate *gate, float x) {
+    if (gate->scale == 0) return x;
+    return (float)round_to(&(Rounding){gate->low, gate->high, 0}, x * (1.0f / gate->scale)) * gate->scale;
+}
+
 #define MAP(expression)                                                                                      \
     for (int64_t i = 0; i < count; i++) {                                                                    \
         const float a = as[i], b __attribute__((unused)) = bs[i];                                            \
@@ -47,7 +52,7 @@ void map_function(const Node *node, int64_t count, const float *as, const float 
     case FN_EXP: MAP(expf(a)) break;
     case FN_TANH: MAP(tanhf(a)) break;
     case FN_SIGMOID: MAP(sigmoid(a)) break;
-    case FN_SILU: MAP(a * sigmoid(a)) break;
+    case FN_SILU: MAP(a * gated(&node->gate, sigmoid(a))) break;
     case FN_GELU: MAP(0.5f * a * erfcf(-a * (float)M_SQRT1_2)) break;
     case FN_GELU_TANH: MAP(gelu_tanh(a)) break;
     case FN_HARD_SWISH: MAP(a * CLAMP(a + 3, 0, 6) / 6) break;

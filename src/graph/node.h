@@ -60,7 +60,7 @@ typedef enum {
     FN_EXP,
     FN_TANH,
     FN_SIGMOID,
-    FN_SILU,
+    FN_SILU, // if `gate` has a scale, the sigmoid is rounded to it
     FN_GELU,
     FN_GELU_TANH,
     FN_HARD_SWISH,
@@ -164,6 +164,11 @@ typedef struct {
     bool exclusive, reverse;
 } Cumsum;
 
+// The quantised tensor between a sigmoid and a product; its bounds are relative to its zero point.
+typedef struct {
+    float scale, low, high;
+} SiluGate;
+
 // x / (bias + alpha * sum of squares over channels [c - radius, c + radius]) ^ beta
 typedef struct {
     int32_t radius;
@@ -219,6 +224,7 @@ struct Node {
         Padding pad;
         Product product;
         Attention attention;
+        SiluGate gate;
         Gather gather;
         Cumsum cumsum;
         Shape literal;

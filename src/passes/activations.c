@@ -5,6 +5,7 @@
 //     GELU        x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))) / 2
 //
 // The arguments are compared as polynomials, so it does not matter how they are bracketed.
+#include "graph/quantise.h"
 #include "passes/rewrite.h"
 
 #include <math.h>
@@ -116,7 +117,26 @@ static bool try_gate(Rewriter *rewriter, Node *node, Tensor *x, const Tensor *ga
     return rewrite(rewriter, node, draft);
 }
 
+static bool is_byte(const Tensor *tensor) {
+    return (tensor->type == TYPE_I8 || tensor->type == TYPE_U8) && tensor_is_quantised(tensor);
+}
+
+// As one node, with both its roundings, an 8-bit SiLU is a table that can follow a convolution.
+static bool try_quantised_silu(Rewriter *rewriter, Node *node, Tensor *x, const Tensor *gate) {
+    const Node *sigmoid = privately_written_by(gate, OP_ELEMENTWISE);
+    if (!sigmoid || sigmoid->function != FN_SIGMOID || sigmoid->inputs[0] != x) return false;
+    if (!is_byte(x) || !is_byte(gate) || !is_byte(node->outputs[0]) || node_clamps(node)) return false;
+    const Rounding rounding = output_rounding(sigmoid);
+    Node draft = draft_node(node, OP_ELEMENTWISE, &x, 1);
+    draft.name = "SILU";
+    draft.function = FN_SILU;
+    draft.gate = (SiluGate){gate->quant.scale, rounding.low, rounding.high};
+    return rewrite(rewriter, node, draft);
+}
+
 void recognise_activation(Rewriter *rewriter, Node *node) {
+    for (int i = 0; i < 2 && node->op == OP_ELEMENTWISE && node->function == FN_MUL; i++)
+        if (try_quantised_silu(rewriter, node, node->inputs[i], node->inputs[1 - i])) return;
     double factor = 1;
     Tensor *scaled = scaled_operand(node, &factor);
     const Node *multiply = scaled ? privately_written_by(unscaled(scaled, &factor), OP_ELEMENTWISE) : node;

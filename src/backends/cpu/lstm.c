@@ -102,8 +102,9 @@ static void multiply_levels(const Pass *pass, Gemm gemm, const float *column_sca
     sums.c_rows = pass->lstm->of_sums.offsets;
     gemm.a = sums.c = thread_scratch(pass->run, thread);
     gemm.finish.multipliers = column_scales;
+    gemm.finish.row_scales = row_scales;
     kernels->gemm_i16[1](&sums);
-    kernels->dequantise(&gemm, row_scales);
+    kernels->dequantise(&gemm);
 }
 
 // Some panels of `to` become the factor times the matrix, plus either its bias or what was there.

@@ -260,6 +260,7 @@ static void check_dequantise(const Bench *bench, int timed_rows, int timed_colum
     const int32_t *sums = random_sums(bench, rows, columns), *offsets = grid_offsets(bench, &c);
     Finish finish = random_finish(bench, rows, columns);
     finish.multipliers = scales;
+    finish.row_scales = row_scales;
     RUN(
         bench, rows * columns, for (int64_t first = 0; first < columns; first += bench->products->panel) {
             const Gemm gemm = {.rows = rows,
@@ -269,7 +270,7 @@ static void check_dequantise(const Bench *bench, int timed_rows, int timed_colum
                                .c = c.data + first * (int64_t)sizeof(float),
                                .c_rows = offsets,
                                .finish = finish_from(finish, (int)first)};
-            bench->products->dequantise(&gemm, row_scales);
+            bench->products->dequantise(&gemm);
         });
     record(bench, &c, 2e-6);
 }

@@ -210,10 +210,8 @@ INLINE void dequantise_tile(const Gemm *gemm, Prefetch *prefetch, int first_row,
     finish_tile(gemm, sums, first_row, rows, vectors);
 }
 
-static void dequantise(const Gemm *gemm, const float *row_scales) {
-    Gemm scaled = *gemm;
-    scaled.finish.row_scales = row_scales;
-    run_whole_tiles(&scaled, dequantise_tile, 0);
+static void dequantise(const Gemm *gemm) {
+    run_whole_tiles(gemm, dequantise_tile, 0);
 }
 
 static void pack(const float *from, int64_t k_stride, int64_t column_stride, int length, int columns,

@@ -29,8 +29,10 @@ typedef struct {
     Form form;
     const float *multipliers;
     Rounding rounding;
-    const float *row_scales;                  // dequantise keeps its argument here
-    const int32_t *column_sums, *row_centres; // for dequantise, after gemm_i8; otherwise NULL
+
+    // For dequantise alone. The sums and centres are NULL unless it follows gemm_i8.
+    const float *row_scales;
+    const int32_t *column_sums, *row_centres;
 } Finish;
 
 // Some rows times one panel. Row r of the left operand is `segments` runs of `length` elements, run s
@@ -120,7 +122,7 @@ typedef struct {
                      int16_t *to);
     void (*quantise_bytes)(const float *values, int64_t count, float multiplier, const Rounding *rounding,
                            uint8_t *to);
-    void (*dequantise)(const Gemm *gemm, const float *row_scales);
+    GemmKernel dequantise;
 
     WinogradKernels winograd[2][2]; // [on float, or exactly on int16][m of 2, or of 4]
 } ProductKernels;

@@ -81,17 +81,25 @@ static void choose_kernel(const Machine *machine, Linear *linear, Use use) {
     linear->kernel = kernels->gemm_i16[bytes];
 }
 
+// Requantised results are a quarter of the size, so the same buffer holds four times the rows.
+static int chunk_rows(const Linear *linear) {
+    return linear->epilogue.arithmetic == MATH_INT8 ? 4 * CHUNK : CHUNK;
+}
+
 bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *filter, Use use) {
     const ProductKernels *kernels = &planner_machine(planner)->kernels.products;
     const int count = filter->groups * (int)divide_up(filter->columns, kernels->panel);
     *linear = (Linear){.kernels = kernels,
                        .filter = *filter,
                        .operand = operand_form(kernels, layer.nodes[0], filter, use),
-                       .panels = PLANNER_NEW(planner, Panel, count),
-                       .buffer_rows = row_offsets(planner, CHUNK, kernels->panel * (int64_t)sizeof(int32_t))};
-    if (!linear->panels || !linear->buffer_rows ||
+                       .panels = PLANNER_NEW(planner, Panel, count)};
+    if (!linear->panels ||
         !epilogue_init(planner, &linear->epilogue, layer, filter->groups * filter->columns, filter->channels))
         return false;
+    const int chunk = chunk_rows(linear);
+    linear->buffer_rows =
+        row_offsets(planner, chunk, kernels->panel * (int64_t)sizeof(int32_t) * CHUNK / chunk);
+    if (!linear->buffer_rows) return false;
     choose_kernel(planner_machine(planner), linear, use);
     for (int group = 0; group < filter->groups; group++) {
         for (int column = 0; column < filter->columns; column += kernels->panel) {
@@ -198,29 +206,47 @@ static const int32_t *column_sums(const Linear *linear, const Panel *panel, cons
                              packed_weight_bytes(linear->kernels, &linear->filter, PACK_DOT, panel->columns));
 }
 
-// For results that need more than the kernel's own finish, and so pass through a buffer on the stack.
-static void apply_chunk(const Linear *linear, const Panel *panel, Gemm gemm, const Operand *operand, int row,
-                        const Sink *sink) {
-    const Arithmetic arithmetic = linear->epilogue.arithmetic;
+// For results that need more than the kernel's own finish. `gemm` is aimed at a buffer, and its sink is
+// `sink`.
+static void apply_chunk(const Linear *linear, const Panel *panel, Gemm *gemm, const Sink *sink) {
+    if (linear->epilogue.arithmetic == MATH_INT16) {
+        apply_int16(linear, panel, gemm, sink);
+    } else if (linear->epilogue.arithmetic == MATH_DYNAMIC) {
+        const void *bias = gemm->bias, *a = gemm->a;
+        gemm->bias = PANEL_OF_ZEROS;
+        linear->kernel(gemm);
+        gemm->bias = bias;
+        gemm->a = gemm->c;
+        gemm->c = sink->data;
+        gemm->c_rows = sink->rows;
+        linear->kernels->dequantise(gemm);
+        gemm->a = a;
+    } else if (sink->inner) {
+        linear->kernel(gemm);
+        chain_into(linear, panel, gemm, sink);
+    }
+}
+
+static void apply_in_chunks(const Linear *linear, const Panel *panel, Gemm *gemm, const Operand *operand,
+                            const Sink *sink) {
     _Alignas(BUFFER_ALIGNMENT) int32_t buffer[CHUNK * MAX_PANEL];
-    gemm.c = (char *)buffer;
-    gemm.c_rows = linear->buffer_rows;
-    gemm.finish = epilogue_finish(&linear->epilogue, sink->first_row, panel->column);
-    if (arithmetic == MATH_INT16) {
-        apply_int16(linear, panel, &gemm, sink);
-    } else if (arithmetic == MATH_DYNAMIC) {
-        Gemm floats = gemm;
-        floats.a = gemm.c;
-        floats.c = sink->data;
-        floats.c_rows = sink->rows;
-        gemm.bias = PANEL_OF_ZEROS;
-        linear->kernel(&gemm);
-        floats.finish.column_sums = column_sums(linear, panel, gemm.weights);
-        floats.finish.row_centres = operand->centres + row;
-        linear->kernels->dequantise(&floats, operand->scales + row);
-    } else {
-        linear->kernel(&gemm);
-        chain_into(linear, panel, &gemm, sink);
+    const int chunk = chunk_rows(linear);
+    Finish *finish = &gemm->finish;
+    finish->column_sums = column_sums(linear, panel, gemm->weights);
+    for (int row = 0; row < operand->count; row += gemm->rows) {
+        const int left = operand->count - row;
+        gemm->rows = left <= chunk ? left : left < chunk * 3 / 2 ? chunk / 2 : chunk;
+        gemm->a_rows = operand->rows + row;
+        gemm->c = (char *)buffer;
+        gemm->c_rows = linear->buffer_rows;
+        if (operand->scales) {
+            finish->row_scales = operand->scales + row;
+            finish->row_centres = operand->centres + row;
+        }
+        apply_chunk(linear, panel, gemm,
+                    &(Sink){sink->data, sink->rows + row, sink->first_row + row, sink->inner});
+        if (finish->addend) finish->addend += gemm->rows * finish->addend_pitch;
+        gemm->next_weights = NULL;
     }
 }
 
@@ -259,14 +285,7 @@ void linear_apply(const Linear *linear, const Operand *operand, int panel, const
         linear->kernel(&gemm);
         return;
     }
-    for (int row = 0; row < operand->count; row += gemm.rows) {
-        const int left = operand->count - row;
-        gemm.rows = left <= CHUNK ? left : left < CHUNK * 3 / 2 ? CHUNK / 2 : CHUNK;
-        gemm.a_rows = operand->rows + row;
-        const Sink rest = {sink->data, sink->rows + row, sink->first_row + row, sink->inner};
-        apply_chunk(linear, part, gemm, operand, row, &rest);
-        gemm.next_weights = NULL;
-    }
+    apply_in_chunks(linear, part, &gemm, operand, sink);
 }
 
 void linear_to_output(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
