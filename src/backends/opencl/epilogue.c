@@ -25,8 +25,9 @@ static const struct {
     [FN_LEAKY_RELU] = {"a > 0 ? a : a * b", true},
     [FN_ELU] = {"a < 0 ? expm1(a) : a", false},
     [FN_LOG] = {"log(a)", false},
-    [FN_SIN] = {"sin(a)", false},
-    [FN_COS] = {"cos(a)", false},
+    // Lane by lane, since in PoCL's vector forms one huge angle spoils its neighbours.
+    [FN_SIN] = {"(float4)(sin(a.x), sin(a.y), sin(a.z), sin(a.w))", false},
+    [FN_COS] = {"(float4)(cos(a.x), cos(a.y), cos(a.z), cos(a.w))", false},
     [FN_FLOOR] = {"floor(a)", true},
     [FN_CEIL] = {"ceil(a)", true},
     [FN_ROUND] = {"rint(a)", true},
