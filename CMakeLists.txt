@@ -15,6 +15,7 @@ set(system_libraries m Threads::Threads ${CMAKE_DL_LIBS})
 
 option(ABLEGATE_WERROR "Treat warnings as errors" ON)
 option(BUILD_TESTING "Build the C tests and the development tools" ON)
+option(ABLEGATE_SIMDE "For tests, also build emulated/, in which AVX-512 and VNNI run on AVX2" OFF)
 set(ABLEGATE_SANITIZE "" CACHE STRING "Instrument the build, with Clang: address or thread")
 
 # Without contraction a multiply and an add round the same way on every target; kernels ask for FMA by name.
@@ -31,6 +32,9 @@ list(FILTER sources EXCLUDE REGEX "/src/backends/cpu/kernels/")
 # Plain loops, which count on the compiler to vectorise them.
 file(GLOB plain_loops src/backends/ref/*.c src/backends/scalar.c)
 set_source_files_properties(${plain_loops} PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;$<$<CONFIG:Release>:-O3>")
+# Code that runs once for each node, while a model loads, is built for size.
+file(GLOB_RECURSE planning src/api/*.c src/delegate/*.c src/graph/shape/*.c src/passes/*.c src/tflite/*.c)
+set_source_files_properties(${planning} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 add_library(core OBJECT ${sources})
 set(objects $<TARGET_OBJECTS:core>)
 include(src/backends/cpu/kernels/kernels.cmake)
@@ -47,4 +51,7 @@ target_link_libraries(command PRIVATE ablegate_static)
 include(cmake/install.cmake)
 if(BUILD_TESTING)
   include(cmake/programs.cmake)
+endif()
+if(ABLEGATE_SIMDE)
+  include(cmake/emulated.cmake)
 endif()

@@ -4,6 +4,7 @@
 #   make bench MODELS=folder    time a folder of models
 #   make test [TESTS='-k CONV'] the C tests, then the Python ones
 #   make lint
+#   make aarch64                cross-build for 64-bit Arm into build-aarch64
 
 BUILD ?= build
 PYTHON ?= python3
@@ -15,12 +16,23 @@ PIP := $(BIN)/pip --quiet --disable-pip-version-check
 CMAKE := $(or $(shell command -v cmake),$(BIN)/cmake)
 HOSTS := $(patsubst tests/hosts/%.txt,.venv-hosts/%/installed,$(wildcard tests/hosts/*.txt))
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cl')
+# The builds for other processors that this machine has the tools for. The tests name any that are missing.
+PORTS := $(if $(shell command -v aarch64-linux-gnu-gcc),aarch64) \
+         $(if $(and $(wildcard /usr/include/simde),$(filter x86_64,$(shell uname -m))),emulated)
 export ABLEGATE_LIBRARY := $(abspath $(BUILD))/libablegate.so
 export PYTHONPATH := $(CURDIR)/python
 
-.PHONY: all run bench test lint clean
+.PHONY: all aarch64 emulated run bench test lint clean
 all: $(BUILD)/CMakeCache.txt
 	$(CMAKE) --build $(BUILD) --parallel $(JOBS) -- $(if $(wildcard $(BUILD)/build.ninja),,--no-print-directory)
+
+aarch64: | $(CMAKE)
+	$(MAKE) --no-print-directory BUILD=$(BUILD)-aarch64 CMAKE_FLAGS=-DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake
+
+# AVX-512 and VNNI over SIMDe, for the tests.
+emulated: all
+	$(CMAKE) -B $(BUILD) -DABLEGATE_SIMDE=ON >/dev/null
+	$(MAKE) --no-print-directory all
 
 run: all .venv/installed $(MODEL)
 	$(BIN)/python -m ablegate --no-openvino $(MODEL)
@@ -30,7 +42,7 @@ bench: all .venv/installed
 	$(PIP) install openvino==2026.5.1
 	$(BIN)/python -m ablegate $(MODELS)
 
-test: all .venv/installed $(HOSTS)
+test: all $(PORTS) .venv/installed $(HOSTS)
 	cd $(BUILD) && $(abspath $(dir $(CMAKE)))/ctest --output-on-failure --parallel $(JOBS)
 	$(BIN)/pytest --numprocesses $(JOBS) $(TESTS)
 

@@ -6,13 +6,13 @@ import pytest
 
 import host
 from cases import CASES
+from instruction_sets import NATIVE
 
 SETTINGS = {
     "CpuRef": {"backends": "CpuRef"},
     "default": {},
     "threaded": {"threads": 3},
-    "portable": {"isa": "portable"},
-}
+} | {isa: {"isa": isa} for isa in NATIVE[:-1]}
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -1,20 +1,15 @@
 """Whole graphs on every optimised path, against CpuRef running the same graph with no rewrites."""
 
 import itertools
-from pathlib import Path
 
 import pytest
 
 import host
+from instruction_sets import NATIVE
 from models import MODELS
 from random_graphs import random_graph
 
-# Each instruction set that this CPU has, found by the kernel's name for it.
-FLAGS = {"avx2": "avx2", "avxvnni": "avx_vnni", "avx512": "avx512f", "avx512vnni": "avx512_vnni"}
-FLAGS |= {"neon": "asimd", "dotprod": "asimddp", "i8mm": "i8mm"}
-CPU = Path("/proc/cpuinfo").read_text().split()
-ISAS = ["portable"] + [isa for isa, flag in FLAGS.items() if flag in CPU]
-SETTINGS = [{"isa": isa, "threads": threads} for isa, threads in itertools.product(ISAS, (1, 2, 3))]
+SETTINGS = [{"isa": isa, "threads": threads} for isa, threads in itertools.product(NATIVE, (1, 2, 3))]
 SETTINGS += [{"backends": "CpuRef"}]
 
 

@@ -253,7 +253,8 @@ int main(int count, char **arguments) {
     }
     try_products();
     try_elements(&harness.sets[0].kernels.elements);
-    printf("%d kernels on %d instruction sets, %d failed\n", harness.tried, harness.set_count,
-           harness.failed);
+    printf("%d kernels, %d failed, on", harness.tried, harness.failed);
+    for (int set = 0; set < harness.set_count; set++) printf(" %s", harness.sets[set].isa);
+    printf("\n");
     return harness.failed || !harness.tried ? EXIT_FAILURE : EXIT_SUCCESS;
 }

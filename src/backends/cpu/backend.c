@@ -26,6 +26,9 @@ static const CpuOp *const OPS[OP_COUNT] = {
 static bool cpu_open(const Options *options, void **device, Error *error) {
     Machine machine;
     if (!machine_detect(&machine, options->isa, error)) return false;
+    log_message(options->log_level, LOG_DEBUG,
+                "CpuAcc uses %s, with %d KB of L1 and %d KB of L2 cache for a core", machine.isa,
+                (int)(machine.l1 >> 10), (int)(machine.l2 >> 10));
     Machine *kept = malloc(sizeof *kept);
     if (!kept) return OUT_OF_MEMORY(error);
     *kept = machine;

@@ -1,16 +1,24 @@
 #include "backends/cpu/machine.h"
 
+#include "backends/cpu/caches.h"
+
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #ifdef __x86_64__
 #include <cpuid.h>
 
+// The builtin also checks that the system saves the wider registers. VNNI adds none.
 static bool has_avx2(void) {
+    __builtin_cpu_init();
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
 
+#ifdef EMULATED // the tests' build, in which the later sets are made of AVX2
+#define has_avxvnni has_avx2
+#define has_avx512 has_avx2
+#define has_avx512vnni has_avx2
+#else
 static bool has_avxvnni(void) {
     unsigned a = 0, b = 0, c = 0, d = 0;
     return has_avx2() && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & 1U << 4);
@@ -22,8 +30,10 @@ static bool has_avx512(void) {
 }
 
 static bool has_avx512vnni(void) {
-    return has_avx512() && __builtin_cpu_supports("avx512vnni");
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    return has_avx512() && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (c & 1U << 11);
 }
+#endif
 
 #define SETS(FULL, EXTENSION) FULL(avx2) EXTENSION(avxvnni, avx2) FULL(avx512) EXTENSION(avx512vnni, avx512)
 #elif defined(__aarch64__)
@@ -33,6 +43,7 @@ static bool has_neon(void) {
     return true;
 }
 
+// Old C libraries have no names for these bits, which are HWCAP_ASIMDDP and HWCAP2_I8MM.
 static bool has_dotprod(void) {
     return getauxval(AT_HWCAP) & 1UL << 20;
 }
@@ -53,8 +64,10 @@ static bool has_portable(void) {
 // A full set has every kernel. An extension replaces the integer products of the set that it builds on.
 #define DECLARE_FULL(isa) void add_kernels_##isa(Kernels *kernels);
 #define DECLARE_EXTENSION(isa, base) void add_gemm_integer_##isa(Kernels *kernels);
-#define LIST_FULL(isa) {#isa, has_##isa, add_kernels_##isa, NULL},
-#define LIST_EXTENSION(isa, base) {#isa, has_##isa, add_kernels_##base, add_gemm_integer_##isa},
+#define IF_BUILT(isa, function) (BUILT_##isa ? function : NULL)
+#define LIST_FULL(isa) {#isa, has_##isa, IF_BUILT(isa, add_kernels_##isa), NULL},
+#define LIST_EXTENSION(isa, base)                                                                            \
+    {#isa, has_##isa, IF_BUILT(isa, add_kernels_##base), IF_BUILT(isa, add_gemm_integer_##isa)},
 
 DECLARE_FULL(portable)
 SETS(DECLARE_FULL, DECLARE_EXTENSION)
@@ -69,11 +82,6 @@ const char *isa_name(int index) {
     return index < COUNT_OF(TABLE) ? TABLE[index].name : NULL;
 }
 
-static int64_t cache_size(int name, int64_t usual) {
-    const long size = sysconf(name);
-    return size > 0 ? size : usual;
-}
-
 bool machine_detect(Machine *machine, const char *cap, Error *error) {
     int set = COUNT_OF(TABLE) - 1;
     while (*cap && set >= 0 && strcmp(TABLE[set].name, cap) != 0) set--;
@@ -83,10 +91,10 @@ bool machine_detect(Machine *machine, const char *cap, Error *error) {
             snprintf(names + strlen(names), sizeof names - strlen(names), i ? ", %s" : "%s", TABLE[i].name);
         return FAIL(error, "option isa: '%s' is not one of %s", cap, names);
     }
-    while (!TABLE[set].available()) set--;
-    *machine = (Machine){.isa = TABLE[set].name,
-                         .l1 = cache_size(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
-                         .l2 = cache_size(_SC_LEVEL2_CACHE_SIZE, 512 << 10)};
+    while (!TABLE[set].add_kernels || !TABLE[set].available()) set--;
+    // Where cores differ, the first is usually a small one, and what fits its caches fits all.
+    const Caches caches = caches_detect("/sys/devices/system/cpu/cpu0/cache");
+    *machine = (Machine){.isa = TABLE[set].name, .l1 = caches.l1, .l2 = caches.l2};
     TABLE[set].add_kernels(&machine->kernels);
     if (TABLE[set].extend) TABLE[set].extend(&machine->kernels);
     return true;

@@ -19,7 +19,7 @@ static void *random_columns(const Bench *bench, Type type, int64_t columns, floa
 
 // For kernels that write whole vectors: a grid whose rows have room for them.
 static Grid roomy_grid(const Bench *bench, Type type, int64_t rows, int64_t columns) {
-    const int64_t pitch = round_up(columns, 2L * bench->products->lanes) * (int64_t)type_size(type);
+    const int64_t pitch = round_up(columns, 4L * bench->products->lanes) * (int64_t)type_size(type);
     return (Grid){type, rows, columns, pitch, take(bench, rows * pitch)};
 }
 
@@ -80,6 +80,7 @@ static Finish finish_from(Finish finish, int column) {
     if (finish.addend) finish.addend += column;
     if (finish.slope) finish.slope += column;
     if (finish.multipliers) finish.multipliers += column;
+    if (finish.column_sums) finish.column_sums += column;
     return finish;
 }
 
@@ -154,6 +155,54 @@ static void check_gemm(const Bench *bench, int type, int timed_rows) {
     record_results(bench, &c);
 }
 
+// A grid with no gaps and, so far, nothing but zeros.
+static Grid zero_grid(const Bench *bench, Type type, int64_t rows, int64_t columns) {
+    const int64_t pitch = columns * (int64_t)type_size(type);
+    return (Grid){type, rows, columns, pitch, memset(take(bench, rows * pitch), 0, (size_t)(rows * pitch))};
+}
+
+// A set with no dot product of bytes gets the same sums from its int16 kernel.
+static void check_byte_gemm(const Bench *bench, int timed_rows, int timed_length) {
+    const ProductKernels *kernels = bench->products;
+    const int64_t rows = pick(bench, 1, 30, timed_rows), columns = pick(bench, 1, 70, 256);
+    const int64_t segments = pick(bench, 1, 3, 1), length = pick(bench, 1, 70, timed_length);
+    const Grid values = random_grid(bench, TYPE_I8, rows * segments, length, 128),
+               factors = random_grid(bench, TYPE_I8, segments * length, columns, 128);
+    const Results c = integer_results(bench, rows, columns, FORM_FLOATS, 1e5F);
+
+    const int group = kernels->gemm_i8 ? kernels->dot_group : 2;
+    const int64_t filled = round_up(length, group);
+    const Type type = !kernels->gemm_i8 ? TYPE_I16 : kernels->dot_is_unsigned ? TYPE_U8 : TYPE_I8;
+    const Grid a = zero_grid(bench, type, values.rows, filled),
+               weights = zero_grid(bench, TYPE_I8, segments * filled, columns);
+    for (int64_t row = 0; row < a.rows; row++) // grid_set adds 128 to a uint8, which the bias takes off again
+        for (int64_t k = 0; k < length; k++) grid_set(&a, row, k, grid_value(&values, row, k));
+    for (int64_t k = 0; k < factors.rows; k++)
+        for (int64_t column = 0; column < columns; column++) {
+            const double factor = grid_value(&factors, k, column);
+            grid_set(&weights, k / length * filled + k % length, column, factor);
+            if (type == TYPE_U8) ((int32_t *)c.bias)[column] -= 128 * (int32_t)factor;
+        }
+    Gemm gemm = describe(bench, &a, &c, (int)segments);
+    gemm.weights = pack_panels(bench, &weights, group);
+    if (pick(bench, 0, 1, 0)) gemm.next_weights = gemm.weights;
+    const GemmKernel kernel = kernels->gemm_i8 ? kernels->gemm_i8 : kernels->gemm_i16[1];
+    RUN(bench, rows * columns * factors.rows, run_panels(bench, kernel, &gemm, &weights, &c.grid, 0));
+    record_results(bench, &c);
+}
+
+// At most as many columns as the narrowest vector has lanes.
+static void check_dots(const Bench *bench, int timed_rows, int timed_length) {
+    const int64_t rows = pick(bench, 1, 30, timed_rows), columns = pick(bench, 1, 4, 2);
+    const int64_t segments = pick(bench, 1, 3, 1), length = pick(bench, 1, 50, timed_length);
+    const Grid a = random_grid(bench, TYPE_F32, rows * segments, length, 1);
+    const Results c = float_results(bench, rows, columns);
+    Gemm gemm = describe(bench, &a, &c, (int)segments);
+    gemm.weights = random_array(bench, TYPE_F32, columns * segments * length, 1);
+    RUN(bench, rows * columns * segments * length, bench->products->dots(&gemm));
+    record_results(bench, &c);
+}
+
 // A square product, in bands of rows that stay in the second-level cache.
 static void check_large_gemm(const Bench *bench, int timed_size, int band) {
     const int64_t size = pick(bench, band, band + 9, timed_size);
@@ -223,7 +272,7 @@ static void check_pack(const Bench *bench, int transposed, int type) {
 }
 
 static void check_stage(const Bench *bench, int from_type, int to_type) {
-    const int rows = pick(bench, 1, 9, 32), columns = pick(bench, 1, 70, 64);
+    const int rows = pick(bench, 1, 9, 32), columns = pick(bench, 1, 140, 64);
     const Grid from = random_grid(bench, from_type, rows, columns, 32768),
                to = roomy_grid(bench, to_type, rows, columns);
     Stage stage = {.rows = rows,
@@ -235,8 +284,11 @@ static void check_stage(const Bench *bench, int from_type, int to_type) {
                    .type = from_type};
     if (type_size(from_type) == 1) stage.zero_point = pick(bench, 0, 127, 3);
     if (pick(bench, 0, 1, 0)) stage.to_rows = grid_offsets(bench, &to);
+    const ProductKernels *kernels = bench->products;
     RUN(bench, rows * columns,
-        (to_type == TYPE_F32 ? bench->products->stage_floats : bench->products->stage_shorts)(&stage));
+        (to_type == TYPE_F32   ? kernels->stage_floats
+         : to_type == TYPE_I16 ? kernels->stage_shorts
+                               : kernels->stage_bytes)(&stage));
     record_rows(bench, &to, 0);
 }
 
@@ -261,6 +313,10 @@ static void check_dequantise(const Bench *bench, int timed_rows, int timed_colum
     Finish finish = random_finish(bench, rows, columns);
     finish.multipliers = scales;
     finish.row_scales = row_scales;
+    if (pick(bench, 0, 1, 0)) {
+        finish.column_sums = random_columns(bench, TYPE_I32, columns, 200);
+        finish.row_centres = random_array(bench, TYPE_I32, rows, 128);
+    }
     RUN(
         bench, rows * columns, for (int64_t first = 0; first < columns; first += bench->products->panel) {
             const Gemm gemm = {.rows = rows,
@@ -278,12 +334,14 @@ static void check_dequantise(const Bench *bench, int timed_rows, int timed_colum
 static void check_dynamic_range(const Bench *bench, int timed_count, int limit) {
     const int count = pick(bench, 1, 70, timed_count);
     const float *values = random_array(bench, TYPE_F32, count, (float)limit);
-    const Grid levels = roomy_grid(bench, TYPE_I16, 1, count);
+    const Grid levels = roomy_grid(bench, TYPE_I16, 1, count), bytes = roomy_grid(bench, TYPE_U8, 1, count);
     float range[2] = {0, 0};
     RUN(bench, count, bench->products->range(values, count, &range[0], &range[1]),
         bench->products->quantise(values, count, 40, &(Rounding){-127, 127, 0}, (int16_t *)levels.data));
     record(bench, &(Grid){TYPE_F32, 1, 2, 0, (char *)range}, 0);
     record(bench, &levels, 0);
+    bench->products->quantise_bytes(values, count, 40, &(Rounding){-140, 115, 140}, (uint8_t *)bytes.data);
+    record(bench, &bytes, 0);
 }
 
 // The input and weight transforms, for a block of channels that is whole vectors everywhere.
@@ -338,6 +396,8 @@ void try_products(void) {
         try_kernel(check_gemm, WEIGHTS[i], 48, "gemm %s", type_name(WEIGHTS[i]));
         try_kernel(check_gemm, WEIGHTS[i], 1, "gemm %s one row", type_name(WEIGHTS[i]));
     }
+    try_kernel(check_byte_gemm, 48, 256, "gemm int8 by int8");
+    try_kernel(check_dots, 48, 256, "dots");
     try_kernel(check_depthwise, false, 9, "depthwise");
     try_kernel(check_depthwise, true, 9, "depthwise_exact");
     try_kernel(check_pack, false, TYPE_F32, "pack");
@@ -347,6 +407,7 @@ void try_products(void) {
         try_kernel(check_stage, type, TYPE_I16, "stage_shorts %s", type_name(type));
         try_kernel(check_stage, staged, TYPE_F32, "stage_floats %s", type_name(staged));
     }
+    try_kernel(check_stage, TYPE_I8, TYPE_U8, "stage_bytes");
     try_kernel(check_dynamic_range, 2048, 4, "range and quantise");
     try_kernel(check_dequantise, 48, 64, "dequantise");
     for (int exact = 0; exact < 2; exact++)

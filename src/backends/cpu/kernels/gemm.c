@@ -64,11 +64,13 @@ INLINE void add_products_by_lane(Sums sums, const char *const *a, int64_t at, co
                                  int vectors) {
     Vec x[MAX_TILE_ROWS];
     EACH_ROW (r) x[r] = vec_load((const float *)(a[r] + at));
+    EACH_ROW (r) KEEP_WHOLE(x[r]);
     UNROLL for (int lane = 0; lane < LANES; lane++) {
-        EACH_VECTOR (v) {
-            const Vec w = vec_load(weights + (lane * vectors + v) * LANES);
-            EACH_ROW (r) sums[r][v] = vec_fma(vec_splat(x[r][lane]), w, sums[r][v]);
-        }
+        START_TURN();
+        Vec w[PANEL_VECTORS];
+        EACH_VECTOR (v) w[v] = vec_load(weights + (lane * vectors + v) * LANES);
+        EACH_VECTOR (v)
+            EACH_ROW (r) sums[r][v] = vec_fma(vec_splat(x[r][lane]), w[v], sums[r][v]);
     }
 }
 

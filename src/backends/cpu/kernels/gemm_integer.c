@@ -34,17 +34,26 @@ INLINE void add_turn(IntegerSums sums, const char *const *a, int64_t at, const i
     }
 }
 
+INLINE void add_lane(IntegerSums sums, const VecInt *x, int lane, const int8_t *weights, int rows,
+                     int vectors, Variant variant) {
+    START_TURN();
+    VecInt w[PANEL_VECTORS];
+    EACH_VECTOR (v)
+        w[v] = load_weights(weights + (lane * vectors + v) * weight_vector_bytes(variant), variant);
+    EACH_VECTOR (v)
+        EACH_ROW (r) sums[r][v] = multiply_add(x[r], lane, w[v], sums[r][v], variant);
+}
+
+// Written out, as Clang finds a loop over the lanes too large to unroll.
 INLINE void add_turns_by_lane(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights,
                               int rows, int vectors, Variant variant) {
     VecInt x[MAX_TILE_ROWS];
     EACH_ROW (r) x[r] = vec_load_i32((const int32_t *)(a[r] + at));
-    UNROLL for (int lane = 0; lane < LANES; lane++) {
-        EACH_VECTOR (v) {
-            const VecInt w =
-                load_weights(weights + (lane * vectors + v) * weight_vector_bytes(variant), variant);
-            EACH_ROW (r) sums[r][v] = multiply_add(x[r], lane, w, sums[r][v], variant);
-        }
-    }
+    EACH_ROW (r) KEEP_WHOLE(x[r]);
+    add_lane(sums, x, 0, weights, rows, vectors, variant);
+    add_lane(sums, x, 1, weights, rows, vectors, variant);
+    add_lane(sums, x, 2, weights, rows, vectors, variant);
+    add_lane(sums, x, 3, weights, rows, vectors, variant);
 }
 
 INLINE void integer_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
@@ -88,11 +97,22 @@ static void gemm_i8(const Gemm *gemm) {
 #define EACH_ROW_PAIR(p) UNROLL for (int p = 0; p < MAX_TILE_ROWS / 2; p++) if (2 * p < rows)
 #define EACH_COLUMN_PAIR(c) UNROLL for (int c = 0; c < 2 * PANEL_VECTORS; c++) if (c < 2 * vectors)
 
-// A matrix instruction multiplies two rows by two columns, eight bytes deep. An odd row is taken twice.
+typedef VecInt Squares[MAX_TILE_ROWS / 2][2 * PANEL_VECTORS];
+
+// A matrix instruction multiplies two rows by two columns, eight bytes deep.
+INLINE void add_squares(Squares squares, const VecInt *pairs, const int32_t *weights, int rows, int vectors) {
+    START_TURN();
+    EACH_COLUMN_PAIR(c) {
+        const VecInt w = vec_load_i32(weights + c * LANES);
+        EACH_ROW_PAIR(p) squares[p][c] = vec_dot_matrices(pairs[p], w, squares[p][c]);
+    }
+}
+
+// An odd row is taken twice.
 INLINE void matrix_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
                         int variant) {
     (void)variant;
-    VecInt squares[MAX_TILE_ROWS / 2][2 * PANEL_VECTORS];
+    Squares squares;
     const char *a[MAX_TILE_ROWS];
     EACH_ROW (r) a[r] = gemm->a + gemm->a_rows[first_row + r];
     EACH_ROW_PAIR(p) EACH_COLUMN_PAIR(c) squares[p][c] = (VecInt){0};
@@ -102,16 +122,23 @@ INLINE void matrix_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int
     do {
         int64_t at = *segment;
         const int64_t end = at + gemm->length;
-        do {
-            VecInt x[MAX_TILE_ROWS / 2];
-            EACH_ROW_PAIR(p) x[p] = vec_load_halves(a[2 * p] + at, a[MIN(2 * p + 1, rows - 1)] + at);
-            EACH_COLUMN_PAIR(c) {
-                const VecInt w = vec_load_i32(weights + c * LANES);
-                EACH_ROW_PAIR(p) squares[p][c] = vec_dot_matrices(x[p], w, squares[p][c]);
+        for (; at <= end - TURNS_BYTES; at += TURNS_BYTES, weights += 4 * vectors * LANES) {
+            VecInt low[MAX_TILE_ROWS / 2], high[MAX_TILE_ROWS / 2];
+            EACH_ROW_PAIR(p) {
+                const VecInt first = vec_load_i32((const int32_t *)(a[2 * p] + at)),
+                             second = vec_load_i32((const int32_t *)(a[MIN(2 * p + 1, rows - 1)] + at));
+                low[p] = vec_join_halves(first, second, false);
+                high[p] = vec_join_halves(first, second, true);
             }
-            prefetch_turns(prefetch, 1);
-            weights += 2 * vectors * LANES;
-        } while ((at += DOT_GROUP) != end);
+            add_squares(squares, low, weights, rows, vectors);
+            add_squares(squares, high, weights + 2 * vectors * LANES, rows, vectors);
+            prefetch_turns(prefetch, 2);
+        }
+        if (at == end) continue;
+        VecInt last[MAX_TILE_ROWS / 2];
+        EACH_ROW_PAIR(p) last[p] = vec_load_halves(a[2 * p] + at, a[MIN(2 * p + 1, rows - 1)] + at);
+        add_squares(squares, last, weights, rows, vectors);
+        weights += 2 * vectors * LANES;
     } while (++segment != last_segment);
 
     IntegerSums sums;

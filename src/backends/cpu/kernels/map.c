@@ -5,8 +5,6 @@
 // Bilinear resizing's last pass is no node's function, so it takes the spare number.
 #define FN_BLEND FN_COUNT
 
-enum { TOGETHER = 4 }; // vectors whose long chains of dependent instructions are interleaved
-
 // Up to FN_SQUARED_DIFFERENCE these round exactly as scalar_function does.
 INLINE Vec apply(Function function, Vec a, Vec b, float alpha) {
     switch (function) {
@@ -92,8 +90,8 @@ INLINE void map_rows(Kind kind, const Map *given, const Formula *numbers) {
     const Formula formula = *numbers; // a copy, which the stores cannot alias
     const int64_t a_step = is_binary(kind) ? map.in[0].step : element_size(kind.from),
                   b_step = map.in[1].step;
-    const bool unrolled =
-        kind.to == TYPE_F32 || kind.from == TYPE_F32 || (kind.function == FN_ADD && size == 1);
+    const bool unrolled = INTERLEAVE > 1 && (kind.to == TYPE_F32 || kind.from == TYPE_F32 ||
+                                             (kind.function == FN_ADD && size == 1));
     const int tail_count = (int)MIN(map.columns, LANES);
     const int64_t last = map.columns - tail_count;
     for (int64_t row = 0; row < map.rows; row++) {
@@ -107,11 +105,11 @@ INLINE void map_rows(Kind kind, const Map *given, const Formula *numbers) {
         // Computed first, as working in place would spoil the elements that it overlaps.
         const VecInt tail = compute(kind, a + last * a_step, b + last * b_step, tail_count, &formula);
         int64_t i = 0;
-        for (; unrolled && last - i > (TOGETHER - 1L) * LANES; i += (int64_t)TOGETHER * LANES) {
-            VecInt results[TOGETHER];
-            UNROLL for (int v = 0; v < TOGETHER; v++, a += LANES * a_step, b += LANES * b_step) results[v] =
+        for (; unrolled && last - i > (INTERLEAVE - 1L) * LANES; i += (int64_t)INTERLEAVE * LANES) {
+            VecInt results[INTERLEAVE];
+            UNROLL for (int v = 0; v < INTERLEAVE; v++, a += LANES * a_step, b += LANES * b_step) results[v] =
                 compute(kind, a, b, LANES, &formula);
-            UNROLL for (int64_t v = 0; v < TOGETHER; v++)
+            UNROLL for (int64_t v = 0; v < INTERLEAVE; v++)
                 store_lanes(kind.to, to + (i + v * LANES) * size, results[v], LANES);
         }
         for (; i < last; i += LANES, a += LANES * a_step, b += LANES * b_step)

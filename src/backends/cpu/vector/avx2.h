@@ -8,14 +8,9 @@ enum { LANES = 8 };
 #define PANEL_VECTORS 2
 #define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : 6)
 #define BY_LANE 0
-#ifdef __AVXVNNI__
-#define DOT_GROUP 4
+#define INTERLEAVE 4
 #define DOT_IS_UNSIGNED true
-#define PAIR_CYCLES 0.5F
-#else
-#define DOT_GROUP 0
-#define PAIR_CYCLES 0.6F
-#endif
+#define PAIR_CYCLES (DOT_GROUP ? 0.5F : 0.6F)
 
 typedef float Vec __attribute__((vector_size(32)));
 typedef int32_t VecInt __attribute__((vector_size(32)));
@@ -65,8 +60,12 @@ INLINE Vec vec_min(Vec a, Vec b) {
     return _mm256_min_ps(a, b);
 }
 
-INLINE Vec vec_clamp(Vec x, Vec low, Vec high) {
-    return vec_min(high, vec_max(low, x));
+INLINE Vec vec_at_least(Vec x, Vec low) {
+    return vec_max(low, x);
+}
+
+INLINE Vec vec_at_most(Vec x, Vec high) {
+    return vec_min(high, x);
 }
 
 INLINE Vec vec_round(Vec x) {
@@ -116,10 +115,17 @@ INLINE VecShort vec_order_pairs(VecShort b) {
     return b;
 }
 
+// Given VNNI's intrinsics, GCC copies each sum to another register and back.
+#ifndef ACCUMULATE
+#define ACCUMULATE(instruction, sum, a, b)                                                                   \
+    __asm__("%{vex%} " #instruction " %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+#endif
+
 INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
     (void)lane;
-#ifdef __AVXVNNI__
-    return (VecInt)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
+#if DOT_GROUP
+    ACCUMULATE(vpdpwssd, sum, a, b);
+    return sum;
 #else
     sum = (VecInt)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
 #ifdef __clang__
@@ -132,7 +138,8 @@ INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
 #if DOT_GROUP
 INLINE VecInt vec_dot_bytes(VecInt a, int lane, VecInt b, VecInt sum) {
     (void)lane;
-    return (VecInt)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
+    ACCUMULATE(vpdpbusd, sum, a, b);
+    return sum;
 }
 #endif
 

@@ -9,14 +9,9 @@ enum { LANES = 16 };
 #define PANEL_VECTORS 2
 #define TILE_ROWS(vectors) 8
 #define BY_LANE 0
-#ifdef __AVX512VNNI__
-#define DOT_GROUP 4
+#define INTERLEAVE 4
 #define DOT_IS_UNSIGNED true
-#define PAIR_CYCLES 0.5F
-#else
-#define DOT_GROUP 0
-#define PAIR_CYCLES 1.0F
-#endif
+#define PAIR_CYCLES (DOT_GROUP ? 0.5F : 1.0F)
 
 typedef float Vec __attribute__((vector_size(64)));
 typedef int32_t VecInt __attribute__((vector_size(64)));
@@ -55,8 +50,12 @@ INLINE Vec vec_min(Vec a, Vec b) {
     return _mm512_min_ps(a, b);
 }
 
-INLINE Vec vec_clamp(Vec x, Vec low, Vec high) {
-    return vec_min(high, vec_max(low, x));
+INLINE Vec vec_at_least(Vec x, Vec low) {
+    return vec_max(low, x);
+}
+
+INLINE Vec vec_at_most(Vec x, Vec high) {
+    return vec_min(high, x);
 }
 
 // Two additions cost no more than vrndscaleps.
@@ -104,10 +103,16 @@ INLINE VecShort vec_order_pairs(VecShort b) {
     return b;
 }
 
+// As in avx2.h.
+#ifndef ACCUMULATE
+#define ACCUMULATE(instruction, sum, a, b) __asm__(#instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#endif
+
 INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
     (void)lane;
-#ifdef __AVX512VNNI__
-    return (VecInt)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+#if DOT_GROUP
+    ACCUMULATE(vpdpwssd, sum, a, b);
+    return sum;
 #else
     return (VecInt)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16((__m512i)a, (__m512i)b));
 #endif
@@ -116,7 +121,8 @@ INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
 #if DOT_GROUP
 INLINE VecInt vec_dot_bytes(VecInt a, int lane, VecInt b, VecInt sum) {
     (void)lane;
-    return (VecInt)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+    ACCUMULATE(vpdpbusd, sum, a, b);
+    return sum;
 }
 #endif
 

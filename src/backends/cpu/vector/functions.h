@@ -50,7 +50,7 @@ INLINE Vec exp2_of_fraction(Vec f) {
 
 // 2^t for t <= 0, with zero in place of a subnormal.
 INLINE Vec vec_exp2_of_negative(Vec t) {
-    const Power power = split_power(vec_max(vec_splat(-127), t));
+    const Power power = split_power(vec_at_least(t, vec_splat(-127)));
     return power.scale * exp2_of_fraction(power.fraction);
 }
 
@@ -86,12 +86,12 @@ INLINE Vec vec_silu(Vec x) {
 }
 
 INLINE Vec vec_tanh(Vec x) {
-    const Ratio e = power_as_ratio(vec_min(vec_splat(40), vec_abs(x) * (2 * LOG2_E)));
+    const Ratio e = power_as_ratio(vec_at_most(vec_abs(x) * (2 * LOG2_E), vec_splat(40)));
     return vec_with_sign(vec_fma(e.scale - 1, e.above, e.gap) / vec_fma(e.scale, e.above, e.below), x);
 }
 
 INLINE Vec vec_elu(Vec x) {
-    const Ratio e = power_as_ratio(vec_max(vec_splat(-127), x * LOG2_E));
+    const Ratio e = power_as_ratio(vec_at_least(x * LOG2_E, vec_splat(-127)));
     return vec_select_negative(x, vec_fma(e.scale - 1, e.above, e.gap) / e.below, x);
 }
 

@@ -7,17 +7,12 @@
 enum { LANES = 4 };
 // 5 x 4 accumulators, a register for each row and 4 of weights leave three spare.
 #define PANEL_VECTORS 4
-#define TILE_ROWS(vectors) ((vectors) == 4 ? 5 : (vectors) == 3 ? 6 : 8)
+#define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : 5)
 #define BY_LANE 1
+#define KEEP_WHOLE(v) __asm__("" : "+w"(v))
 #define PAIR_CYCLES 1.0F
 #define DOT_IS_UNSIGNED false
-#if defined(__ARM_FEATURE_MATMUL_INT8)
-#define DOT_GROUP 8
-#elif defined(__ARM_FEATURE_DOTPROD)
-#define DOT_GROUP 4
-#else
-#define DOT_GROUP 0
-#endif
+#define INTERLEAVE 4
 
 typedef float Vec __attribute__((vector_size(16)));
 typedef int32_t VecInt __attribute__((vector_size(16)));
@@ -57,8 +52,12 @@ INLINE Vec vec_min(Vec a, Vec b) {
     return vminnmq_f32(a, b);
 }
 
-INLINE Vec vec_clamp(Vec x, Vec low, Vec high) {
-    return vminq_f32(vmaxq_f32(x, low), high);
+INLINE Vec vec_at_least(Vec x, Vec low) {
+    return vmaxq_f32(x, low);
+}
+
+INLINE Vec vec_at_most(Vec x, Vec high) {
+    return vminq_f32(x, high);
 }
 
 INLINE Vec vec_round(Vec x) {
@@ -172,7 +171,10 @@ INLINE VecByte vec_max_bytes(VecByte a, VecByte b) {
 INLINE void vec_look_up(const uint8_t table[256], const uint8_t *from, uint8_t *to) {
     const VecByte index = vld1q_u8(from);
     VecByte found = {0};
-    UNROLL for (int i = 0; i < 256; i += 64) found =
-        vqtbx4q_u8(found, vld1q_u8_x4(table + i), index - (uint8_t)i);
+    UNROLL for (int i = 0; i < 256; i += 64) {
+        const uint8_t *at = table + i;
+        const uint8x16x4_t part = {{vld1q_u8(at), vld1q_u8(at + 16), vld1q_u8(at + 32), vld1q_u8(at + 48)}};
+        found = vqtbx4q_u8(found, part, index - (uint8_t)i);
+    }
     vst1q_u8(to, found);
 }

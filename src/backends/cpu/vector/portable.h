@@ -7,8 +7,8 @@ enum { LANES = 4 };
 #define TILE_ROWS(vectors) 4
 // Whether a multiply can take one lane of a register as its operand, in place of a broadcast from memory.
 #define BY_LANE 0
-// The bytes that vec_dot_bytes sums in each lane, or 0 if there is no such function.
-#define DOT_GROUP 0
+// How many vectors an elementwise loop works on at once, to overlap their chains of dependent instructions.
+#define INTERLEAVE 1
 #define PAIR_CYCLES 2.0F // of a vec_dot_pairs, if a vec_fma takes half a cycle
 
 typedef float Vec __attribute__((vector_size(16)));
@@ -44,7 +44,7 @@ INLINE Vec vec_select_negative(Vec x, Vec yes, Vec no) {
     return vec_select((VecInt)x >> 31, yes, no);
 }
 
-// Both give b where a is NaN.
+// Both give b where a is NaN. Where b is, sets differ.
 INLINE Vec vec_max(Vec a, Vec b) {
     return vec_select(a > b, a, b);
 }
@@ -53,9 +53,13 @@ INLINE Vec vec_min(Vec a, Vec b) {
     return vec_select(a < b, a, b);
 }
 
-// Keeps NaN.
-INLINE Vec vec_clamp(Vec x, Vec low, Vec high) {
-    return vec_min(high, vec_max(low, x));
+// Both keep NaN in x.
+INLINE Vec vec_at_least(Vec x, Vec low) {
+    return vec_max(low, x);
+}
+
+INLINE Vec vec_at_most(Vec x, Vec high) {
+    return vec_min(high, x);
 }
 
 // To the nearest whole number, ties to even, for |x| < 2^22.

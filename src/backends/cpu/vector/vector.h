@@ -20,7 +20,18 @@
 #endif
 #endif
 
+// The bytes that one lane of a dot-product instruction sums. The build sets it for the extensions that have
+// one, as the compiler's own macros would also follow a packager's -march.
+#ifndef DOT_GROUP
+#define DOT_GROUP 0
+#endif
+
 #include VECTOR_HEADER
+
+// Stops a compiler from loading one by one the lanes that a multiply could take from a register.
+#ifndef KEEP_WHOLE
+#define KEEP_WHOLE(v) (void)(v)
+#endif
 
 // Kernel sources are compiled once for each set: PER_ISA(add_gemm) is add_gemm_avx2, and so on.
 #define PASTE_(name, isa) name##_##isa
@@ -61,6 +72,11 @@ INLINE void vec_store_some(float *to, Vec v, int count) {
         vec_store(to, v);
     else
         vec_store_part(to, v, count);
+}
+
+// Keeps NaN.
+INLINE Vec vec_clamp(Vec x, Vec low, Vec high) {
+    return vec_at_most(vec_at_least(x, low), high);
 }
 
 INLINE Vec vec_prelu(Vec x, Vec slope) {

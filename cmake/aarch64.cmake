@@ -1,0 +1,10 @@
+# A toolchain file: builds for 64-bit Arm Linux with Debian's cross compiler or, if CC names it, with Clang.
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+if("$ENV{CC}" MATCHES clang)
+  set(CMAKE_C_COMPILER $ENV{CC})
+  set(CMAKE_C_COMPILER_TARGET aarch64-linux-gnu)
+  set(CMAKE_LINKER aarch64-linux-gnu-ld CACHE STRING "")
+else()
+  set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
+endif()

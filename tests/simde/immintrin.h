@@ -1,0 +1,66 @@
+// Stands in for the compiler's header, so that the AVX-512 and VNNI kernels run on AVX2. SIMDe has most of
+// the intrinsics; the rest are here, lane by lane, as Intel's guide defines them.
+#include_next <immintrin.h>
+
+#ifndef EMULATED_INTRINSICS
+#define EMULATED_INTRINSICS
+
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+
+// Emulated vectors do not fit in registers anyway, and these would make the build many times slower.
+#undef UNROLL
+#define UNROLL
+#undef INLINE
+#define INLINE static inline
+
+#undef _mm512_madd_epi16 // SIMDe 0.7's alias has the wrong arguments
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+
+#define vpdpbusd(x) _Generic((x), __m256i : simde_mm256_dpbusd_epi32, __m512i : simde_mm512_dpbusd_epi32)
+#define vpdpwssd(x) _Generic((x), __m256i : simde_mm256_dpwssd_epi32, __m512i : simde_mm512_dpwssd_epi32)
+#define ACCUMULATE(instruction, sum, a, b)                                                                   \
+    typedef long long Whole __attribute__((vector_size(sizeof(sum))));                                       \
+    (sum) = (VecInt)instruction((Whole)(sum))((Whole)(sum), (Whole)(a), (Whole)(b))
+
+// C's conversions extend by the source's sign, and truncate.
+#define CONVERT(x, From, To, count, Result)                                                                  \
+    ((Result) __builtin_convertvector((From __attribute__((vector_size((count) * sizeof(From)))))(x),        \
+                                      To __attribute__((vector_size((count) * sizeof(To))))))
+#define _mm512_cvtepi8_epi32(x) CONVERT(x, int8_t, int32_t, 16, __m512i)
+#define _mm512_cvtepu8_epi32(x) CONVERT(x, uint8_t, int32_t, 16, __m512i)
+#define _mm512_cvtepi16_epi32(x) CONVERT(x, int16_t, int32_t, 16, __m512i)
+#define _mm512_cvtepu8_epi16(x) CONVERT(x, uint8_t, int16_t, 32, __m512i)
+#define _mm512_cvtepi32_epi8(x) CONVERT(x, int32_t, int8_t, 16, __m128i)
+#define _mm512_cvtepi32_epi16(x) CONVERT(x, int32_t, int16_t, 16, __m256i)
+
+#define _mm512_cvtps_epi32 round_to_integers
+static inline __m512i round_to_integers(__m512 x) {
+    int32_t rounded __attribute__((vector_size(64)));
+    for (int i = 0; i < 16; i++) rounded[i] = _mm_cvtss_si32(_mm_set_ss(x[i]));
+    return (__m512i)rounded;
+}
+
+#define _mm512_maskz_loadu_ps load_masked
+static inline __m512 load_masked(uint16_t mask, const float *from) {
+    __m512 x = {0};
+    for (int i = 0; i < 16; i++)
+        if (mask >> i & 1) x[i] = from[i];
+    return x;
+}
+
+#define _mm512_mask_storeu_ps store_masked
+static inline void store_masked(float *to, uint16_t mask, __m512 x) {
+    for (int i = 0; i < 16; i++)
+        if (mask >> i & 1) to[i] = x[i];
+}
+
+#define _mm512_reduce_add_ps(x) reduce_halves(x, false)
+#define _mm512_reduce_max_ps(x) reduce_halves(x, true)
+static inline float reduce_halves(__m512 x, bool highest) {
+    for (int half = 8; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            x[i] = !highest ? x[i] + x[i + half] : x[i] > x[i + half] ? x[i] : x[i + half];
+    return x[0];
+}
+#endif

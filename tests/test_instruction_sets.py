@@ -1,0 +1,184 @@
+"""The instruction sets that this processor may lack: x86's through SIMDe, and Arm's under QEMU."""
+
+import platform
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import host
+from cases import CASES
+from instruction_sets import NATIVE
+from models import MODELS
+from random_graphs import random_graph
+from small_models import classifier, save
+
+BUILD = host.LIBRARY.parent
+EMULATED, AARCH64 = BUILD / "emulated", BUILD.with_name(BUILD.name + "-aarch64")
+EMULATED_SETS = ("avxvnni", "avx512", "avx512vnni")
+ARM_CORES = {"cortex-a53": "neon", "cortex-a76": "dotprod", "max": "i8mm"}
+
+needs_simde = pytest.mark.skipif(
+    not (EMULATED.exists() and "avx2" in NATIVE), reason="AVX-512 and VNNI need libsimde-dev and AVX2"
+)
+needs_arm = pytest.mark.skipif(
+    not (AARCH64.exists() and shutil.which("qemu-aarch64")),
+    reason="the Arm build needs gcc-aarch64-linux-gnu and qemu-user",
+)
+
+# An extension replaces only the kernels that multiply by integer weights.
+PRODUCTS = re.compile("CONV|FULLY_CONNECTED|MATMUL|LSTM")
+GRAPHS = list(MODELS) + [
+    f"random_{form}_{seed}"
+    for form, count in {"f32": 12, "i8": 12, "u8": 4, "dyn": 6}.items()
+    for seed in range(count)
+]
+GRAPHS += [f"extreme_{form}_{seed}" for form in ("i8", "u8") for seed in range(100, 104)]
+
+
+def has_integer_products(case):
+    tensors = case.model.tensors()
+    return bool(PRODUCTS.search(case.name)) and any(x.type.scale is not None for x in tensors)
+
+
+def call(*words):
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def on_core(core, program, *words):
+    return call("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", core, AARCH64 / program, *words)
+
+
+def run_on_core(core, content, inputs, folder, threads=1):
+    (folder / "model.tflite").write_bytes(content)
+    flags = ["--output-dir", folder / core, "--threads", threads, "-o", "logging-severity=debug"]
+    for index, values in enumerate(inputs):
+        np.save(folder / f"{index}.npy", values)
+        flags += ["--input", folder / f"{index}.npy"]
+    assert f"CpuAcc uses {ARM_CORES[core]}," in on_core(
+        core, "ablegate", "run", folder / "model.tflite", *flags
+    )
+    return [np.load(folder / core / f"output_{i}.npy") for i in range(len(list((folder / core).iterdir())))]
+
+
+def run_here(content, inputs, **options):
+    return host.run(host.delegated(content, **options), inputs)
+
+
+def graph(name):
+    """Its bytes, its inputs, and a check of its outputs, which are the same bits as here if they are integers."""
+    kind, form, *seed = name.split("_")
+    if seed:
+        model, inputs = random_graph(int(*seed), form, extreme=kind == "extreme")
+    else:
+        model = MODELS[name]()
+        inputs = host.seeded_inputs(model)
+    content = bytes(model)
+    expected = run_here(content, inputs, backends="CpuRef")
+    tolerance = host.DYNAMIC_RANGE_TOLERANCE if form == "dyn" else host.FLOAT_TOLERANCE
+    return content, inputs, lambda outputs: host.assert_agree(outputs, expected, tolerance=tolerance)
+
+
+def case_check(case):
+    expected = run_here(case.content, case.inputs, backends="CpuRef") if case.repeatable else None
+    return (lambda outputs: host.assert_agree(outputs, expected)) if case.repeatable else case.check
+
+
+def test_the_best_set_is_picked_unless_capped(tmp_path):
+    words = [BUILD / "ablegate", "run", save(classifier(), tmp_path), "-o", "logging-severity=debug"]
+    assert f"CpuAcc uses {NATIVE[-1]}," in call(*words)
+    for isa in NATIVE:
+        assert f"CpuAcc uses {isa}," in call(*words, "-o", f"isa={isa}")
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
+)
+@pytest.mark.parametrize(
+    ("core", "isa"), [("Opteron_G1", "portable"), ("Haswell,-xsave", "portable"), ("Haswell", "avx2")]
+)
+def test_an_older_x86_processor_runs_what_it_has(core, isa, tmp_path):
+    """Without XSAVE the system cannot save the AVX registers, whatever the processor has."""
+    words = [
+        BUILD / "ablegate",
+        "run",
+        save(MODELS["mobilenet_i8"](), tmp_path),
+        "-o",
+        "logging-severity=debug",
+    ]
+    assert f"CpuAcc uses {isa}," in call("qemu-x86_64", "-cpu", core, *words)
+
+
+@needs_simde
+def test_emulated_kernels():
+    assert call(EMULATED / "kernels").endswith(f"0 failed, on portable avx2 {' '.join(EMULATED_SETS)}\n")
+
+
+@needs_simde
+@pytest.mark.parametrize("isa", EMULATED_SETS)
+def test_the_emulated_library_has_the_set(isa, monkeypatch, capfd):
+    monkeypatch.setattr(host, "LIBRARY", EMULATED / "libablegate.so")
+    host.delegated(classifier(), isa=isa, logging_severity="debug")
+    assert f"CpuAcc uses {isa}," in capfd.readouterr().err
+
+
+@needs_simde
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_emulated_case(case, monkeypatch):
+    check = case_check(case)
+    monkeypatch.setattr(host, "LIBRARY", EMULATED / "libablegate.so")
+    for isa in EMULATED_SETS if has_integer_products(case) else ["avx512"]:
+        print(isa)  # shown on failure
+        check(run_here(case.content, case.inputs, isa=isa))
+
+
+@needs_simde
+@pytest.mark.parametrize("name", GRAPHS)
+def test_emulated_graph(name, monkeypatch):
+    content, inputs, check = graph(name)
+    monkeypatch.setattr(host, "LIBRARY", EMULATED / "libablegate.so")
+    for threads, isa in enumerate(EMULATED_SETS, 1):
+        print(isa)
+        check(run_here(content, inputs, isa=isa, threads=threads))
+
+
+@needs_arm
+@pytest.mark.parametrize(
+    ("core", "kernels", "sets"),
+    [
+        ("cortex-a53", "", "neon"),
+        ("cortex-a76", "gemm int", "neon dotprod"),
+        ("max", "gemm int", "neon dotprod i8mm"),
+    ],
+)
+def test_arm_kernels(core, kernels, sets):
+    assert on_core(core, "kernels", kernels).endswith(f"0 failed, on portable {sets}\n")
+
+
+@needs_arm
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_arm_case(case, tmp_path):
+    check = case_check(case)
+    for core in ARM_CORES if has_integer_products(case) else ["cortex-a53"]:
+        print(core)
+        check(run_on_core(core, case.content, case.inputs, tmp_path))
+
+
+@needs_arm
+@pytest.mark.parametrize("name", GRAPHS)
+def test_arm_graph(name, tmp_path):
+    content, inputs, check = graph(name)
+    for threads, core in enumerate(ARM_CORES, 1):
+        print(core)
+        check(run_on_core(core, content, inputs, tmp_path, threads))
+
+
+@pytest.mark.skipif(not shutil.which("llvm-mca-19"), reason="the inner loops' check needs llvm-19")
+@pytest.mark.parametrize("build", [BUILD, pytest.param(AARCH64, marks=needs_arm)], ids=["native", "aarch64"])
+def test_inner_loops(build):
+    call(sys.executable, host.ROOT / "tools" / "inner_loops.py", build)

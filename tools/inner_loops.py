@@ -1,0 +1,123 @@
+"""Checks the inner loops that a compiler made of the GEMM and depthwise kernels, without running them.
+
+    python tools/inner_loops.py BUILD_FOLDER [--show]
+
+No loop may spill a vector; those that reload a pointer or a bound are counted.
+By llvm-mca's model of a core that has the set, the loop of each GEMM's largest
+tile must keep the multipliers at least 85% busy. --show prints the loops that fail.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+LEAST_SHARE = 0.85
+CORES = {
+    "avx2": ("x86_64", "znver3"),
+    "avxvnni": ("x86_64", "alderlake"),
+    "avx512": ("x86_64", "skylake-avx512"),
+    "avx512vnni": ("x86_64", "icelake-server"),
+    "neon": ("aarch64", "neoverse-n1"),
+    "dotprod": ("aarch64", "neoverse-n1"),
+    "i8mm": ("aarch64", "neoverse-n2"),
+}
+MULTIPLY = re.compile(r"(vfmadd\w+|vpmaddwd|(\{vex\} )?vpdp\w+|fmla|smlal2?|sdot|smmla) ")
+BRANCH = re.compile(r"(j\w+|b|b\.\w+|[ct]bn?z) (.*, )?0x(?P<target>\w+)$")
+
+Code = dict[int, str]  # instructions by address
+
+
+def output_of(*command: str, text: str | None = None) -> str:
+    return subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def kernels(path: Path) -> Iterator[tuple[str, Code]]:
+    listing = output_of("llvm-objdump-19", "--disassemble", "--no-show-raw-insn", str(path))
+    for name, body in re.findall(r"<((?:gemm|depthwise)\w*)>:\n(.*?)(?:\n\n|\Z)", listing, re.DOTALL):
+        lines = re.findall(r"^ *(\w+):\s+(.*?)(?:\s+(?:<|# |//).*)?$", body, re.MULTILINE)
+        yield name, {int(address, 16): " ".join(text.split()) for address, text in lines}
+
+
+def multiplies(loop: list[str]) -> int:
+    return sum(bool(MULTIPLY.match(line)) for line in loop)
+
+
+def inner_loops(code: Code) -> Iterator[list[str]]:
+    """Runs of instructions that multiply, with no branch but the last, which goes back to the first."""
+    last_branch = -1
+    for address, line in code.items():
+        if branch := BRANCH.match(line):
+            start = int(branch["target"], 16)
+            if last_branch < start < address:
+                loop = [code[at] for at in range(start, address) if at in code]
+                if multiplies(loop):
+                    yield [*loop, line.replace("0x" + branch["target"], "top")]
+            last_branch = address
+
+
+def stack_traffic(loop: list[str], code: Code) -> list[str]:
+    """Includes the pointers that GCC parks in vector registers."""
+    frame = {"movq %rsp, %rbp": r"\(%rbp", "mov x29, sp": r"\[x29", "add x29, sp": r"\[x29"}
+    prologue = "\n".join(list(code.values())[:20])
+    places = [r"\(%rsp", r"\[sp", r"^vmovq %xmm\d+, %r", r"^fmov x"]
+    places += [place for line, place in frame.items() if line in prologue]
+    return [line for line in loop if re.search("|".join(places), line)]
+
+
+def spills_vectors(loop: list[str], code: Code) -> bool:
+    return any(re.search(r"%[yz]mm| q\d| \{ v", line) for line in stack_traffic(loop, code))
+
+
+def simulate(isa: str, loop: list[str], figure: str) -> float:
+    """For 100 turns."""
+    triple, core = CORES[isa]
+    flags = [f"-mtriple={triple}", f"-mcpu={core}", "-iterations=100", "-all-views=false", "-summary-view"]
+    report = output_of("llvm-mca-19", *flags, text="\n".join(["top:", *loop, ""]))
+    return float(report.split(figure + ":")[1].split()[0])
+
+
+def share_of_peak(isa: str, loop: list[str]) -> float:
+    """The time that the ports need for the multiply-adds alone, on registers, over the loop's time."""
+    arithmetic = [line for line in loop if MULTIPLY.match(line) or line.startswith("vpaddd")]
+    arithmetic = [re.sub(r"\S*\(.*\)\S* (%\w+)", r"\1, \1", line) for line in arithmetic]
+    return 100 * simulate(isa, arithmetic, "Block RThroughput") / simulate(isa, loop, "Total Cycles")
+
+
+def check(isa: str, name: str, code: Code, show: bool) -> bool:
+    loops = list(inner_loops(code))
+    failed = [loop for loop in loops if spills_vectors(loop, code)]
+    reloading = sum(bool(stack_traffic(loop, code)) for loop in loops) - len(failed)
+    report = (
+        f"{isa:11}{name:17}{len(loops):3} loops, {len(failed)} spill vectors, {reloading:2} reload scalars"
+    )
+    if loops and name.startswith("gemm"):
+        largest = max(loops, key=multiplies)
+        share = share_of_peak(isa, largest)
+        report += f", {share:.0%} of {CORES[isa][1]}"
+        failed += [largest] * (share < LEAST_SHARE)
+    passed = bool(loops) and not failed
+    print(report + ("" if passed else "  FAILED"))
+    for loop in failed if show else []:
+        print("", *loop, "", sep="\n    ")
+    return passed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("--show", action="store_true")
+    arguments = parser.parse_args()
+    results = [
+        check(isa, name, code, arguments.show)
+        for isa in CORES
+        for path in sorted(arguments.build.glob(f"CMakeFiles/kernels_{isa}.dir/**/gemm*.o"))
+        for name, code in kernels(path)
+    ]
+    return 0 if results and all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
