@@ -63,8 +63,8 @@ def convolution(size=32):
 @pytest.mark.parametrize(
     "name", gpu.sample(["mobilenet_f32", "mobilenet_i8"], ["mobilenet_u8", "transformer_f32"])
 )
-def test_a_whole_model_crosses_once_each_way(gpu_first, name):
-    steps = check(gpu_first, MODELS[name]())
+def test_a_whole_model_crosses_once_each_way(only_gpu, name):
+    steps = check(only_gpu, MODELS[name]())
     names = [operators for _, operators in steps]
     assert backends(steps) == {"GpuAcc"}
     assert (names[0], names[-1]) == ("UPLOAD", "DOWNLOAD")
