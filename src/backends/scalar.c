@@ -95,13 +95,14 @@ void unary_table(const Node *node, uint8_t table[256]) {
     }
 }
 
-int32_t softmax_weight(const Node *node, int32_t distance) {
+static int32_t exponential_weight(const Node *node, int32_t distance) {
     const float exponential = expf(-node->alpha * node->inputs[0]->quant.scale * (float)distance);
     return (int32_t)lrintf((exponential < 1 ? exponential : 1) * SOFTMAX_ONE);
 }
 
-void softmax_table(const Node *node, int32_t table[256]) {
-    for (int distance = 0; distance < 256; distance++) table[distance] = softmax_weight(node, distance);
+int32_t softmax_weight(const Node *node, int32_t distance) {
+    const int32_t fine = exponential_weight(node, distance % 256);
+    return distance < 256 ? fine : softmax_product(exponential_weight(node, distance / 256 * 256), fine);
 }
 
 // For int8 and int16 the model's semantics round the step to ten binary places, which moves the far pixels.

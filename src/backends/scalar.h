@@ -57,8 +57,11 @@ static inline float sum_multiplier(const Node *node, int64_t count) {
 enum { SOFTMAX_ONE = 1 << 23 }; // the weight of the largest value
 
 int32_t softmax_weight(const Node *node, int32_t distance);
-// The weight of each distance between 8-bit values.
-void softmax_table(const Node *node, int32_t table[256]);
+
+// The weight of a 16-bit distance is made from those of its two bytes, so that small tables serve.
+static inline int32_t softmax_product(int32_t coarse, int32_t fine) {
+    return (int32_t)(((uint64_t)coarse * (uint64_t)fine + SOFTMAX_ONE / 2) / SOFTMAX_ONE);
+}
 
 static inline float softmax_multiplier(const Node *node, int64_t sum) {
     return 1.0f / ((float)sum * node->outputs[0]->quant.scale);

@@ -38,7 +38,7 @@ float half_to_float(uint16_t half) {
         for (; done < (count); done++) (out)[done] = convert((in)[done]);                                    \
     } while (0)
 
-static void widen_halves(const uint16_t *restrict in, int64_t count, float *restrict out) {
+void widen_halves(const uint16_t *restrict in, int64_t count, float *restrict out) {
     CONVERT_ALL(widen_half, in, count, out);
 }
 

@@ -31,3 +31,4 @@ const void *constant_data(const Tensor *tensor);
 void constant_release(Constant *constant);
 
 float half_to_float(uint16_t half);
+void widen_halves(const uint16_t *restrict in, int64_t count, float *restrict out);

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from builder import Type
 import host
 
 from .case import Given, X, exactly, one, variants
@@ -29,6 +30,23 @@ AXES = (
     ((2, 0, 3), [1]),
     ((2, 0, 3), [2]),
 )
+
+
+def long_softmax(sketch, name, x):
+    """Over many rows, the error of the host's int16 tables reaches two steps."""
+    one(sketch, name, x, to=Type("int16", 2**-15), beta=1.0)
+
+    def exact(inputs):
+        powers = np.exp(inputs[0] * np.float64(sketch.kind.scale))
+        return [np.minimum(np.rint(powers / powers.sum(1, keepdims=True) * 2**15), 32767).astype(np.int16)]
+
+    sketch.oracle = exact
+
+
+def scalar_log_softmax(sketch, name):
+    """The host reads a dimension that is not there, and may crash."""
+    one(sketch, name, X())
+    sketch.oracle = lambda inputs: [np.zeros_like(inputs[0])]
 
 
 def reduce(sketch, name, shape, axes, **options):
@@ -57,11 +75,18 @@ def _reductions():
     for name in ("MEAN", "SUM", "REDUCE_MAX"):
         yield from variants(reduce, "float32 i8", name, (67, 1031), [1])
         yield from variants(reduce, "float32 i8", name, (1031, 67), [0])
+        for channels in (2, 3, 4):
+            yield from variants(reduce, "float32 i8", name, (1061, channels), [1])
+            yield from variants(reduce, "float32 i8 u8", name, (2, 9, 13, channels), [1, 2])
     for name in ("ARG_MAX", "ARG_MIN"):
         forms = "float32 int8 uint8 int32 bool"
         for axis, to in (([0], "int32"), (1, "int64"), ([-1], "int32")):
             yield from variants(one, forms, name, X(3, 5, 37), axis, to=to, output_type=to)
         indices = {"to": "int64", "output_type": "int64"}
+        for shape in ((1, 9, 15, 2), (70, 3), (131, 21), (16, 150), (17, 600)):
+            yield from variants(one, "float32 int8 uint8", name, X(*shape, span=(0, 9)), -1, **indices)
+        yield from variants(one, "float32 int8 uint8", name, X(2, 21, 67, span=(0, 9)), 1, **indices)
+        yield from variants(one, "float32", name, Given([[np.nan, 1, 2], [1, np.nan, 0]] * 9), 1, **indices)
         yield from variants(one, "float32 int8", name, Given([[1, 3, 3, 1] * 9]), np.int64(1), **indices)
         yield from variants(one, "float32", name, Given([[np.nan, 1, 2], [1, np.nan, 2]]), 1, **indices)
         yield from variants(one, "float32", name, X(2, 1, 3, 2, 4, 2), 4, **indices)
@@ -81,6 +106,10 @@ def _normalisations():
     masked = Given([[1e4, 1e4 - 1, -1e9, 0] * 5, [-np.inf, -300, -301, -1e30] * 5])
     yield from variants(one, "float32", "SOFTMAX", masked, beta=1.0)
     yield from variants(one, "float32", "SOFTMAX", X(0, 5), beta=1.0)
+    yield from variants(one, "i8 u8", "SOFTMAX", X(300, 3, span=(-4, 5)), beta=1.0)
+    for columns in (3, 40):
+        yield from variants(long_softmax, "int16", "SOFTMAX", X(300, columns))
+    yield from variants(scalar_log_softmax, "float32", "LOG_SOFTMAX")
     yield from variants(one, "float32", "L2_NORMALIZATION", Given([[0, 0, 0], [1e-8, 0, 0], [3, 0, 4]]))
     for radius, beta in ((0, 1.0), (2, 0.5), (5, 0.75), (30, 0.6)):
         options = {"radius": radius, "bias": 1.5, "alpha": 0.3, "beta": beta}

@@ -17,6 +17,7 @@ static const CpuOp *const OPS[OP_COUNT] = {
     [OP_LSTM] = &CPU_LSTM,
     [OP_POOL] = &CPU_POOL,
     [OP_REDUCE] = &CPU_REDUCE,
+    [OP_ARG] = &CPU_ARG,
     [OP_RESIZE] = &CPU_RESIZE,
     [OP_SOFTMAX] = &CPU_NORMALISE,
     [OP_LOG_SOFTMAX] = &CPU_NORMALISE,

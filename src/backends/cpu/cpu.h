@@ -12,7 +12,7 @@ typedef struct {
     bool (*build)(Planner *planner, Step *step);
 } CpuOp;
 
-extern const CpuOp CPU_ELEMENTWISE, CPU_COPY, CPU_CONCAT, CPU_PAD, CPU_POOL, CPU_REDUCE, CPU_RESIZE,
+extern const CpuOp CPU_ELEMENTWISE, CPU_COPY, CPU_CONCAT, CPU_PAD, CPU_POOL, CPU_REDUCE, CPU_ARG, CPU_RESIZE,
     CPU_NORMALISE, CPU_CONV, CPU_TRANSPOSE_CONV, CPU_MATMUL, CPU_ATTENTION, CPU_LSTM;
 
 static inline const Machine *planner_machine(const Planner *planner) {

@@ -4,13 +4,22 @@
 
 #include <string.h>
 
-typedef struct {
+enum { NARROW = 4 };              // so few adjacent elements would leave most of a vector idle
+enum { MANY = 32, PIECE = 1024 }; // pixels: enough to repay rearranging them, and as many as are done at once
+enum { LONGEST_SKIP = 24, LARGEST_PLANES = 4 << 20 }; // bytes
+
+typedef struct Folder Folder;
+typedef void Arrangement(const Folder *state, const Fold *fold, const Formula *formula, char *scratch);
+
+struct Folder {
     const Node *node;
+    const ElementKernels *kernels;
+    Arrangement *run; // calls the kernel, having perhaps rearranged narrow pixels
     FoldKernel kernel;
     Formula formula;
     Fold fold; // all but its place
     Walk kept; // of a reduction: rows of channels
-} Folder;
+};
 
 static bool supports(const Node *node, Error *reason) {
     if (node->reduction == REDUCE_PRODUCT || node->reduction == REDUCE_ROOT_MEAN_SQUARE)
@@ -33,13 +42,65 @@ static bool sum_fits(const Node *node, int64_t taps) {
     return type == TYPE_F32 || taps < INT32_MAX >> (8 * type_size(type) + 1);
 }
 
+static int64_t element_bytes(const Folder *state) {
+    return (int64_t)type_size(state->node->inputs[0]->type);
+}
+
+static void fold_as_given(const Folder *state, const Fold *fold, const Formula *formula, char *scratch) {
+    (void)scratch;
+    state->kernel(fold, formula);
+}
+
+// Windows that move by one pixel fill whole vectors. So all of those are folded, and the wanted ones picked.
+static void fold_every_window(const Folder *state, const Fold *fold, const Formula *formula, char *scratch) {
+    const int64_t size = element_bytes(state);
+    for (int64_t first = 0; first < fold->outputs; first += PIECE) {
+        const int64_t count = MIN(PIECE, fold->outputs - first);
+        Fold wide = *fold;
+        wide.outputs = 1;
+        wide.channels += (count - 1) * fold->from_stride / size;
+        wide.from += first * fold->from_stride;
+        wide.to = scratch;
+        state->kernel(&wide, formula);
+        state->kernels->copy(&(Block){count, fold->channels, (int)size, scratch, fold->from_stride,
+                                      fold->to + first * fold->to_stride, fold->to_stride});
+    }
+}
+
+// Short rows, transposed, are folded side by side.
+static void fold_as_columns(const Folder *state, const Fold *fold, const Formula *formula, char *scratch) {
+    const int64_t size = element_bytes(state), pitch = PIECE * size;
+    for (int64_t first = 0; first < fold->outputs; first += PIECE) {
+        const int64_t count = MIN(PIECE, fold->outputs - first);
+        state->kernels->transpose(&(Block){fold->width, count, (int)size,
+                                           fold->from + first * fold->from_stride, fold->from_stride, scratch,
+                                           pitch});
+        state->kernel(
+            &(Fold){1, count, 1, fold->width, scratch, .tap_stride = pitch, .to = fold->to + first * size},
+            formula);
+    }
+}
+
+// A few channels, transposed, are folded each as one long row.
+static void fold_as_planes(const Folder *state, const Fold *fold, const Formula *formula, char *scratch) {
+    const int64_t size = element_bytes(state), pitch = fold->width * size;
+    for (int64_t i = 0; i < fold->outputs; i++) {
+        state->kernels->transpose(&(Block){fold->channels, fold->width, (int)size,
+                                           fold->from + i * fold->from_stride, fold->tap_stride, scratch,
+                                           pitch});
+        state->kernel(&(Fold){fold->channels, 1, 1, fold->width, scratch, pitch,
+                              .to = fold->to + i * fold->to_stride, .to_stride = size},
+                      formula);
+    }
+}
+
 // The part of a window that lies inside the input.
 static Range clip_window(const WindowAxis *axis, int64_t position, int64_t size) {
     const int64_t start = position * axis->stride - axis->pad, first = CLAMP(start, 0, size);
     return (Range){first, CLAMP(start + axis->size, first, size) - first};
 }
 
-static void pool_row(const Folder *state, int64_t row) {
+static void pool_row(const Folder *state, int64_t row, char *scratch) {
     const Node *node = state->node;
     const Tensor *x = node->inputs[0], *out = node->outputs[0];
     const int64_t height = x->shape.dim[1], width = x->shape.dim[2];
@@ -59,14 +120,14 @@ static void pool_row(const Folder *state, int64_t row) {
         fold.from = from + xs.first * fold.tap_stride;
         fold.to = (char *)out->data + (row * out_width + column) * fold.to_stride;
         formula.multiplier = fold_multiplier(node, ys.count * xs.count);
-        state->kernel(&fold, &formula);
+        state->run(state, &fold, &formula, scratch);
     }
 }
 
 static void run_pool(const void *context, const Share *share) {
     const Folder *state = context;
     const Range rows = share_of(share, shape_span(&state->node->outputs[0]->shape, 0, 2));
-    for (int64_t row = rows.first; row < rows.first + rows.count; row++) pool_row(state, row);
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++) pool_row(state, row, share->scratch);
 }
 
 static bool pool_takes_pitch(const Step *step, const Tensor *tensor) {
@@ -83,13 +144,18 @@ static bool build_pool(Planner *planner, Step *step) {
     Folder *state = PLANNER_NEW(planner, Folder, 1);
     if (!state || !planner_keep(planner, x)) return false;
     state->node = node;
-    state->kernel = element_kernels(planner)->fold[folding_of(node)][x->type];
+    state->kernels = element_kernels(planner);
+    state->kernel = state->kernels->fold[folding_of(node)][x->type];
     state->formula = node_formula(node);
     state->fold = (Fold){.channels = tensor_columns(x),
                          .from_stride = node->window.x.stride * pitch_bytes(x),
                          .row_stride = x->shape.dim[2] * pitch_bytes(x),
                          .tap_stride = pitch_bytes(x),
                          .to_stride = pitch_bytes(out)};
+    const bool narrow = tensor_columns(x) <= NARROW && x->pitch == tensor_columns(x) &&
+                        node->window.x.stride > 1 && state->fold.from_stride <= LONGEST_SKIP;
+    state->run = narrow ? fold_every_window : fold_as_given;
+    step->thread_scratch = narrow ? (size_t)(PIECE * state->fold.from_stride) : 0;
     step->kernel = "pool";
     const double cycles = 0.2 * (double)tensor_count(out) * node->window.y.size * node->window.x.size;
     return step_share(planner, step, run_pool, state, shape_span(&out->shape, 0, 2), cycles);
@@ -107,7 +173,7 @@ static void run_reduction(const void *context, const Share *share) {
         fold.outputs = walk_run(kept, &at, left);
         fold.from = (const char *)x->data + at.offset[1] * size;
         fold.to = (char *)state->node->outputs[0]->data + at.offset[0] * size;
-        state->kernel(&fold, &state->formula);
+        state->run(state, &fold, &state->formula, share->scratch);
         walk_skip_run(kept, &at, fold.outputs);
     }
 }
@@ -136,6 +202,27 @@ static Walk walk_singly(const Walk *walk) {
     return single;
 }
 
+// Chooses the kernel and how it is run. Returns the scratch that this needs.
+static size_t arrange_reduction(Folder *state, bool along_rows) {
+    const Fold *fold = &state->fold;
+    const int64_t size = element_bytes(state), planes = fold->channels * fold->width * size;
+    int64_t scratch = 0;
+    state->run = fold_as_given;
+    if (fold->height == 1 && along_rows && fold->width <= NARROW && state->kept.extent[1] >= MANY &&
+        fold->to_stride == size) {
+        state->run = fold_as_columns;
+        scratch = fold->width * PIECE * size;
+    } else if (fold->height == 1 && !along_rows && size == 1 && fold->channels <= NARROW &&
+               fold->width >= MANY && planes <= LARGEST_PLANES) {
+        state->run = fold_as_planes;
+        scratch = planes;
+    }
+    const bool by_rows = along_rows == (state->run == fold_as_given);
+    state->kernel = (by_rows ? state->kernels->fold_row
+                             : state->kernels->fold)[folding_of(state->node)][state->node->inputs[0]->type];
+    return (size_t)scratch;
+}
+
 static bool build_reduction(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
     Tensor *x = node->inputs[0];
@@ -146,10 +233,9 @@ static bool build_reduction(Planner *planner, Step *step) {
     walk_reduction(node, kept, &reduced);
     const bool along_rows = walk_length(&reduced) > 1 && walk_step(&reduced, 1) == 1;
     if (along_rows) *kept = walk_singly(kept);
-    const ElementKernels *kernels = element_kernels(planner);
     const int64_t size = (int64_t)type_size(x->type);
     state->node = node;
-    state->kernel = (along_rows ? kernels->fold_row : kernels->fold)[folding_of(node)][x->type];
+    state->kernels = element_kernels(planner);
     state->formula = node_formula(node);
     state->formula.multiplier = fold_multiplier(node, reduced.rows * walk_length(&reduced));
     state->fold = (Fold){.channels = walk_length(kept),
@@ -159,6 +245,7 @@ static bool build_reduction(Planner *planner, Step *step) {
                          .row_stride = reduced.stride[1][1] * size,
                          .tap_stride = walk_step(&reduced, 1) * size,
                          .to_stride = kept->stride[1][0] * size};
+    step->thread_scratch = arrange_reduction(state, along_rows);
     step->kernel = "reduce";
     return step_share(planner, step, run_reduction, state, kept->rows, 0.2 * (double)tensor_count(x));
 }

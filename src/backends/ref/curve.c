@@ -1,8 +1,9 @@
 #include "backends/ref/curve.h"
 
-#include "backends/scalar.h"
+#include "backends/ref/values.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { SIGMOID_SEGMENTS = 255, SIGMOID_SEGMENTS_PER_UNIT = 24, SIGMOID_STEPS_PER_UNIT = 12288 };
 
@@ -28,18 +29,24 @@ static void build_sigmoid(Curve *curve, const Node *node) {
     curve->multiplier = (int32_t)multiplier;
 }
 
+// In three loops, of which only the look-up does not vectorise.
 static void apply_sigmoid(const Curve *curve, bool is_tanh, int64_t count, const int16_t *x, int16_t *out) {
     const int segment_bits = is_tanh ? 8 : 9, spare_bits = is_tanh ? 8 : 10, shift = curve->shift;
-    const int32_t multiplier = curve->multiplier, half = 1 << 15 << segment_bits,
-                  centre = is_tanh ? 0 : 1 << 14;
+    const int16_t multiplier = (int16_t)curve->multiplier;
+    const int32_t half = 1 << 15 << segment_bits, centre = is_tanh ? 0 : 1 << 14;
+    int32_t steps[CHUNK], segments[CHUNK], ends[CHUNK][2];
     for (int64_t i = 0; i < count; i++) {
-        const int32_t steps = (x[i] * multiplier + (1 << shift >> 1)) >> shift;
-        const int32_t segment = abs(steps) >> segment_bits, along = abs(steps) & ((1 << segment_bits) - 1);
-        const int32_t *point = &curve->points[MIN(segment, SIGMOID_SEGMENTS - 1)];
-        const int32_t above_half = (point[0] << segment_bits) + along * (point[1] - point[0]) - half;
+        steps[i] = (x[i] * multiplier + (1 << shift >> 1)) >> shift;
+        segments[i] = MIN(abs(steps[i]) >> segment_bits, SIGMOID_SEGMENTS);
+    }
+    for (int64_t i = 0; i < count; i++) memcpy(ends[i], &curve->points[segments[i]], sizeof ends[i]);
+    for (int64_t i = 0; i < count; i++) {
+        const int16_t along = (int16_t)(abs(steps[i]) & ((1 << segment_bits) - 1)),
+                      rise = (int16_t)(ends[i][1] - ends[i][0]);
+        const int32_t above_half = (ends[i][0] << segment_bits) + along * rise - half;
         const int32_t size =
-            (segment < SIGMOID_SEGMENTS ? above_half + (1 << spare_bits >> 1) : half - 1) >> spare_bits;
-        out[i] = (int16_t)(centre + (steps < 0 ? -size : size));
+            (segments[i] < SIGMOID_SEGMENTS ? above_half + (1 << spare_bits >> 1) : half - 1) >> spare_bits;
+        out[i] = (int16_t)(centre + (steps[i] < 0 ? -size : size));
     }
 }
 

@@ -13,4 +13,5 @@ typedef struct {
 
 bool has_curve(const Node *node);
 void curve_build(Curve *curve, const Node *node);
+// For up to CHUNK values.
 void curve_apply(const Curve *curve, const Node *node, int64_t count, const int16_t *x, int16_t *out);

@@ -84,9 +84,12 @@ static void byte_log_softmax(const Call *call) {
         const uint8_t *x = element(call->x, row * count);
         uint8_t most = 0;
         for (int64_t i = 0; i < count; i++) most = MAX(most, (uint8_t)(x[i] ^ sign));
-        float sum = 0;
-        for (int64_t i = 0; i < count; i++) sum += exponentials[most - (x[i] ^ sign)];
-        const float log_sum = logf(sum);
+        float sums[2] = {0}; // so that one addition need not wait for the last
+        int64_t done = 0;
+        for (; done + 2 <= count; done += 2)
+            for (int i = 0; i < 2; i++) sums[i] += exponentials[most - (x[done + i] ^ sign)];
+        if (done < count) sums[0] += exponentials[most - (x[done] ^ sign)];
+        const float log_sum = logf(sums[0] + sums[1]);
         for (int64_t i = 0; i < count; i++) values[i] = scale * (float)((x[i] ^ sign) - most) - log_sum;
         write_reals(call->node, call->out, row * count, count, values);
     }

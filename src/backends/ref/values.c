@@ -9,7 +9,9 @@ const float *read_levels(const Tensor *tensor, int32_t zero_point, Span span, fl
     if (span.count == 0) return buffer;
     const void *data = element(tensor, span.first);
     if (tensor->type == TYPE_F32 && span.step == 1) return data;
-    if (tensor->type == TYPE_F16)
+    if (tensor->type == TYPE_F16 && span.step == 1)
+        widen_halves(data, span.count, buffer);
+    else if (tensor->type == TYPE_F16)
         for (int64_t i = 0; i < span.count; i++)
             buffer[i] = half_to_float(((const uint16_t *)data)[i * span.step]);
     const float zero = holds_floats(tensor) ? 0 : (float)zero_point;

@@ -170,10 +170,23 @@ static void check_fold_row(const Bench *bench, int folding, int type) {
     record(bench, &out, type == TYPE_F32 ? 2e-6 : 0);
 }
 
+static void check_search(const Bench *bench, int largest, int type) {
+    const int count = pick(bench, FEWEST_SEARCHED, 70, 64), length = pick(bench, 1, 30, 21);
+    const Grid in = random_grid(bench, type, length, count, 12), out = blank_grid(bench, TYPE_I32, 1, count);
+    add_special_floats(bench, &in);
+    const Search lines = {count, length, largest, in.data, in.pitch, (int32_t *)out.data};
+    RUN(bench, count * length, bench->elements->search[type](&lines));
+    record(bench, &out, 0);
+}
+
 enum { COPY, FILL, TRANSPOSE };
 
 static void check_move(const Bench *bench, int kind, int type) {
-    const int rows = pick(bench, 1, 40, 64), columns = pick(bench, 0, 7, 1) ? pick(bench, 1, 40, 64) : 2100;
+    const int narrow = pick(bench, 0, 3, 0); // one side may be a few channels
+    const int rows = narrow == 1 ? pick(bench, 2, 4, 0) : pick(bench, 1, 70, 64);
+    const int columns = narrow == 2            ? pick(bench, 2, 4, 0)
+                        : pick(bench, 0, 7, 1) ? pick(bench, 1, 70, 64)
+                                               : 2100;
     const Grid in = kind == TRANSPOSE ? random_grid(bench, type, columns, rows, 128)
                                       : random_grid(bench, type, rows, kind == FILL ? 1 : columns, 128);
     const Grid out = blank_grid(bench, type, rows, columns);
@@ -191,8 +204,8 @@ static void check_move(const Bench *bench, int kind, int type) {
 }
 
 static void check_resample(const Bench *bench, int bilinear, int type) {
-    const int pixels = pick(bench, 1, 12, 96), sources = pick(bench, 1, 6, 12),
-              channels = pick(bench, 1, 70, 21);
+    const int pixels = pick(bench, 1, 24, 96), sources = pick(bench, 1, 24, 12),
+              channels = pick(bench, 1, pick(bench, 0, 1, 0) ? 4 : 70, 21);
     const Grid in = random_grid(bench, type, sources, channels, limit_of(type));
     const Grid out = blank_grid(bench, bilinear ? TYPE_F32 : (Type)type, pixels, channels);
     ResizeTap *taps = take(bench, pixels * (int64_t)sizeof *taps);
@@ -267,6 +280,8 @@ static void try_type(const ElementKernels *portable, Type type) {
         try_kernel(check_fold, folding, type, "fold %s %s", FOLDINGS[folding], name);
         try_kernel(check_fold_row, folding, type, "fold_row %s %s", FOLDINGS[folding], name);
     }
+    for (int largest = 0; largest < 2; largest++)
+        try_kernel(check_search, largest, type, "search %s %s", largest ? "max" : "min", name);
     try_kernel(check_blend, TYPE_F32, type, "blend %s", name);
     try_kernel(check_resample, true, type, "interpolate %s", name);
 }

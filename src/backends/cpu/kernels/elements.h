@@ -46,6 +46,19 @@ typedef struct {
 
 typedef void (*FoldKernel)(const Fold *fold, const Formula *formula);
 
+enum { FEWEST_SEARCHED = 16 }; // the lanes of the widest vector
+
+// Finds the first place of the largest or smallest value in each of at least FEWEST_SEARCHED lines, which
+// start at adjacent elements. NaN never wins.
+typedef struct {
+    int64_t count;
+    int32_t length;
+    bool largest;
+    const char *from;
+    int64_t step; // along a line
+    int32_t *places;
+} Search;
+
 // A matrix of elements to be moved. The two sides do not overlap.
 typedef struct {
     int64_t rows, columns;
@@ -57,7 +70,7 @@ typedef struct {
 } Block;
 
 // One row of an image, resampled along x: pixel i of `to` is made from the pixels of `from` that taps[i]
-// names.
+// names. A tap's second pixel is never before its first.
 typedef struct {
     int64_t pixels, channels;
     const ResizeTap *taps;
@@ -97,6 +110,8 @@ typedef struct {
 
     FoldKernel fold[FOLD_COUNT][KERNEL_TYPES];     // a tap is `channels` adjacent elements, each folded apart
     FoldKernel fold_row[FOLD_COUNT][KERNEL_TYPES]; // one channel, and the taps of a row are adjacent
+
+    void (*search[KERNEL_TYPES])(const Search *lines);
 
     void (*copy)(const Block *block);
     void (*fill)(const Block *block);      // a row of `from` is one element, to be repeated

@@ -18,6 +18,8 @@ typedef struct {
     X(map)                                                                                                   \
     X(move)                                                                                                  \
     X(rows)                                                                                                  \
+    X(search)                                                                                                \
+    X(transpose)                                                                                             \
     X(gemm)                                                                                                  \
     X(gemm_integer)                                                                                          \
     X(operands)                                                                                              \

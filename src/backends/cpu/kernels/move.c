@@ -1,4 +1,4 @@
-// Kernels that move elements: copies, fills, transposes, and the pass of a resize that runs along x.
+// Kernels that move elements: copies, fills, and the pass of a resize that runs along x.
 #include "backends/cpu/kernels/lanes.h"
 
 enum { VECTOR_BYTES = sizeof(Vec), LONG_RUN = 2048 }; // from that many bytes on, memcpy is worth its call
@@ -70,57 +70,6 @@ static void fill(const Block *block) {
     WITH_PIECE(bytes, fill_rows, *block, bytes);
 }
 
-// For what no tile fits, such as three channels: the longer side makes the inner loop.
-INLINE void transpose_singly(Block block, int size) {
-    const bool wide = block.columns >= block.rows;
-    const int64_t length = wide ? block.columns : block.rows, lines = wide ? block.rows : block.columns;
-    const int64_t to_step = wide ? size : block.to_pitch, to_line = wide ? block.to_pitch : size;
-    const int64_t from_step = wide ? block.from_pitch : size, from_line = wide ? size : block.from_pitch;
-    const int64_t stretch = 256; // keeps what the lines share in the cache
-    for (int64_t first = 0; first < length; first += stretch)
-        for (int64_t line = 0; line < lines; line++) {
-            const char *from = block.from + line * from_line + first * from_step;
-            char *to = block.to + line * to_line + first * to_step;
-            int64_t left = MIN(stretch, length - first);
-            for (; left >= 4; left -= 4, from += 4 * from_step, to += 4 * to_step) {
-                UNROLL for (int i = 0; i < 4; i++)
-                    memcpy(to + i * to_step, from + i * from_step, (size_t)size);
-            }
-            for (int64_t i = 0; i < left; i++) memcpy(to + i * to_step, from + i * from_step, (size_t)size);
-        }
-}
-
-// A band of columns at a time, one cache line wide, so that every line is written whole.
-INLINE void transpose_tiles(Block block, Type type) {
-    const int64_t size = element_size(type), band = 64 / size;
-    if (block.rows < LANES || block.columns < LANES) {
-        transpose_singly(block, (int)size);
-        return;
-    }
-    for (int64_t first = 0; first < block.columns; first += band)
-        for (int64_t r = 0; r < block.rows; r += LANES)
-            for (int64_t c = first; c < MIN(first + band, block.columns); c += LANES) {
-                const int64_t row = MIN(r, block.rows - LANES), column = MIN(c, block.columns - LANES);
-                const char *from = block.from + column * block.from_pitch + row * size;
-                char *to = block.to + row * block.to_pitch + column * size;
-                VecInt tile[LANES];
-                UNROLL for (int i = 0; i < LANES; i++) tile[i] =
-                    load_lanes(type, from + i * block.from_pitch, LANES);
-                vec_transpose(tile);
-                UNROLL for (int i = 0; i < LANES; i++)
-                    store_lanes(type, to + i * block.to_pitch, tile[i], LANES);
-            }
-}
-
-static void transpose(const Block *block) {
-    switch (block->size) {
-    case 1: transpose_tiles(*block, TYPE_U8); break;
-    case 2: transpose_tiles(*block, TYPE_I16); break;
-    case 4: transpose_tiles(*block, TYPE_F32); break;
-    default: transpose_singly(*block, 8); break;
-    }
-}
-
 INLINE void pick_pixels(Resample row, int piece) {
     for (int64_t x = 0; x < row.pixels; x++)
         copy_run(row.to + x * row.to_pitch, row.from + row.taps[x].first * row.from_pitch, row.channels, 1,
@@ -141,9 +90,26 @@ INLINE Vec blend_lanes(Type type, const char *first, const char *second, float w
     return a + (b - a) * weight;
 }
 
+// A pixel narrower than a vector is still done as one, which runs over into the next pixels, for as long as
+// there are such pixels. Returns how many are done.
+INLINE int64_t interpolate_narrow(Type type, Resample row) {
+    const int64_t spill = (LANES - 1) / row.channels, end = row.taps[row.pixels - 1].second - spill;
+    if (row.from_pitch != row.channels * element_size(type) ||
+        row.to_pitch != row.channels * (int)sizeof(float))
+        return 0;
+    int64_t x = 0;
+    for (; x < row.pixels - spill && row.taps[x].second <= end; x++) {
+        const ResizeTap tap = row.taps[x];
+        vec_store((float *)row.to + x * row.channels,
+                  blend_lanes(type, row.from + tap.first * row.from_pitch,
+                              row.from + tap.second * row.from_pitch, tap.weight));
+    }
+    return x;
+}
+
 INLINE void interpolate(Type type, Resample row) {
     const int64_t size = element_size(type), last = row.channels - LANES;
-    for (int64_t x = 0; x < row.pixels; x++) {
+    for (int64_t x = last < 0 ? interpolate_narrow(type, row) : 0; x < row.pixels; x++) {
         const ResizeTap tap = row.taps[x];
         const char *first = row.from + tap.first * row.from_pitch,
                    *second = row.from + tap.second * row.from_pitch;
@@ -171,7 +137,6 @@ EACH_TYPE(DEFINE_INTERPOLATE, interpolate)
 void PER_ISA(add_move)(Kernels *kernels) {
     kernels->elements.copy = copy;
     kernels->elements.fill = fill;
-    kernels->elements.transpose = transpose;
     kernels->elements.pick = pick;
     EACH_TYPE(ADD_INTERPOLATE, interpolate)
 }

@@ -1,0 +1,173 @@
+// Transposes. Bytes, and images of a few channels, are shuffled like cards: a riffle of n elements takes the
+// one at place i to 2i mod (n - 1), and transposing r rows takes it to ri mod (n - 1). So k riffles transpose
+// 2^k rows of any length, and k riffles undone transpose any number of rows that are 2^k long.
+#include "backends/cpu/kernels/lanes.h"
+
+// 16 bytes is as far as one instruction shuffles on every processor.
+enum { HAND = 16 };
+typedef uint8_t Bytes __attribute__((vector_size(HAND)));
+typedef uint32_t Words __attribute__((vector_size(HAND)));
+
+#ifdef __clang__
+#define SHUFFLE(T, a, b, ...) (Bytes) __builtin_shufflevector((T)(a), (T)(b), __VA_ARGS__)
+#else
+#define SHUFFLE(T, a, b, ...) (Bytes) __builtin_shuffle((T)(a), (T)(b), (T){__VA_ARGS__})
+#endif
+
+// Interleaves the first half of the elements, which are of 1 or 4 bytes, with the second.
+INLINE void riffle(Bytes hands[], int count, int size) {
+    Bytes old[HAND];
+    UNROLL for (int i = 0; i < count; i++) old[i] = hands[i];
+    UNROLL for (int i = 0; i < count; i += 2) {
+        const Bytes a = old[i / 2], b = old[(count + i) / 2];
+        hands[i] = size == 1 ? SHUFFLE(Bytes, a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)
+                             : SHUFFLE(Words, a, b, 0, 4, 1, 5);
+        hands[i + 1] =
+            size == 1 ? SHUFFLE(Bytes, a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31)
+                      : SHUFFLE(Words, a, b, 2, 6, 3, 7);
+    }
+}
+
+INLINE void undo_riffle(Bytes hands[], int count, int size) {
+    Bytes old[HAND];
+    UNROLL for (int i = 0; i < count; i++) old[i] = hands[i];
+    UNROLL for (int i = 0; i < count; i += 2) {
+        const Bytes a = old[i], b = old[i + 1];
+        hands[i / 2] = size == 1
+                           ? SHUFFLE(Bytes, a, b, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30)
+                           : SHUFFLE(Words, a, b, 0, 2, 4, 6);
+        hands[(count + i) / 2] =
+            size == 1 ? SHUFFLE(Bytes, a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31)
+                      : SHUFFLE(Words, a, b, 1, 3, 5, 7);
+    }
+}
+
+// `count` rows of `width` hands.
+INLINE void load_hands(Bytes hands[], const char *from, int64_t pitch, int count, int64_t width) {
+    UNROLL for (int i = 0; i < count * width; i++)
+        memcpy(&hands[i], from + i / width * pitch + i % width * HAND, HAND);
+}
+
+INLINE void store_hands(const Bytes hands[], char *to, int64_t pitch, int count, int64_t width) {
+    UNROLL for (int i = 0; i < count * width; i++)
+        memcpy(to + i / width * pitch + i % width * HAND, &hands[i], HAND);
+}
+
+// From adjacent pixels to a plane for each channel, two hands of each at a time.
+INLINE void split_channels(Block block, int channels, int size) {
+    const int pixels = 2 * HAND / size;
+    for (int64_t first = 0; first < block.columns; first += pixels) {
+        const int64_t at = MIN(first, block.columns - pixels) * size;
+        Bytes hands[HAND];
+        load_hands(hands, block.from + at * channels, HAND, 2 * channels, 1);
+        UNROLL for (int rows = 1; rows < pixels; rows *= 2) riffle(hands, 2 * channels, size);
+        store_hands(hands, block.to + at, block.to_pitch, channels, 2);
+    }
+}
+
+INLINE void merge_channels(Block block, int channels, int size) {
+    const int pixels = 2 * HAND / size;
+    for (int64_t first = 0; first < block.rows; first += pixels) {
+        const int64_t at = MIN(first, block.rows - pixels) * size;
+        Bytes hands[HAND];
+        load_hands(hands, block.from + at, block.from_pitch, channels, 2);
+        if (channels == 3) {
+            UNROLL for (int length = 1; length < pixels; length *= 2) undo_riffle(hands, 2 * channels, size);
+        } else {
+            UNROLL for (int rows = 1; rows < channels; rows *= 2) riffle(hands, 2 * channels, size);
+        }
+        store_hands(hands, block.to + at * channels, HAND, 2 * channels, 1);
+    }
+}
+
+// Does nothing, and returns false, unless one side of the block is enough pixels of so many channels.
+INLINE bool transpose_channels(Block block, int channels, int size) {
+    const int64_t pixel = (int64_t)channels * size;
+    if (MAX(block.rows, block.columns) < 2 * HAND / size) return false;
+    if (block.rows == channels && block.from_pitch == pixel)
+        split_channels(block, channels, size);
+    else if (block.columns == channels && block.to_pitch == pixel)
+        merge_channels(block, channels, size);
+    else
+        return false;
+    return true;
+}
+
+// For what no tile fits: the longer side makes the inner loop.
+INLINE void move_singly(Block block, int size) {
+    const bool wide = block.columns >= block.rows;
+    const int64_t length = wide ? block.columns : block.rows, lines = wide ? block.rows : block.columns;
+    const int64_t to_step = wide ? size : block.to_pitch, to_line = wide ? block.to_pitch : size;
+    const int64_t from_step = wide ? block.from_pitch : size, from_line = wide ? size : block.from_pitch;
+    const int64_t stretch = 256; // keeps what the lines share in the cache
+    for (int64_t first = 0; first < length; first += stretch)
+        for (int64_t line = 0; line < lines; line++) {
+            const char *from = block.from + line * from_line + first * from_step;
+            char *to = block.to + line * to_line + first * to_step;
+            int64_t left = MIN(stretch, length - first);
+            for (; left >= 4; left -= 4, from += 4 * from_step, to += 4 * to_step) {
+                UNROLL for (int i = 0; i < 4; i++)
+                    memcpy(to + i * to_step, from + i * from_step, (size_t)size);
+            }
+            for (int64_t i = 0; i < left; i++) memcpy(to + i * to_step, from + i * from_step, (size_t)size);
+        }
+}
+
+static void transpose_singly(const Block *block) {
+    switch (block->size) {
+    case 1: move_singly(*block, 1); break;
+    case 2: move_singly(*block, 2); break;
+    case 4: move_singly(*block, 4); break;
+    default: move_singly(*block, 8); break;
+    }
+}
+
+INLINE int tile_side(Type type) {
+    return element_size(type) == 1 ? HAND : LANES;
+}
+
+INLINE void transpose_tile(Type type, const char *from, int64_t from_pitch, char *to, int64_t to_pitch) {
+    if (element_size(type) == 1) {
+        Bytes hands[HAND];
+        load_hands(hands, from, from_pitch, HAND, 1);
+        UNROLL for (int rows = 1; rows < HAND; rows *= 2) riffle(hands, HAND, 1);
+        store_hands(hands, to, to_pitch, HAND, 1);
+    } else {
+        VecInt tile[LANES];
+        UNROLL for (int i = 0; i < LANES; i++) tile[i] = load_lanes(type, from + i * from_pitch, LANES);
+        vec_transpose(tile);
+        UNROLL for (int i = 0; i < LANES; i++) store_lanes(type, to + i * to_pitch, tile[i], LANES);
+    }
+}
+
+// A band of columns at a time, one cache line wide, so that every line is written whole.
+INLINE bool transpose_tiles(Block block, Type type) {
+    const int64_t size = element_size(type), band = 64 / size, side = tile_side(type);
+    if (block.rows < side || block.columns < side) return false;
+    for (int64_t first = 0; first < block.columns; first += band)
+        for (int64_t r = 0; r < block.rows; r += side)
+            for (int64_t c = first; c < MIN(first + band, block.columns); c += side) {
+                const int64_t row = MIN(r, block.rows - side), column = MIN(c, block.columns - side);
+                transpose_tile(type, block.from + column * block.from_pitch + row * size, block.from_pitch,
+                               block.to + row * block.to_pitch + column * size, block.to_pitch);
+            }
+    return true;
+}
+
+INLINE bool transpose_vectors(Block block, Type type) {
+    const int size = element_size(type);
+    if (transpose_tiles(block, type)) return true;
+    return size != 2 && (transpose_channels(block, 2, size) || transpose_channels(block, 3, size) ||
+                         transpose_channels(block, 4, size));
+}
+
+static void transpose(const Block *block) {
+    const bool done = block->size == 1   ? transpose_vectors(*block, TYPE_U8)
+                      : block->size == 2 ? transpose_vectors(*block, TYPE_I16)
+                                         : block->size == 4 && transpose_vectors(*block, TYPE_F32);
+    if (!done) transpose_singly(block);
+}
+
+void PER_ISA(add_transpose)(Kernels *kernels) {
+    kernels->elements.transpose = transpose;
+}
