@@ -213,6 +213,31 @@ def test_near_miss_of_a_norm(case):
     assert not {"LAYER_NORM", "RMS_NORM"} & set(rewritten(formula(NOT_NORMS[case], (6, 6))))
 
 
+def keras_fused_norm(x, scale=1.0):
+    """A batch norm in training mode over [1, rows, columns, 1] as NCHW, as the converter expands it."""
+    net, shape = x.net, x.tensor.shape
+    rows = int(np.prod(shape[:-1]))
+    y = Value(net, net.transpose(x.reshape(1, rows, shape[-1], 1).tensor, 0, 2, 3, 1))
+    scale, zeros = (Value(net, net.constant(np.full(rows, v), "float32")) for v in (scale, 0.0))
+
+    def mean(value):
+        return Value(net, net.op("MEAN", [value.tensor, [0, 1, 2]], shape=(rows,)))
+
+    centre = mean(y)
+    factor = scale * (mean(y.apply("SQUARED_DIFFERENCE", centre)) + 1e-3).apply("RSQRT")
+    y = y * factor + (zeros - centre * factor)
+    return Value(net, net.transpose(y.tensor, 0, 3, 1, 2)).reshape(*shape) * x.vector(1) + x.vector()
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 12), (1, 40), (6, 6)])
+def test_fused_norm_loses_its_transposes(shape):
+    assert rewritten(formula(keras_fused_norm, shape)) == ["LAYER_NORM", "MUL", "ADD"]
+
+
+def test_batch_norm_with_a_scale_for_each_channel_is_no_layer_norm():
+    assert "LAYER_NORM" not in rewritten(formula(lambda x: keras_fused_norm(x, np.arange(1.0, 7)), (6, 6)))
+
+
 def test_norm_keeps_a_mean_that_is_an_output():
     net = formula(keras_norm)
     net.output(net.operators[0].outputs[0])

@@ -1,5 +1,6 @@
 #include "passes/formula.h"
 
+#include "graph/constant.h"
 #include "passes/rewrite.h"
 #include "passes/strides.h"
 
@@ -10,7 +11,7 @@ enum { MOST_VISITS = 96 };
 
 typedef struct {
     const Symbols *symbols;
-    int64_t rows, columns; // of x
+    int64_t rows, columns; // of x, or of its transpose
     int visits;
 } Reading;
 
@@ -124,7 +125,20 @@ static Formula at_least_zero(Formula a) {
 }
 
 static bool has_rows_of_x(const Reading *reading, const Tensor *tensor) {
-    return tensor_columns(tensor) == reading->columns && tensor_rows(tensor) == reading->rows;
+    const Tensor *x = reading->symbols->x;
+    return tensor_columns(tensor) == tensor_columns(x) && tensor_rows(tensor) == tensor_rows(x);
+}
+
+// Whether the tensor is a float constant whose values are all the same.
+static bool read_uniform(const Tensor *tensor, float *value) {
+    if (!tensor->constant || tensor->type != TYPE_F32) return false;
+    constant_read_floats(tensor, 0, 1, value);
+    for (int64_t i = 1; i < tensor_count(tensor); i++) {
+        float other = 0;
+        constant_read_floats(tensor, i, 1, &other);
+        if (other != *value) return false;
+    }
+    return true;
 }
 
 static Formula read_tensor(Reading *reading, Tensor *tensor);
@@ -137,12 +151,15 @@ static Formula read_operand(Reading *reading, const Node *node, int index) {
     Tensor *operand = node->inputs[index];
     const Tensor *output = node->outputs[0];
     float value = 0;
-    if (read_scalar(operand, &value)) return number(value);
+    const bool transposed = reading->symbols->transposed;
+    if ((transposed ? read_uniform : read_scalar)(operand, &value)) return number(value);
     if (!operand->constant && tensor_count(operand) == tensor_count(output))
         return read_tensor(reading, operand);
     if (!has_rows_of_x(reading, output)) return NONE;
-    if (!operand->constant) return tensor_columns(operand) == 1 ? read_tensor(reading, operand) : NONE;
-    const bool is_vector = tensor_rows(operand) == 1 && tensor_columns(operand) == reading->columns;
+    const int64_t along_row = transposed ? tensor_rows(operand) : tensor_columns(operand);
+    if (!operand->constant) return along_row == 1 ? read_tensor(reading, operand) : NONE;
+    const bool is_vector =
+        !transposed && tensor_rows(operand) == 1 && tensor_columns(operand) == reading->columns;
     return is_vector ? (Formula){1, {{.vector = operand, .coefficient = 1}}} : NONE;
 }
 
@@ -169,7 +186,9 @@ static Formula read_function(Reading *reading, const Node *node) {
 
 static Formula read_reduction(Reading *reading, const Node *node) {
     Tensor *input = node->inputs[0];
-    if (!has_rows_of_x(reading, input) || node->axes != 1U << (input->shape.rank - 1)) return NONE;
+    if (!has_rows_of_x(reading, input)) return NONE;
+    const uint32_t last = 1U << (input->shape.rank - 1);
+    if (node->axes != (reading->symbols->transposed ? last - 1 : last)) return NONE;
     if (node->reduction != REDUCE_MEAN && node->reduction != REDUCE_SUM) return NONE;
     const double scale = node->reduction == REDUCE_SUM ? (double)reading->columns : 1;
     return product(row_mean(read_tensor(reading, input)), number(scale));
@@ -182,7 +201,8 @@ static Formula read_node(Reading *reading, const Node *node) {
     case OP_REDUCE: return read_reduction(reading, node);
     case OP_VIEW: return read_tensor(reading, node->inputs[0]);
     case OP_COPY:
-        if (tensor_count(node->inputs[0]) != reading->rows || !copies_match(&node->copy, &broadcast))
+        if (reading->symbols->transposed || tensor_count(node->inputs[0]) != reading->rows ||
+            !copies_match(&node->copy, &broadcast))
             return NONE;
         return read_tensor(reading, node->inputs[0]);
     default: return NONE;
@@ -202,6 +222,8 @@ static Formula read_tensor(Reading *reading, Tensor *tensor) {
 // NOLINTEND(misc-no-recursion)
 
 Formula formula_of(const Symbols *symbols, Tensor *tensor) {
-    Reading reading = {symbols, tensor_rows(symbols->x), tensor_columns(symbols->x), 0};
+    const int64_t rows = tensor_rows(symbols->x), columns = tensor_columns(symbols->x);
+    Reading reading =
+        symbols->transposed ? (Reading){symbols, columns, rows, 0} : (Reading){symbols, rows, columns, 0};
     return reading.columns > 1 ? read_tensor(&reading, tensor) : NONE;
 }

@@ -24,7 +24,8 @@ typedef struct {
 // What the symbols stand for. `root` is a square root or the reciprocal of one.
 typedef struct {
     const Tensor *x, *root;
-    int root_power; // of SYMBOL_INVERSE_ROOT in it: 1 or -1
+    int root_power;  // of SYMBOL_INVERSE_ROOT in it: 1 or -1
+    bool transposed; // what is said of the rows of x holds for its columns
 } Symbols;
 
 Formula formula_of(const Symbols *symbols, Tensor *tensor);

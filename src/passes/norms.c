@@ -4,8 +4,11 @@
 //     shift
 //
 // The search starts at the square root. It looks back for x, and ahead for the last node with such a formula.
+//
+// Keras's fused layer norm transposes x, normalises the columns as a batch norm would, and transposes back.
 #include "passes/formula.h"
 #include "passes/rewrite.h"
+#include "passes/strides.h"
 
 enum { BACK_TO_REDUCTION = 10, BACK_TO_X = 5, AHEAD = 48 };
 
@@ -74,8 +77,30 @@ static Match find_last_node(const Symbols *symbols, Norm norm) {
     return match;
 }
 
-static bool try_candidate(Rewriter *rewriter, const Node *root, Tensor *x) {
-    const Symbols symbols = {x, root->outputs[0], root_power(root)};
+static StridedCopy transposition(int64_t rows, int64_t columns) {
+    return (StridedCopy){2, 0, {columns, rows}, {1, columns}};
+}
+
+// The tensor of which x is the transpose, or NULL.
+static Tensor *before_transposing(Tensor *x) {
+    if (tensor_columns(x) == 1) return x;
+    const Node *copy = written_by(x, OP_COPY);
+    const StridedCopy wanted = transposition(tensor_columns(x), tensor_rows(x));
+    return copy && !node_reads_variable(copy) && copies_match(&copy->copy, &wanted) ? copy->inputs[0] : NULL;
+}
+
+// Normalises the rows that x was made from, and transposes the result, which a later copy usually undoes.
+static bool rewrite_transposed(Rewriter *rewriter, Node *last, Node draft, Tensor *x) {
+    const Shape shape = {2, {tensor_columns(x), (int32_t)tensor_rows(x)}};
+    draft.inputs[0] = add_view(rewriter, last, before_transposing(x), 0, &shape);
+    Tensor *result = draft.inputs[0] ? add_result(rewriter, last, draft, &shape) : NULL;
+    Node copy = draft_node(last, OP_COPY, &result, 1);
+    copy.copy = transposition(shape.dim[0], shape.dim[1]);
+    return result && rewrite(rewriter, last, copy);
+}
+
+static bool try_candidate(Rewriter *rewriter, const Node *root, Tensor *x, bool transposed) {
+    const Symbols symbols = {x, root->outputs[0], root_power(root), transposed};
     Norm norm;
     double epsilon = 0;
     if (!formula_is_spread(formula_of(&symbols, root->inputs[0]), &norm, &epsilon)) return false;
@@ -90,6 +115,7 @@ static bool try_candidate(Rewriter *rewriter, const Node *root, Tensor *x) {
     draft.name = norm == NORM_LAYER ? "LAYER_NORM" : "RMS_NORM";
     draft.norm = norm;
     draft.alpha = (float)epsilon;
+    if (transposed) return !x->is_variable && rewrite_transposed(rewriter, match.last, draft, x);
     return rewrite_reshaped(rewriter, match.last, draft, &x->shape);
 }
 
@@ -98,5 +124,7 @@ void recognise_norm(Rewriter *rewriter, Node *node) {
     if (!root_power(node)) return;
     Tensor *candidates[BACK_TO_X];
     for (int i = list_candidates(node->inputs[0], candidates) - 1; i >= 0; i--)
-        if (try_candidate(rewriter, node, candidates[i])) return;
+        if (try_candidate(rewriter, node, candidates[i], false) ||
+            (before_transposing(candidates[i]) && try_candidate(rewriter, node, candidates[i], true)))
+            return;
 }
