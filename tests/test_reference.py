@@ -142,5 +142,5 @@ def test_slots_without_a_detection_are_zero(regular):
 
 def test_a_3d_convolution_is_flattened_only_for_a_faster_backend():
     sketch = sketched("float32", one, "CONV_3D", X(2, 5, 4, 6, 3), C(3, 2, 3, 3, 7), C(7), padding="SAME")
-    assert len(steps(sketch)) > 1
+    assert len(steps(sketch)) == 3  # pad, stack the slices, convolve: the weights are rearranged only once
     assert steps(sketch, backends="CpuRef") == ["CONV_3D"]

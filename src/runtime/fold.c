@@ -24,7 +24,8 @@ static bool worth_folding(const Program *program, const Node *node) {
         if (node->inputs[i]) read += tensor_bytes(node->inputs[i]);
     for (int i = 0; i < node->output_count; i++) {
         if (!node->outputs[i]) continue;
-        if (program->decides_shape[node->outputs[i]->id]) return true;
+        const int id = node->outputs[i]->id; // beyond the program's if a pass has added the tensor
+        if (id < program->graph->tensor_count && program->decides_shape[id]) return true;
         written += tensor_bytes(node->outputs[i]);
     }
     return written <= ALWAYS_FOLDED_BYTES || written / LARGEST_GROWTH <= read;

@@ -104,7 +104,9 @@ static bool make_plan(Plan *plan, const Program *program, const Shape *shapes, v
     if (!set_inputs(program, plan->graph, shapes, values, error)) return false;
     if (!infer_shapes(program, plan->graph, error)) return false;
     if (!charge_for_ports(plan->graph)) return false;
-    if (optimise && !passes_run(plan->graph, offloads ? rank_node : rank_on_host, engine, error))
+    // Passes may rearrange weights with nodes of their own, which the second folding runs once and for all.
+    if (optimise && !(passes_run(plan->graph, offloads ? rank_node : rank_on_host, engine, error) &&
+                      infer_shapes(program, plan->graph, error)))
         return false;
     if (offloads && !plan_places(plan, engine, error)) return false;
     return plan_steps(plan, engine, &planner) && plan_views(plan, optimise, error) &&
