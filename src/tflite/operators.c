@@ -129,7 +129,7 @@ const Operator OPERATORS[] = {
     {"LOGICAL_NOT", 1, "x>x", BOOL, MAP(FN_NOT), NULL, NULL},
     {"LOGICAL_OR", 1, "xx>x", BOOL, MAP(FN_OR), NULL, NULL},
     {"LOGISTIC", 3, "x>x", REALS | HALF, MAP(FN_SIGMOID), NULL, NULL},
-    {"LOG_SOFTMAX", 2, "x>x", FLOAT | Q_BYTES, OP_LOG_SOFTMAX, 0, shape_rows, NULL, NULL},
+    {"LOG_SOFTMAX", 2, "x>x", FLOAT | Q_BYTES, OP_LOG_SOFTMAX, 0, shape_same, NULL, NULL},
     {"LSTM", 4, "xa*>x", FLOAT | QUANTISED(TYPE_I8), OP_LSTM, 0, shape_lstm_step, LSTM, lower_lstm},
     {"MAXIMUM", 4, "xx>x", NUMBERS | HALF, MAP(FN_MAX), NULL, NULL},
     {"MAX_POOL_2D", 3, "x>x", LEVELS, OP_POOL, REDUCE_MAX, shape_pool, POOL, lower_on_levels},

@@ -126,7 +126,14 @@ def _binary():
         yield from variants(one, "float32 int32", "ADD_N", *[X(3, 19)] * count)
 
 
+def unscaled_not_equal(sketch, name):
+    """The host's kernel leaves its output unwritten."""
+    one(sketch, name, X(3, 37, span=(-2, 2)), X(37, span=(-2, 2)), to="bool")
+    sketch.oracle = lambda inputs: [np.not_equal(*inputs)]
+
+
 def _logical():
+    yield from variants(unscaled_not_equal, "plain_int16", "NOT_EQUAL")
     for name in COMPARISONS:
         wide = " int16" * (name in ("EQUAL", "NOT_EQUAL", "LESS", "GREATER_EQUAL"))
         forms = "float32 int32 int64 int8 uint8" + wide

@@ -50,7 +50,8 @@ bool shape_fully_connected(Node *node, Error *error) {
         return false;
     const int32_t units = weights->shape.dim[0], depth = weights->shape.dim[1];
     const bool by_rows = node->settings->keep_dims || depth == 0;
-    if (by_rows ? x->shape.rank == 0 || tensor_columns(x) != depth : tensor_count(x) % depth != 0)
+    // Otherwise the host takes as many whole rows as there are, and ignores the rest.
+    if (by_rows && (x->shape.rank == 0 || tensor_columns(x) != depth))
         return FAIL(error, "an input of %s does not fit weights of %s", shape_text(&x->shape).text,
                     shape_text(&weights->shape).text);
     Dims dims = {0};
