@@ -6,7 +6,7 @@ import pytest
 import host
 from builder import Type
 from cases.case import C, Given, Sketch, X, one
-from cases.custom import detection_postprocess
+from cases.custom import tflite_detection_postprocess
 from cases.recurrent import FEATURES, lstm
 from plans import steps
 
@@ -134,7 +134,9 @@ def test_reductions_across_chunks(form, shape):
 
 @pytest.mark.parametrize("regular", [False, True])
 def test_slots_without_a_detection_are_zero(regular):
-    sketch = sketched("float32", detection_postprocess, 3, use_regular_nms=regular, nms_score_threshold=1e9)
+    sketch = sketched(
+        "float32", tflite_detection_postprocess, 3, use_regular_nms=regular, nms_score_threshold=1e9
+    )
     interpreter = host.delegated(sketch)
     assert host.left_to_host(interpreter) == []
     assert not any(output.any() for output in host.run(interpreter, sketch.samples))

@@ -146,6 +146,7 @@ def _logical():
     for name, (a, b) in itertools.product(on_booleans, (*PAIRS, BROADCASTS[5])):
         yield from variants(one, "bool", name, X(*a), X(*b))
     forms = "float32 int8 uint8 int16 int32 int64 bool"
+    yield from variants(exactly, "float32 int8", "SELECT_V2", X(9, 1, kind="bool"), X(9, 40), X())
     for condition in ((5, 3, 7), (5,), ()):
         yield from variants(exactly, forms, "SELECT", X(*condition, kind="bool"), X(5, 3, 7), X(5, 3, 7))
     for condition, a, b in (((3, 7),) * 3, ((7,), (2, 3, 1), ()), ((2, 1, 1, 2, 1), (3, 1, 5), (2, 1, 1, 1))):

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from builder import Type
 import host
+from builder import Type
 
 from .case import Given, X, exactly, one, variants
 

@@ -192,7 +192,11 @@ static bool choose(const Chunk *chunk) {
     const void *as = chunk->in[1].data, *bs = chunk->in[2].data;
     void *out = chunk->out.data;
     const int64_t count = chunk->count;
-    WITH_INTEGER(T, BITS[type_size(chunk->out.type)], MAP(T, condition[i] ? a : b))
+    const size_t size = type_size(chunk->out.type);
+    if (memcmp(condition, condition + 1, (size_t)count - 1) == 0) // a mask often holds for a whole row
+        memmove(out, condition[0] ? as : bs, (size_t)count * size);
+    else
+        WITH_INTEGER(T, BITS[size], MAP(T, condition[i] ? a : b))
     return true;
 }
 
