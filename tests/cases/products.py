@@ -66,7 +66,7 @@ def _fully_connected():
         yield from variants(extreme_fully_connected, "int8 uint8", ratio)
     for shape in ((3, 7), (1, 9), (5,)):  # what is left after the last whole row is ignored
         yield from variants(
-            fully_connected, "float32 i8 u8" if shape != (5,) else "float32", shape, 6, depth=8
+            fully_connected, "float32 i8 u8 dyn" if shape != (5,) else "float32", shape, 6, depth=8
         )
 
 
