@@ -34,9 +34,10 @@ def must_run_on_the_device(case):
     name, inputs, outputs = operator(case), case.inputs, case.expected()
     if case.may_leave or not inputs or not any(x.size for x in outputs):
         return False
+    if b"".join(x.tobytes() for x in outputs) == inputs[0].tobytes():
+        return False
     if name in MOVES.split():
-        changes = b"".join(x.tobytes() for x in outputs) != inputs[0].tobytes()
-        return changes and (len(inputs) == 1 or name in ("CONCATENATION", "PACK"))
+        return len(inputs) == 1 or name in ("CONCATENATION", "PACK")
     types = [x.type for x in case.model.inputs + case.model.outputs]
     usual = all(x.dtype.name in ("float32", "int8", "uint8") and not x.per_channel for x in types)
     return usual and (len(inputs) == 1 or not ("CONV" in name or "FULLY_CONNECTED" in name))
