@@ -90,8 +90,9 @@ INLINE void map_rows(Kind kind, const Map *given, const Formula *numbers) {
     const Formula formula = *numbers; // a copy, which the stores cannot alias
     const int64_t a_step = is_binary(kind) ? map.in[0].step : element_size(kind.from),
                   b_step = map.in[1].step;
-    const bool unrolled = INTERLEAVE > 1 && (kind.to == TYPE_F32 || kind.from == TYPE_F32 ||
-                                             (kind.function == FN_ADD && size == 1));
+    const bool common = kind.function == FN_ADD || kind.function == FN_SUB || kind.function == FN_MUL;
+    const bool unrolled =
+        INTERLEAVE > 1 && (kind.to == TYPE_F32 || kind.from == TYPE_F32 || (common && size == 1));
     const int tail_count = (int)MIN(map.columns, LANES);
     const int64_t last = map.columns - tail_count;
     for (int64_t row = 0; row < map.rows; row++) {
@@ -109,7 +110,8 @@ INLINE void map_rows(Kind kind, const Map *given, const Formula *numbers) {
             VecInt results[INTERLEAVE];
             UNROLL for (int v = 0; v < INTERLEAVE; v++, a += LANES * a_step, b += LANES * b_step) results[v] =
                 compute(kind, a, b, LANES, &formula);
-            UNROLL for (int64_t v = 0; v < INTERLEAVE; v++)
+            if (size == 1) vec_narrow_bytes((uint8_t *)to + i, results, kind.to == TYPE_I8);
+            UNROLL for (int64_t v = 0; size > 1 && v < INTERLEAVE; v++)
                 store_lanes(kind.to, to + (i + v * LANES) * size, results[v], LANES);
         }
         for (; i < last; i += LANES, a += LANES * a_step, b += LANES * b_step)

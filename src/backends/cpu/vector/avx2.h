@@ -98,6 +98,14 @@ INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
                      _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
 }
 
+INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_signed) {
+    const __m256i first = _mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]),
+                  second = _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]);
+    const __m256i bytes = is_signed ? _mm256_packs_epi16(first, second) : _mm256_packus_epi16(first, second);
+    _mm256_storeu_si256((void *)to,
+                        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+}
+
 INLINE void vec_store_i16(int16_t *to, VecInt v) {
     _mm_storeu_si128((void *)to, _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v),
                                                  _mm256_extracti128_si256((__m256i)v, 1)));

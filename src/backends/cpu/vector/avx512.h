@@ -87,6 +87,11 @@ INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
     _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)v));
 }
 
+INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_signed) {
+    (void)is_signed;
+    UNROLL for (int64_t i = 0; i < INTERLEAVE; i++) vec_store_bytes(to + i * LANES, v[i]);
+}
+
 INLINE void vec_store_i16(int16_t *to, VecInt v) {
     _mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16((__m512i)v));
 }

@@ -95,6 +95,13 @@ INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
     memcpy(to, &word, sizeof word);
 }
 
+INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_signed) {
+    (void)is_signed;
+    const uint16x8_t first = vuzp1q_u16((uint16x8_t)v[0], (uint16x8_t)v[1]),
+                     second = vuzp1q_u16((uint16x8_t)v[2], (uint16x8_t)v[3]);
+    vst1q_u8(to, vuzp1q_u8((uint8x16_t)first, (uint8x16_t)second));
+}
+
 INLINE void vec_store_i16(int16_t *to, VecInt v) {
     vst1_s16(to, vmovn_s32(v));
 }

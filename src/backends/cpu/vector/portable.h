@@ -94,6 +94,12 @@ INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
     UNROLL for (int i = 0; i < LANES; i++) to[i] = (uint8_t)v[i];
 }
 
+// The same for several vectors, whose values fit int8 or else uint8.
+INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_signed) {
+    (void)is_signed;
+    vec_store_bytes(to, v[0]);
+}
+
 // For values that fit.
 INLINE void vec_store_i16(int16_t *to, VecInt v) {
     UNROLL for (int i = 0; i < LANES; i++) to[i] = (int16_t)v[i];
