@@ -34,5 +34,18 @@ def _windows():
             )
 
 
+def _int4_output():
+    model = single("NEG", (2,))
+    return model.output(model.constant(np.ones(35), Type("int4", 0.5)))
+
+
+def _no_output():
+    model = single("BATCH_MATMUL", (2, 2), (2, 2))
+    model.outputs, model.operators[0].outputs = model.inputs[:1], []
+    return model
+
+
 def hostile_models():
     yield from _windows()
+    yield _int4_output()
+    yield _no_output()

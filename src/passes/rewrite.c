@@ -50,8 +50,10 @@ static bool overwrite(Rewriter *rewriter, Node *node, Node draft) {
     draft.outputs = node->outputs;
     *node = draft;
     node->input_count = 0;
-    if (!allocated(rewriter, node_set_inputs(rewriter->graph, node, draft.inputs, draft.input_count)))
+    if (!allocated(rewriter, node_set_inputs(rewriter->graph, node, draft.inputs, draft.input_count))) {
+        *node = old; // the pass may still look at it
         return false;
+    }
     for (int i = 0; i < old.input_count; i++) {
         const Tensor *input = old.inputs[i];
         node_set_input(&old, i, NULL);

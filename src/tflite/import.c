@@ -178,6 +178,7 @@ static bool list_outputs(Importer *importer, const int32_t *outputs, int count, 
     for (int i = 0; i < count; i++) {
         Tensor *output = tensor_at(importer, outputs[i], error);
         if (!output) return false;
+        if (output->type == TYPE_I4) return FAIL(error, "tensor %d is an output, but is int4", outputs[i]);
         output->is_output = true;
         graph->outputs[graph->output_count++] = output;
     }

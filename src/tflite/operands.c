@@ -140,6 +140,7 @@ bool arrange_operands(Operation *operation) {
     const char *signature = operation->row->signature;
     const Roles inputs = roles_of(signature), outputs = roles_of(strchr(signature, '>') + 1);
     const Tensor *data = NULL;
+    if (operation->output_count < outputs.count) return FAIL(operation->error, "it has too few outputs");
     return check_side(operation, &inputs, operation->inputs, operation->input_count, &data) &&
            check_side(operation, &outputs, operation->outputs, operation->output_count, &data) &&
            reorder_inputs(operation, &inputs) && (!strpbrk(signature, "wb") || check_product(operation));
