@@ -29,12 +29,13 @@ endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/backends/cpu/kernels/")
+set(optimised $<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${ABLEGATE_SANITIZE}>>>)
 # Plain loops, which count on the compiler to vectorise them.
 file(GLOB plain_loops src/backends/ref/*.c src/backends/scalar.c)
-set_source_files_properties(${plain_loops} PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;$<$<CONFIG:Release>:-O3>")
+set_source_files_properties(${plain_loops} PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;$<${optimised}:-O3>")
 # Code that runs once for each node, while a model loads, is built for size.
 file(GLOB_RECURSE planning src/api/*.c src/delegate/*.c src/graph/shape/*.c src/passes/*.c src/tflite/*.c)
-set_source_files_properties(${planning} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+set_source_files_properties(${planning} PROPERTIES COMPILE_OPTIONS $<${optimised}:-Os>)
 add_library(core OBJECT ${sources})
 set(objects $<TARGET_OBJECTS:core>)
 include(src/backends/cpu/kernels/kernels.cmake)

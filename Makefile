@@ -5,11 +5,15 @@
 #   make test [TESTS='-k CONV'] the C tests, then the Python ones
 #   make lint
 #   make aarch64                cross-build for 64-bit Arm into build-aarch64
+#   make sanitize               sanitizers, failed allocations and a short fuzz; needs Clang
+#   make fuzz [TARGET=model] [FUZZ_SECONDS=600]
 
 BUILD ?= build
 PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 MODEL ?= $(BUILD)/example.tflite
+TARGET ?= model
+FUZZ_SECONDS ?= 600
 
 BIN := .venv/bin
 PIP := $(BIN)/pip --quiet --disable-pip-version-check
@@ -22,7 +26,7 @@ PORTS := $(if $(shell command -v aarch64-linux-gnu-gcc),aarch64) \
 export ABLEGATE_LIBRARY := $(abspath $(BUILD))/libablegate.so
 export PYTHONPATH := $(CURDIR)/python
 
-.PHONY: all aarch64 emulated run bench test lint clean
+.PHONY: all aarch64 emulated run bench test lint sanitize fuzz seeds clean
 all: $(BUILD)/CMakeCache.txt
 	$(CMAKE) --build $(BUILD) --parallel $(JOBS) -- $(if $(wildcard $(BUILD)/build.ninja),,--no-print-directory)
 
@@ -52,6 +56,29 @@ lint: $(BUILD)/CMakeCache.txt .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/mypy --strict python tools
 	run-clang-tidy -quiet -p $(BUILD) -j $(JOBS) >$(BUILD)/tidy.log 2>&1 || { cat $(BUILD)/tidy.log; false; }
+
+SEEDS := build-address/seeds
+FUZZ = -seed=1 -entropic=0 -max_len=32768 -timeout=60 -close_fd_mask=2 -artifact_prefix=build-address/
+sanitize fuzz: export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1
+
+sanitize: sanitized-address sanitized-thread seeds .venv-hosts/c/installed
+	build-address/faults .venv-hosts/c/*/lib/libtensorflowlite_c.so $(SEEDS)/model/*
+	for seeds in $(SEEDS)/*; do \
+	    build-address/fuzz_$${seeds##*/} $(FUZZ) -verbosity=0 -runs=15000 $$(mktemp -d -p build-address) $$seeds || exit; \
+	done
+	TSAN_OPTIONS=die_after_fork=0 build-thread/test_pool
+	build-thread/races $(SEEDS)/model/whole-* $(SEEDS)/model/graph-*
+
+fuzz: sanitized-address seeds
+	mkdir -p build-address/corpus/$(TARGET)
+	build-address/fuzz_$(TARGET) $(FUZZ) -seed=0 -max_total_time=$(FUZZ_SECONDS) build-address/corpus/$(TARGET) $(SEEDS)/$(TARGET)
+
+sanitized-%: | $(CMAKE)
+	CC=clang $(CMAKE) -S . -B build-$* -DABLEGATE_SANITIZE=$*
+	$(CMAKE) --build build-$* --parallel $(JOBS) --target sanitizer_tests
+
+seeds: .venv/installed
+	rm -rf $(SEEDS) && $(BIN)/python tests/seeds.py $(SEEDS)
 
 clean:
 	rm -rf $(BUILD)

@@ -40,7 +40,7 @@ def _int4_output():
 
 
 def _no_output():
-    model = single("BATCH_MATMUL", (2, 2), (2, 2))
+    model = single("BATCH_MATMUL", (2, 2), (2, 2), version=1)
     model.outputs, model.operators[0].outputs = model.inputs[:1], []
     return model
 

@@ -1,0 +1,85 @@
+#include "exercise.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+// Loops over data would only slow the fuzzer down.
+#define UNWATCHED __attribute__((no_sanitize("coverage", "address", "undefined")))
+
+void require(bool holds, const char *condition, const char *file, int line) {
+    if (holds) return;
+    fprintf(stderr, "%s:%d: %s\n", file, line, condition);
+    abort();
+}
+
+UNWATCHED void fill_input(ablegate_type type, void *data, size_t bytes) {
+    const size_t size = type == ABLEGATE_INT64                               ? 8
+                        : type == ABLEGATE_INT32 || type == ABLEGATE_FLOAT32 ? 4
+                                                                             : 1;
+    for (size_t i = 0; i < bytes / size; i++) {
+        const uint8_t random = (uint8_t)((i + 1) * 2654435761U >> 13);
+        switch (type) {
+        case ABLEGATE_FLOAT32: ((float *)data)[i] = (float)random / 64 - 2; break;
+        case ABLEGATE_INT32: ((int32_t *)data)[i] = 1 + random % 2; break;
+        case ABLEGATE_INT64: ((int64_t *)data)[i] = 1 + random % 2; break;
+        case ABLEGATE_BOOL: ((bool *)data)[i] = random & 1; break;
+        default: ((uint8_t *)data)[i] = random; break;
+        }
+    }
+}
+
+UNWATCHED uint64_t digest_of(uint64_t digest, const void *data, size_t bytes) {
+    for (size_t i = 0; i < bytes; i++) digest = digest * 31 + ((const uint8_t *)data)[i];
+    return digest;
+}
+
+// aligned_alloc is one that the product does not use, and so is never made to fail.
+static void *exact_buffer(size_t bytes) {
+    void *buffer = aligned_alloc(1, bytes);
+    REQUIRE(buffer);
+    return buffer;
+}
+
+static double multiply_adds(ablegate_session *session) {
+    double total = 0;
+    for (int i = 0; ablegate_session_step(session, i); i++)
+        total += ablegate_session_step(session, i)->multiply_adds;
+    return total;
+}
+
+static bool run_planned(ablegate_session *session, uint64_t *digest) {
+    const ablegate_tensor *port;
+    for (int i = 0; (port = ablegate_input(session, i)); i++) {
+        if (port->bytes > 1 << 26) break; // a constant or a repeat, which no limit has counted
+        void *data = exact_buffer(port->bytes);
+        fill_input(port->type, data, port->bytes);
+        REQUIRE(ablegate_bind_input(session, i, data, port->bytes));
+    }
+    for (int i = 0; (port = ablegate_output(session, i)); i++)
+        REQUIRE(ablegate_bind_output(session, i, exact_buffer(port->bytes), port->bytes));
+    const bool ran = ablegate_run(session);
+    for (int i = 0; (port = ablegate_input(session, i)); i++) free((void *)port->data);
+    for (int i = 0; (port = ablegate_output(session, i)); i++) {
+        if (ran) *digest = digest_of(*digest, port->data, port->bytes);
+        free((void *)port->data);
+    }
+    return ran;
+}
+
+Outcome exercise(ablegate_model *model, const char *signature, double most_multiply_adds) {
+    Outcome outcome = {0};
+    ablegate_session *session =
+        ablegate_session_create(model, signature, outcome.error.text, sizeof outcome.error.text);
+    if (session) {
+        const bool planned = ablegate_plan(session);
+        if (planned && most_multiply_adds > 0 && multiply_adds(session) > most_multiply_adds)
+            error_set(&outcome.error, "it would take too long");
+        else if (planned && run_planned(session, &outcome.digest))
+            outcome.ran = true;
+        else
+            error_set(&outcome.error, "%s", ablegate_last_error(session));
+    }
+    ablegate_session_destroy(session);
+    REQUIRE(outcome.ran || *outcome.error.text);
+    return outcome;
+}
