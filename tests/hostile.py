@@ -13,7 +13,8 @@ def single(name, *operands, kind=None, to=None, **options):
     model = Model()
     inputs = [model.input(x, kind or "float32") if isinstance(x, tuple) else x for x in operands]
     inputs = [
-        model.constant(x, kind) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x for x in inputs
+        model.constant(x, kind or "float32") if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x
+        for x in inputs
     ]
     return model.output(model.op(name, inputs, to or kind or "float32", **options))
 

@@ -1,5 +1,7 @@
 """Past a limit, a model is refused quickly and by name, before the memory is taken."""
 
+import subprocess
+
 import numpy as np
 import pytest
 
@@ -95,7 +97,7 @@ def several_huge_tensors():
     [
         (several_huge_tensors(), "more than 8192 MB"),
         (single("FILL", [MOST // 2], ()), "out of memory"),
-        (single("FILL", [MOST, MOST, MOST], ()), "too large"),
+        (single("FILL", [MOST, MOST, MOST], ()), "too many elements"),
         (single("NEG", (1,) * 9), "rank 9, above 8"),
     ],
     ids=["limit", "system", "overflow", "rank"],
@@ -112,6 +114,14 @@ except ablegate.Error as error:
     print(error)
 """
     assert reason in python(script, save(model, tmp_path))
+
+
+def test_the_command_refuses_before_it_makes_up_inputs(tmp_path):
+    path, command = save(single("NEG", (MOST,)), tmp_path), host.LIBRARY.with_name("ablegate")
+    script = ["sh", "-c", 'ulimit -v 500000 && "$0" run "$1"', command, path]
+    result = subprocess.run(script, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "more than 8192 MB" in result.stderr
 
 
 def test_too_many_nodes():

@@ -20,6 +20,7 @@ import host
 from ablegate import _library
 from builder import Model, Type
 from cases import CASES
+from hostile import single
 from layers import Network
 from models import MODELS
 from processes import python
@@ -342,3 +343,22 @@ def test_a_byte_average_over_a_wide_window_does_not_overflow():
     x = model.input([1, 18, 18, 3], Type("uint8", 0.1, 0))
     model.output(model.op("AVERAGE_POOL_2D", [x], filter=17, padding="VALID"))
     assert np.all(host.check(model, [np.full(x.shape, 255, "uint8")])[0] == 255)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        single(
+            "FULLY_CONNECTED", (2, 1, 2, 1, 3, 1, 4), np.arange(20.0).reshape(5, 4), None, keep_num_dims=True
+        ),
+        single("LESS", (1, 4, 6, 3), 0.25, to="bool"),
+        single("POW", 1.5, (2, 5)),
+        single("DIV", (5,), (3, 2, 5)),
+        single("MAX_POOL_2D", (1, 8, 7, 3), filter=2, stride=3),
+        single("AVERAGE_POOL_2D", (1, 8, 7, 3), filter=2, stride=3),
+        single("DEPTHWISE_CONV_2D", (1, 6, 5, 4), np.ones((1, 3, 3, 4)), [0.0] * 4, dilation=9000),
+    ],
+    ids=lambda model: model.operators[0].name,
+)
+def test_unusual_forms_are_claimed_and_run(model):
+    host.check(model)

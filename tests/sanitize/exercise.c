@@ -40,6 +40,14 @@ static void *exact_buffer(size_t bytes) {
     return buffer;
 }
 
+static _Thread_local int allocations;
+
+// The sanitizer calls it for each allocation.
+UNWATCHED void __sanitizer_malloc_hook(const volatile void *memory, size_t size) {
+    (void)memory, (void)size;
+    allocations++;
+}
+
 static double multiply_adds(ablegate_session *session) {
     double total = 0;
     for (int i = 0; ablegate_session_step(session, i); i++)
@@ -47,7 +55,7 @@ static double multiply_adds(ablegate_session *session) {
     return total;
 }
 
-static bool run_planned(ablegate_session *session, uint64_t *digest) {
+static bool run_planned(ablegate_session *session, Outcome *outcome) {
     const ablegate_tensor *port;
     for (int i = 0; (port = ablegate_input(session, i)); i++) {
         if (port->bytes > 1 << 26) break; // a constant or a repeat, which no limit has counted
@@ -57,10 +65,13 @@ static bool run_planned(ablegate_session *session, uint64_t *digest) {
     }
     for (int i = 0; (port = ablegate_output(session, i)); i++)
         REQUIRE(ablegate_bind_output(session, i, exact_buffer(port->bytes), port->bytes));
-    const bool ran = ablegate_run(session);
+    bool ran = ablegate_run(session);
+    allocations = 0;
+    ran = ran && ablegate_run(session);
+    outcome->allocations = allocations;
     for (int i = 0; (port = ablegate_input(session, i)); i++) free((void *)port->data);
     for (int i = 0; (port = ablegate_output(session, i)); i++) {
-        if (ran) *digest = digest_of(*digest, port->data, port->bytes);
+        if (ran) outcome->digest = digest_of(outcome->digest, port->data, port->bytes);
         free((void *)port->data);
     }
     return ran;
@@ -74,7 +85,7 @@ Outcome exercise(ablegate_model *model, const char *signature, double most_multi
         const bool planned = ablegate_plan(session);
         if (planned && most_multiply_adds > 0 && multiply_adds(session) > most_multiply_adds)
             error_set(&outcome.error, "it would take too long");
-        else if (planned && run_planned(session, &outcome.digest))
+        else if (planned && run_planned(session, &outcome))
             outcome.ran = true;
         else
             error_set(&outcome.error, "%s", ablegate_last_error(session));

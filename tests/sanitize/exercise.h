@@ -12,11 +12,12 @@ void require(bool holds, const char *condition, const char *file, int line);
 typedef struct {
     bool ran;
     uint64_t digest; // of the outputs
+    int allocations; // by a second run
     Error error;
 } Outcome;
 
-// Plans one signature and runs it, unless that takes more than `most_multiply_adds`; 0 for no such bound.
-// Each input and output is an allocation of its own, with nothing to spare.
+// Plans one signature and runs it twice, unless that takes more than `most_multiply_adds`; 0 for no such
+// bound. Each input and output is an allocation of its own, with nothing to spare.
 Outcome exercise(ablegate_model *model, const char *signature, double most_multiply_adds);
 
 // Mostly small values, which serve as indices too.

@@ -1,6 +1,6 @@
 // faults HOST_LIBRARY MODEL...
 //
-// Runs each model in several ways, alone and as a delegate in TFLite's C library, while failing each
+// Runs each model in several ways, and those named scene-* also in TFLite's C library, while failing each
 // allocation and thread creation in turn. A failure must end in "out of memory" or in the right answer, and
 // leave nothing behind. Calls with the same stack count as one, which is what makes thousands of models
 // affordable.
@@ -78,6 +78,7 @@ static bool is_clean(const Outcome *outcome, const Outcome *expected) {
 // Returns whether the model runs when nothing fails.
 static bool fail_in_turn(const char *path, const Way *way) {
     const Outcome expected = attempt(path, way);
+    REQUIRE(expected.allocations == 0);
     for (bool failed = true; failed;) {
         inject_arm();
         const Outcome outcome = attempt(path, way);
@@ -102,7 +103,8 @@ int main(int count, char **arguments) {
     int ran = 0;
     for (int i = 2; i < count; i++)
         for (const Way *way = WAYS; way < WAYS + COUNT_OF(WAYS); way++)
-            if (way->front == ALONE || strstr(arguments[i], "scene")) ran += fail_in_turn(arguments[i], way);
+            if (way->front == ALONE || strstr(arguments[i], "/scene-"))
+                ran += fail_in_turn(arguments[i], way);
     printf("%d runs of %d models, and %d failures\n", ran, count - 2, inject_count());
     REQUIRE(ran > count - 2 && inject_count() > 0);
     return 0;
