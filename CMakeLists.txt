@@ -32,11 +32,14 @@ list(FILTER sources EXCLUDE REGEX "/src/backends/cpu/kernels/")
 set(optimised $<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${ABLEGATE_SANITIZE}>>>)
 # Plain loops, which count on the compiler to vectorise them.
 file(GLOB plain_loops src/backends/ref/*.c src/backends/scalar.c)
+list(FILTER plain_loops EXCLUDE REGEX "/(lstm|rank|reduce)\\.c$") # these would more than double in size
 set_source_files_properties(${plain_loops} PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;$<${optimised}:-O3>")
 # Code that runs once for each node, while a model loads, is built for size.
 file(GLOB_RECURSE planning src/api/*.c src/delegate/*.c src/graph/shape/*.c src/passes/*.c src/tflite/*.c)
 set_source_files_properties(${planning} PROPERTIES COMPILE_OPTIONS $<${optimised}:-Os>)
 add_library(core OBJECT ${sources})
+# Nothing throws through C. With -g, a debugger still finds the frames.
+target_compile_options(core PRIVATE $<${optimised}:-fno-asynchronous-unwind-tables>)
 set(objects $<TARGET_OBJECTS:core>)
 include(src/backends/cpu/kernels/kernels.cmake)
 include(src/backends/opencl/kernels/kernels.cmake)

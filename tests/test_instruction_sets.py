@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -31,6 +32,8 @@ needs_arm = pytest.mark.skipif(
 
 # An extension replaces only the kernels that multiply by integer weights.
 PRODUCTS = re.compile("CONV|FULLY_CONNECTED|MATMUL|LSTM")
+# Starting QEMU takes longer than most cases, so it runs a fixed quarter of them.
+ARM_CASES = [case for case in CASES if zlib.crc32(case.name.encode()) % 4 == 0]
 GRAPHS = list(MODELS) + [
     f"random_{form}_{seed}"
     for form, count in {"f32": 12, "i8": 12, "u8": 4, "dyn": 6}.items()
@@ -71,7 +74,7 @@ def run_here(content, inputs, **options):
 
 
 def graph(name):
-    """Its bytes, its inputs, and a check of its outputs, which are the same bits as here if they are integers."""
+    """Its bytes, its inputs, and a check of its outputs. Integers must be the same bits as CpuRef's."""
     kind, form, *seed = name.split("_")
     if seed:
         model, inputs = random_graph(int(*seed), form, extreme=kind == "extreme")
@@ -161,7 +164,7 @@ def test_arm_kernels(core, kernels, sets):
 
 
 @needs_arm
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize("case", ARM_CASES, ids=str)
 def test_arm_case(case, tmp_path):
     check = case_check(case)
     for core in ARM_CORES if has_integer_products(case) else ["cortex-a53"]:

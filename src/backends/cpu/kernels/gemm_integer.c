@@ -56,8 +56,9 @@ INLINE void add_turns_by_lane(IntegerSums sums, const char *const *a, int64_t at
     add_lane(sums, x, 3, weights, rows, vectors, variant);
 }
 
-INLINE void integer_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
-                         int variant) {
+// The matrix extension has a tile of its own.
+INLINE __attribute__((unused)) void integer_tile(const Gemm *gemm, Prefetch *prefetch, int first_row,
+                                                 int rows, int vectors, int variant) {
     IntegerSums sums;
     const char *a[MAX_TILE_ROWS];
     EACH_ROW (r) a[r] = gemm->a + gemm->a_rows[first_row + r];
@@ -101,8 +102,8 @@ typedef VecInt Squares[MAX_TILE_ROWS / 2][2 * PANEL_VECTORS];
 
 // A matrix instruction multiplies two rows by two columns, eight bytes deep.
 INLINE void add_squares(Squares squares, const VecInt *pairs, const int32_t *weights, int rows, int vectors) {
-    START_TURN();
     EACH_COLUMN_PAIR(c) {
+        START_TURN();
         const VecInt w = vec_load_i32(weights + c * LANES);
         EACH_ROW_PAIR(p) squares[p][c] = vec_dot_matrices(pairs[p], w, squares[p][c]);
     }
@@ -125,10 +126,13 @@ INLINE void matrix_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int
         for (; at <= end - TURNS_BYTES; at += TURNS_BYTES, weights += 4 * vectors * LANES) {
             VecInt low[MAX_TILE_ROWS / 2], high[MAX_TILE_ROWS / 2];
             EACH_ROW_PAIR(p) {
+                START_TURN();
                 const VecInt first = vec_load_i32((const int32_t *)(a[2 * p] + at)),
                              second = vec_load_i32((const int32_t *)(a[MIN(2 * p + 1, rows - 1)] + at));
                 low[p] = vec_join_halves(first, second, false);
                 high[p] = vec_join_halves(first, second, true);
+                KEEP_WHOLE(low[p]);
+                KEEP_WHOLE(high[p]);
             }
             add_squares(squares, low, weights, rows, vectors);
             add_squares(squares, high, weights + 2 * vectors * LANES, rows, vectors);

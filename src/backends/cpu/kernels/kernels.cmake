@@ -55,6 +55,13 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
                                 "-fschedule-insns;-fsched-pressure")
   endforeach()
   # The unrolled GEMM loops fill all 16 registers of AVX2, and spill unless GCC keeps them in their written order.
+  # Two sets have fewer copies between registers under the usual allocator.
+  set(usual "$<IN_LIST:$<TARGET_PROPERTY:NAME>,kernels_avx512$<SEMICOLON>kernels_i8mm>")
+  set(priority $<$<NOT:${usual}>:-fira-algorithm=priority>)
   set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/gemm.c ${extension} PROPERTIES COMPILE_OPTIONS
-                              "-fno-schedule-insns;-fno-tree-ter;-fno-tree-reassoc;-fira-algorithm=priority")
+                              "-fno-schedule-insns;-fno-tree-ter;-fno-tree-reassoc;${priority}")
 endif()
+
+# Few processors need the portable set, so its two largest sources are built for size.
+set_property(SOURCE ${CMAKE_CURRENT_LIST_DIR}/fold.c ${CMAKE_CURRENT_LIST_DIR}/map.c APPEND PROPERTY COMPILE_OPTIONS
+             $<$<AND:${optimised},$<STREQUAL:$<TARGET_PROPERTY:NAME>,kernels_portable>>:-Os>)

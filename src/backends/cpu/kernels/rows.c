@@ -65,13 +65,12 @@ static void softmax_narrow(Rows rows, float scale) {
         const int group = (int)MIN(LANES, rows.rows - first);
         VecInt tile[LANES];
         UNROLL for (int r = 0; r < LANES; r++) tile[r] =
-            (VecInt)(vec_load_part(rows.from + (first + MIN(r, group - 1)) * rows.from_pitch, rows.columns) *
-                     scale);
+            (VecInt)vec_load_part(rows.from + (first + MIN(r, group - 1)) * rows.from_pitch, rows.columns);
         vec_transpose(tile);
         Vec highest = vec_splat(-INFINITY), sum = {0};
         for (int c = 0; c < rows.columns; c++) highest = vec_max((Vec)tile[c], highest);
         for (int c = 0; c < rows.columns; c++) {
-            tile[c] = (VecInt)vec_exp2_of_negative(((Vec)tile[c] - highest) * LOG2_E);
+            tile[c] = (VecInt)vec_exp2_of_negative(((Vec)tile[c] - highest) * (scale * LOG2_E));
             sum += (Vec)tile[c];
         }
         const Vec share = 1 / sum;
@@ -83,7 +82,7 @@ static void softmax_narrow(Rows rows, float scale) {
 }
 
 static void softmax(const Rows *rows, float scale, const float *mask, int64_t mask_pitch) {
-    if (!mask && rows->columns < LANES)
+    if (!mask && scale > 0 && rows->columns < LANES)
         softmax_narrow(*rows, scale);
     else if (!mask && scale > 0) // it cannot change which value is highest, so it waits until after that
         softmax_groups(*rows, 1, scale * LOG2_E, NULL, 0);

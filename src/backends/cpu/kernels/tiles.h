@@ -40,7 +40,7 @@ enum { TURNS = 4, TURNS_BYTES = 4 * TURNS };
 
 INLINE bool is_unrolled(int rows, int vectors) {
     (void)vectors;
-    return BY_LANE || rows == TILE_ROWS(vectors) || rows == 1;
+    return BY_LANE || (INTERLEAVE > 1 && rows == TILE_ROWS(vectors)) || rows == 1;
 }
 
 // Fetches the next panel a little on each turn of the inner loop, so that memory never waits for arithmetic.

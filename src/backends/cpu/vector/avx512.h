@@ -9,7 +9,7 @@ enum { LANES = 16 };
 #define PANEL_VECTORS 2
 #define TILE_ROWS(vectors) 8
 #define BY_LANE 0
-#define INTERLEAVE 4
+#define INTERLEAVE 2
 #define DOT_IS_UNSIGNED true
 #define PAIR_CYCLES (DOT_GROUP ? 0.5F : 1.0F)
 

@@ -9,7 +9,7 @@ enum { LANES = 4 };
 #define PANEL_VECTORS 4
 #define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : 5)
 #define BY_LANE 1
-#define KEEP_WHOLE(v) __asm__("" : "+w"(v))
+#define KEEP_WHOLE(v) __asm__ volatile("" : "+w"(v))
 #define PAIR_CYCLES 1.0F
 #define DOT_IS_UNSIGNED false
 #define INTERLEAVE 4
@@ -120,24 +120,36 @@ INLINE VecShort vec_order_pairs(VecShort b) {
                                 (uint8x16_t){0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15});
 }
 
-// An instruction's lane must be a literal.
-#define WITH_LANE(lane, CALL)                                                                                \
-    ((lane) == 0 ? CALL(0) : (lane) == 1 ? CALL(1) : (lane) == 2 ? CALL(2) : CALL(3))
+// The integer products are in assembly, as GCC moves an intrinsic's sum between registers and then runs out
+// of them. An instruction's lane must be a literal.
+#define WITH_LANE(lane, STATEMENT)                                                                           \
+    switch (lane) {                                                                                          \
+    case 0: STATEMENT(0); break;                                                                             \
+    case 1: STATEMENT(1); break;                                                                             \
+    case 2: STATEMENT(2); break;                                                                             \
+    default: STATEMENT(3); break;                                                                            \
+    }
 
 INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
-#define PAIR(i) vmlal_high_laneq_s16(vmlal_laneq_s16(sum, vget_low_s16(b), a, 2 * (i)), b, a, 2 * (i) + 1)
-    return WITH_LANE(lane, PAIR);
+#define PAIR(i)                                                                                              \
+    __asm__("smlal %0.4s, %1.4h, %2.h[2 * " #i "]\n\tsmlal2 %0.4s, %1.8h, %2.h[2 * " #i " + 1]"              \
+            : "+&w"(sum)                                                                                     \
+            : "w"(b), "x"(a))
+    WITH_LANE(lane, PAIR)
+    return sum;
 }
 
 #if DOT_GROUP == 4
 INLINE VecInt vec_dot_bytes(VecInt a, int lane, VecInt b, VecInt sum) {
-#define DOT(i) vdotq_laneq_s32(sum, (int8x16_t)b, (int8x16_t)a, i)
-    return WITH_LANE(lane, DOT);
+#define DOT(i) __asm__("sdot %0.4s, %1.16b, %2.4b[" #i "]" : "+w"(sum) : "w"(b), "w"(a))
+    WITH_LANE(lane, DOT)
+    return sum;
 }
 #elif DOT_GROUP == 8
 // sum[2][2] += a[2][8] times the transpose of b[2][8]
 INLINE VecInt vec_dot_matrices(VecInt a, VecInt b, VecInt sum) {
-    return vmmlaq_s32(sum, (int8x16_t)a, (int8x16_t)b);
+    __asm__ volatile("smmla %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
 }
 
 INLINE VecInt vec_load_halves(const char *low, const char *high) {

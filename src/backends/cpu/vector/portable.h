@@ -1,6 +1,15 @@
 // Vectors in plain C, for any processor.
 #pragma once
 
+// Built for size, a source shares one loop among its types and functions, where it would have a copy for
+// each.
+#ifdef __OPTIMIZE_SIZE__
+#undef INLINE
+#define INLINE static inline
+#undef UNROLL
+#define UNROLL
+#endif
+
 enum { LANES = 4 };
 // A panel of weights is up to PANEL_VECTORS wide, and a tile over `vectors` of them has this many rows.
 #define PANEL_VECTORS 2
@@ -8,6 +17,7 @@ enum { LANES = 4 };
 // Whether a multiply can take one lane of a register as its operand, in place of a broadcast from memory.
 #define BY_LANE 0
 // How many vectors an elementwise loop works on at once, to overlap their chains of dependent instructions.
+// With 1, the products do not unroll their inner loops either.
 #define INTERLEAVE 1
 #define PAIR_CYCLES 2.0F // of a vec_dot_pairs, if a vec_fma takes half a cycle
 
