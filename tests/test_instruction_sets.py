@@ -32,8 +32,13 @@ needs_arm = pytest.mark.skipif(
 
 # An extension replaces only the kernels that multiply by integer weights.
 PRODUCTS = re.compile("CONV|FULLY_CONNECTED|MATMUL|LSTM")
-# Starting QEMU takes longer than most cases, so it runs a fixed quarter of them.
-ARM_CASES = [case for case in CASES if zlib.crc32(case.name.encode()) % 4 == 0]
+# Starting QEMU takes longer than most cases, so it runs a fixed quarter of them. The command cannot run a
+# RANGE whose length is an input, which it has no host to leave to.
+ARM_CASES = [
+    case
+    for case in CASES
+    if zlib.crc32(case.name.encode()) % 4 == 0 and not re.match("RANGE.*given", case.name)
+]
 GRAPHS = list(MODELS) + [
     f"random_{form}_{seed}"
     for form, count in {"f32": 12, "i8": 12, "u8": 4, "dyn": 6}.items()
