@@ -84,9 +84,9 @@ def test_is_usable_after_a_shape_that_cannot_run():
     built = classifier()
     model, (image,) = ablegate.Model(bytes(built)), host.seeded_inputs(built)
     expected = model.run(image)
-    model.resize(0, (1, 3, 3, 4))
-    with pytest.raises(ablegate.Error, match="FULLY_CONNECTED"):
-        model.run(image[:, :3, :3])
+    model.resize(0, (1, 8, 8, 3))
+    with pytest.raises(ablegate.Error, match="CONV_2D"):
+        model.run(image[..., :3])
     model.resize(0, image.shape)
     host.assert_agree(model.run(image), expected, tolerance=0)
 
