@@ -61,10 +61,11 @@ SEEDS := build-address/seeds
 FUZZ = -seed=1 -entropic=0 -max_len=32768 -timeout=60 -close_fd_mask=2 -artifact_prefix=build-address/
 sanitize fuzz: export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1
 
+# Traced comparisons include addresses, which would make the mutations differ from run to run.
 sanitize: sanitized-address sanitized-thread seeds .venv-hosts/c/installed
 	build-address/faults .venv-hosts/c/*/lib/libtensorflowlite_c.so $(SEEDS)/model/*
 	for seeds in $(SEEDS)/*; do \
-	    build-address/fuzz_$${seeds##*/} $(FUZZ) -verbosity=0 -runs=15000 $$(mktemp -d -p build-address) $$seeds || exit; \
+	    build-address/fuzz_$${seeds##*/} $(FUZZ) -verbosity=0 -use_cmp=0 -runs=15000 $$(mktemp -d -p build-address) $$seeds || exit; \
 	done
 	TSAN_OPTIONS=die_after_fork=0 build-thread/test_pool
 	build-thread/races $(SEEDS)/model/whole-* $(SEEDS)/model/graph-*

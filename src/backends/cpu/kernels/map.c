@@ -90,9 +90,10 @@ INLINE void map_rows(Kind kind, const Map *given, const Formula *numbers) {
     const Formula formula = *numbers; // a copy, which the stores cannot alias
     const int64_t a_step = is_binary(kind) ? map.in[0].step : element_size(kind.from),
                   b_step = map.in[1].step;
-    const bool common = kind.function == FN_ADD || kind.function == FN_SUB || kind.function == FN_MUL;
-    const bool unrolled =
-        INTERLEAVE > 1 && (kind.to == TYPE_F32 || kind.from == TYPE_F32 || (common && size == 1));
+    const bool common =
+        kind.to == TYPE_F32 || kind.from == TYPE_F32 ||
+        (size == 1 && (kind.function == FN_ADD || kind.function == FN_SUB || kind.function == FN_MUL));
+    const bool unrolled = common && INTERLEAVE > 1;
     const int tail_count = (int)MIN(map.columns, LANES);
     const int64_t last = map.columns - tail_count;
     for (int64_t row = 0; row < map.rows; row++) {
