@@ -247,7 +247,8 @@ void PER_ISA(add_gemm)(Kernels *kernels) {
     products->lanes = LANES;
     products->panel = PANEL;
     products->tile_rows = TILE_ROWS(PANEL_VECTORS);
-    products->float_cycles = 0.5F;
+    products->float_cycles = FMA_CYCLES;
+    products->plain_cycles = PLAIN_CYCLES;
     products->gemm = gemm_floats;
     products->dots = dots;
     products->depthwise = depthwise;

@@ -182,6 +182,6 @@ void PER_ISA(add_gemm_integer)(Kernels *kernels) {
     products->gemm_i8 = gemm_i8;
     products->dot_group = DOT_GROUP;
     products->dot_is_unsigned = DOT_IS_UNSIGNED;
-    products->i8_cycles = 0.5F / DOT_GROUP;
+    products->i8_cycles = DOT_CYCLES / DOT_GROUP;
 #endif
 }

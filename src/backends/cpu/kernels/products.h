@@ -102,6 +102,7 @@ typedef struct {
     bool dot_is_unsigned; // in its left operand
     // For the cost model: the time of one k of one vector, in gemm, gemm_i16 and gemm_i8.
     float float_cycles, i16_cycles, i8_cycles;
+    float plain_cycles; // and of a plain operation on a vector
     // As gemm, but a segment is one tap: a vector of channels that multiplies the weights lane by lane. The
     // second takes whole numbers, and has the bias and finish of an integer kernel.
     GemmKernel depthwise, depthwise_exact;

@@ -74,7 +74,8 @@ static bool bands_suit_threads(const Planner *planner, const Node *depthwise, bo
     const Geometry geometry = node_geometry(depthwise);
     const int64_t halo = expands ? window_extent(&geometry.y) - geometry.y.stride : 0;
     const int64_t rows = geometry.images * geometry.in_height / planner->threads;
-    return planner->threads == 1 || (rows >= 7 * halo && rows / geometry.y.stride * geometry.width >= 96);
+    const int64_t least = 16L * planner_machine(planner)->kernels.products.tile_rows;
+    return planner->threads == 1 || (rows >= 7 * halo && rows / geometry.y.stride * geometry.width >= least);
 }
 
 bool block_joins(const Planner *planner, const Step *step, const Node *next) {
@@ -257,7 +258,7 @@ static Workload block_workload(const Planner *planner, const Bottleneck *block, 
         cycles +=
             linear_cycles(&block->expand.linear, geometry->images * geometry->in_height * geometry->in_width);
     if (block->projects) cycles += linear_cycles(&block->project, pixels);
-    const int64_t least = divide_up(48, geometry->width);
+    const int64_t least = divide_up(8L * block->depthwise.kernels->tile_rows, geometry->width);
     const int64_t halo =
         divide_up(MAX(window_extent(&geometry->y) - geometry->y.stride, 0), geometry->y.stride);
     const bool bands = bands_suit_threads(planner, layers->depthwise.nodes[0], block->expands);

@@ -150,7 +150,9 @@ double linear_cycles(const Linear *linear, int64_t rows) {
     const double per_product = form == FORM_BYTES    ? kernels->i8_cycles
                                : form == FORM_SHORTS ? kernels->i16_cycles
                                                      : kernels->float_cycles;
-    const double arithmetic = (double)rows * vectors * (per_product * filter->segments * filter->length + 2);
+    const double finish = 6 * kernels->plain_cycles;
+    const double arithmetic =
+        (double)rows * vectors * (per_product * filter->segments * filter->length + finish);
     return MAX(arithmetic, (double)linear->bytes / 16);
 }
 

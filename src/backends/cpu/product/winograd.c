@@ -197,7 +197,8 @@ static double estimate(const Planner *planner, const Node *node, int m) {
     // Large weights come from main memory on every run, at a few bytes a cycle.
     const double bytes = weights * lanes * (!exact ? 4 : m ? 2 : 1);
     const double fetch = bytes / (bytes > 8.0 * (double)machine->l2 ? 4 : 12);
-    const double transforms = m ? tiles * positions * (4 * in_vectors + 4 * out_vectors) : 0;
+    const double transforms =
+        m ? tiles * positions * (in_vectors + out_vectors) * 12 * kernels->plain_cycles : 0;
     return MAX(products, fetch) + transforms;
 }
 

@@ -10,7 +10,10 @@ enum { LANES = 8 };
 #define BY_LANE 0
 #define INTERLEAVE 4
 #define DOT_IS_UNSIGNED true
+#define FMA_CYCLES 0.5F
 #define PAIR_CYCLES (DOT_GROUP ? 0.5F : 0.6F)
+#define DOT_CYCLES 0.5F
+#define PLAIN_CYCLES (1.0F / 3)
 
 typedef float Vec __attribute__((vector_size(32)));
 typedef int32_t VecInt __attribute__((vector_size(32)));

@@ -11,7 +11,10 @@ enum { LANES = 16 };
 #define BY_LANE 0
 #define INTERLEAVE 2
 #define DOT_IS_UNSIGNED true
+#define FMA_CYCLES 0.5F
 #define PAIR_CYCLES (DOT_GROUP ? 0.5F : 1.0F)
+#define DOT_CYCLES 0.5F
+#define PLAIN_CYCLES 0.5F
 
 typedef float Vec __attribute__((vector_size(64)));
 typedef int32_t VecInt __attribute__((vector_size(64)));

@@ -10,7 +10,10 @@ enum { LANES = 4 };
 #define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : 5)
 #define BY_LANE 1
 #define KEEP_WHOLE(v) __asm__ volatile("" : "+w"(v))
+#define FMA_CYCLES 0.5F
 #define PAIR_CYCLES 1.0F
+#define DOT_CYCLES 0.5F
+#define PLAIN_CYCLES 0.5F
 #define DOT_IS_UNSIGNED false
 #define INTERLEAVE 4
 

@@ -19,7 +19,11 @@ enum { LANES = 4 };
 // How many vectors an elementwise loop works on at once, to overlap their chains of dependent instructions.
 // With 1, the products do not unroll their inner loops either.
 #define INTERLEAVE 1
-#define PAIR_CYCLES 2.0F // of a vec_dot_pairs, if a vec_fma takes half a cycle
+// For the cost model: the cycles that a usual core spends on a vec_fma, a vec_dot_pairs, and a plain
+// operation such as an addition. A set with a dot product of bytes also has DOT_CYCLES.
+#define FMA_CYCLES 0.5F
+#define PAIR_CYCLES 2.0F
+#define PLAIN_CYCLES (1.0F / 3)
 
 typedef float Vec __attribute__((vector_size(16)));
 typedef int32_t VecInt __attribute__((vector_size(16)));
