@@ -60,6 +60,10 @@ struct Tensor {
 const char *type_name(Type type);
 size_t type_size(Type type); // 1 for TYPE_I4, which is unpacked when read
 
+static inline bool type_is_8_bit(Type type) {
+    return type == TYPE_I8 || type == TYPE_U8;
+}
+
 int64_t shape_count(const Shape *shape);
 // The product of dimensions [first, last).
 int64_t shape_span(const Shape *shape, int first, int last);

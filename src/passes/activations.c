@@ -118,7 +118,7 @@ static bool try_gate(Rewriter *rewriter, Node *node, Tensor *x, const Tensor *ga
 }
 
 static bool is_byte(const Tensor *tensor) {
-    return (tensor->type == TYPE_I8 || tensor->type == TYPE_U8) && tensor_is_quantised(tensor);
+    return type_is_8_bit(tensor->type) && tensor_is_quantised(tensor);
 }
 
 // As one node, with both its roundings, an 8-bit SiLU is a table that can follow a convolution.

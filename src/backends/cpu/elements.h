@@ -10,7 +10,7 @@ static inline const ElementKernels *element_kernels(const Planner *planner) {
 
 // Whether a Formula can describe the tensor's values.
 static inline bool has_real_values(const Tensor *tensor) {
-    const bool integer = tensor->type == TYPE_I8 || tensor->type == TYPE_U8 || tensor->type == TYPE_I16;
+    const bool integer = type_is_8_bit(tensor->type) || tensor->type == TYPE_I16;
     return tensor->type == TYPE_F32 ||
            (integer && tensor_is_quantised(tensor) && tensor->quant.channels <= 1);
 }

@@ -4,10 +4,6 @@
 
 enum { LONGEST_UNIFORM = 16 }; // a longer constant is not worth searching
 
-static bool is_byte(const Tensor *tensor) {
-    return tensor->type == TYPE_I8 || tensor->type == TYPE_U8;
-}
-
 static float constant_value(const Tensor *constant, int64_t index) {
     float real = 0;
     int32_t stored = 0;
@@ -29,12 +25,12 @@ static bool is_uniform(const Tensor *tensor) {
 }
 
 int table_length(const Tensor *x, Node *const *nodes, int count) {
-    if (!is_byte(x)) return 0;
+    if (!type_is_8_bit(x->type)) return 0;
     int length = 0;
     for (int n = 0; n < count; x = nodes[n++]->outputs[0]) {
         for (int i = 0; i < nodes[n]->input_count; i++)
             if (nodes[n]->inputs[i] != x && !is_uniform(nodes[n]->inputs[i])) return length;
-        if (is_byte(nodes[n]->outputs[0])) length = n + 1;
+        if (type_is_8_bit(nodes[n]->outputs[0]->type)) length = n + 1;
     }
     return length;
 }

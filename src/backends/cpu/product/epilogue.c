@@ -2,15 +2,11 @@
 
 #include <string.h>
 
-static bool is_8_bit(Type type) {
-    return type == TYPE_I8 || type == TYPE_U8;
-}
-
 Arithmetic node_arithmetic(const Node *node) {
     const Tensor *x = node->inputs[0], *weights = node->inputs[1], *out = node->outputs[0];
     const Tensor *bias = node_input(node, 2);
     const bool integer_weights =
-        tensor_is_quantised(weights) && (is_8_bit(weights->type) || weights->type == TYPE_I4);
+        tensor_is_quantised(weights) && (type_is_8_bit(weights->type) || weights->type == TYPE_I4);
     if (x->type == TYPE_F32 && out->type == TYPE_F32 && (!bias || bias->type == TYPE_F32)) {
         if (weights->type == TYPE_F32) return MATH_FLOAT;
         if (!integer_weights || weights->type == TYPE_U8) return MATH_NONE;
@@ -19,7 +15,7 @@ Arithmetic node_arithmetic(const Node *node) {
     }
     if (!integer_weights || !tensor_is_quantised(x) || !tensor_is_quantised(out) || x->type != out->type)
         return MATH_NONE;
-    if (is_8_bit(x->type) && (!bias || bias->type == TYPE_I32)) return MATH_INT8;
+    if (type_is_8_bit(x->type) && (!bias || bias->type == TYPE_I32)) return MATH_INT8;
     const bool wide_bias = !bias || bias->type == TYPE_I32 || bias->type == TYPE_I64;
     return x->type == TYPE_I16 && !x->quant.zero_point && wide_bias ? MATH_INT16 : MATH_NONE;
 }
