@@ -11,6 +11,7 @@ import numpy as np
 import pydot
 import pytest
 
+import ablegate
 import host
 import scenes
 from builder import Model, Type
@@ -72,6 +73,11 @@ def test_asking_for_what_is_not_done_logs_a_warning(capfd, tmp_path, monkeypatch
     host.delegate(**{key: UNHEEDED[key][0]}, logging_severity="error")
     assert capfd.readouterr().err == ""
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_standalone_model_warns_once_too(capfd):
+    ablegate.Model(bytes(scenes.classifier()), reduce_fp32_to_bf16=True)
+    assert capfd.readouterr().err.count("has no effect") == 1
 
 
 @pytest.mark.parametrize("value", [True, False, "true", "FALSE", 1, 0, " 1 "])

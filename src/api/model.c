@@ -45,10 +45,6 @@ bool port_set_shape(ablegate_tensor *port, const int32_t *shape, int rank, Error
     return true;
 }
 
-void report(const Error *error, char *buffer, size_t size) {
-    if (buffer) snprintf(buffer, size, "%s", error->text);
-}
-
 static bool describe_ports(Arena *arena, const FileSubgraph *subgraph, const int32_t *tensors, int count,
                            FlatVector names, const ablegate_tensor *const **result, Error *error) {
     if (count > MAX_PORTS || names.count > MAX_PORTS)
@@ -168,7 +164,6 @@ static ablegate_model *create_model(const char *const *options, Error *error) {
     model->users = 1;
     options_init(&model->options);
     if (options_set_list(&model->options, options, error)) {
-        options_warn(&model->options);
         model->budget = budget_of(model->options.max_memory_mb);
         model->engine = engine_create(&model->options, error);
     }
@@ -183,7 +178,7 @@ ablegate_model *ablegate_model_open(const char *path, const char *const *options
     ablegate_model *model = create_model(options, &problem);
     if (model && file_map(&model->file, path, &problem) && add_entries(model, &problem)) return model;
     if (model) error_prefix(&problem, "%.400s", path);
-    report(&problem, error, error_size);
+    error_copy(&problem, error, error_size);
     ablegate_model_close(model);
     return NULL;
 }
@@ -194,7 +189,7 @@ ablegate_model *ablegate_model_open_memory(const void *data, size_t size, const 
     ablegate_model *model = create_model(options, &problem);
     if (model && file_borrow(&model->file, data, size, &problem) && add_entries(model, &problem))
         return model;
-    report(&problem, error, error_size);
+    error_copy(&problem, error, error_size);
     ablegate_model_close(model);
     return NULL;
 }
@@ -210,8 +205,4 @@ void ablegate_model_close(ablegate_model *model) {
 
 const ablegate_signature *ablegate_model_signature(const ablegate_model *model, int index) {
     return index >= 0 && index < model->entry_count ? &model->entries[index].signature : NULL;
-}
-
-const char *ablegate_version(void) {
-    return ABLEGATE_VERSION;
 }

@@ -28,6 +28,3 @@ struct ablegate_model {
 // Sets the shape and the size that follows from it, unless that is too large.
 bool port_set_shape(ablegate_tensor *port, const int32_t *shape, int rank, Error *error);
 size_t port_element_size(const ablegate_tensor *port);
-
-// Copies the error's text to the caller's buffer, if there is one.
-void report(const Error *error, char *buffer, size_t size);

@@ -102,7 +102,7 @@ ablegate_session *ablegate_session_create(ablegate_model *model, const char *sig
     } else if (entry) {
         error_set(&problem, "out of memory");
     }
-    report(&problem, error, error_size);
+    error_copy(&problem, error, error_size);
     ablegate_session_destroy(session);
     return NULL;
 }

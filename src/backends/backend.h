@@ -82,6 +82,9 @@ struct Backend {
 
 extern const Backend CPU_REF, CPU_ACC, GPU_ACC;
 
+// Writes the name of one of the devices that GpuAcc can open. False past the last.
+bool gpu_name(int index, char *name, size_t size);
+
 // Sets the tensor's `data` if it is a constant. Accepts NULL.
 bool planner_keep(Planner *planner, Tensor *tensor);
 

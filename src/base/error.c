@@ -22,3 +22,7 @@ void error_prefix(Error *error, const char *format, ...) {
     const size_t used = strlen(error->text);
     snprintf(error->text + used, sizeof error->text - used, ": %.*s", (int)sizeof cause.text - 3, cause.text);
 }
+
+void error_copy(const Error *error, char *buffer, size_t size) {
+    if (buffer) snprintf(buffer, size, "%s", error->text);
+}

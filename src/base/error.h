@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 typedef struct {
     char text[1024];
@@ -11,6 +12,8 @@ typedef struct {
 void error_set(Error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
 // Puts "context: " in front of the error's text.
 void error_prefix(Error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+// Copies the error's text to a caller's buffer, if there is one.
+void error_copy(const Error *error, char *buffer, size_t size);
 
 // For `return FAIL(error, "...")`.
 #define FAIL(...) (error_set(__VA_ARGS__), false)

@@ -1,6 +1,5 @@
 #include "base/options.h"
 
-#include "ablegate.h"
 #include "base/maths.h"
 
 #include <ctype.h>
@@ -13,7 +12,7 @@
 
 typedef struct Option Option;
 struct Option {
-    ablegate_option text; // for a choice, `values` is also the list itself
+    OptionText text; // for a choice, `values` is also the list itself
     int field;
     bool (*parse)(const Option *option, const char *text, void *field);
     int low, high; // of a number, or of the length of a text
@@ -259,6 +258,6 @@ void options_warn(const Options *options) {
     }
 }
 
-const ablegate_option *ablegate_option_at(int index) {
+const OptionText *option_text(int index) {
     return index >= 0 && index < COUNT_OF(OPTIONS) ? &OPTIONS[index].text : NULL;
 }

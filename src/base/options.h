@@ -48,3 +48,11 @@ bool options_set_list(Options *options, const char *const *list, Error *error);
 bool options_set_text(Options *options, const char *text, Error *error);
 // Logs what will not be heeded. It comes after the last option, which may be the log level.
 void options_warn(const Options *options);
+
+// An option, for people to read.
+typedef struct {
+    const char *key, *values, *default_value, *help;
+} OptionText;
+
+// NULL past the last.
+const OptionText *option_text(int index);

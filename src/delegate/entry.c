@@ -1,10 +1,9 @@
 // The three ways to get a delegate: our own functions, TFLite's external delegate loader, and its stable one.
-#include "ablegate.h"
 #include "delegate/adapters.h"
 #include "delegate/opaque_api.h"
 #include "delegate/settings.h"
 
-#include <stdio.h>
+#include <ablegate.h>
 
 static TfLiteDelegate *create_from_list(TfLiteDelegate *(*create)(const Options *, Error *),
                                         const char *const *list, char *message, size_t message_size) {
@@ -12,7 +11,7 @@ static TfLiteDelegate *create_from_list(TfLiteDelegate *(*create)(const Options 
     Error error;
     options_init(&options);
     TfLiteDelegate *handle = options_set_list(&options, list, &error) ? create(&options, &error) : NULL;
-    if (!handle && message) snprintf(message, message_size, "%s", error.text);
+    if (!handle) error_copy(&error, message, message_size);
     return handle;
 }
 

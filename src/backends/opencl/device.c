@@ -1,13 +1,13 @@
 #include "backends/opencl/device.h"
 
-#include "ablegate.h"
+#include "backends/backend.h"
 #include "base/maths.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-bool ablegate_gpu_name(int index, char *name, size_t size) {
+bool gpu_name(int index, char *name, size_t size) {
     ClDevice *devices[MAX_DEVICES];
     if (index < 0 || index >= driver_devices(devices, NULL)) return false;
     snprintf(name, size, "%s", device_text(devices[index], CL_DEVICE_NAME).text);

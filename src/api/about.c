@@ -1,0 +1,19 @@
+// What the library says of itself: its version, its options and the GPUs that it sees.
+#include "backends/backend.h"
+#include "base/options.h"
+
+#include <ablegate.h>
+
+const char *ablegate_version(void) {
+    return ABLEGATE_VERSION;
+}
+
+_Static_assert(sizeof(ablegate_option) == sizeof(OptionText), "the two have the same members");
+
+const ablegate_option *ablegate_option_at(int index) {
+    return (const ablegate_option *)option_text(index);
+}
+
+bool ablegate_gpu_name(int index, char *name, size_t size) {
+    return gpu_name(index, name, size);
+}
