@@ -26,17 +26,19 @@ class Network(Model):
 
     def _windowed(self, name, inputs, channels, size, **options):
         batch, *image, _ = inputs[0].shape
-        overhang = (size - 1) * options.get("dilation", 1) * (options.get("padding") == "VALID")
-        image = [-((overhang - n) // options.get("stride", 1)) for n in image]
+        overhang = (np.array(size) - 1) * options.get("dilation", 1) * (options.get("padding") == "VALID")
+        image = (-((overhang - image) // options.get("stride", 1))).tolist()
         return self.op(name, inputs, shape=(batch, *image, channels), **options)
 
     def conv(self, x, out, size=1, **options):
-        w = self.weights(out, size, size, x.shape[3], fan_in=size * size * x.shape[3])
+        window = (*np.broadcast_to(size, 2), x.shape[3])
+        w = self.weights(out, *window, fan_in=np.prod(window))
         return self._windowed("CONV_2D", [x, w, self.vector(out)], out, size, **options)
 
     def depthwise(self, x, size=3, multiplier=1, **options):
         out = x.shape[3] * multiplier
-        inputs = [x, self.weights(1, size, size, out, fan_in=size * size), self.vector(out)]
+        window = np.broadcast_to(size, 2)
+        inputs = [x, self.weights(1, *window, out, fan_in=window.prod()), self.vector(out)]
         return self._windowed("DEPTHWISE_CONV_2D", inputs, out, size, depth_multiplier=multiplier, **options)
 
     def pool(self, name, x, size, **options):

@@ -35,6 +35,31 @@ def test_winograd_takes_a_wide_3x3_convolution(form, threads, tmp_path):
     assert kernels(net, tmp_path, threads=threads, isa="portable") == ["winograd 4x4"]
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("form", ["f32", "i8", "u8"])
+@pytest.mark.parametrize(
+    ("shape", "size", "options", "tile"),
+    [
+        ((1, 21, 26, 33), 5, {}, "4x4"),
+        ((2, 22, 25, 24), (4, 7), {"padding": "VALID"}, "4x4"),
+        ((1, 47, 46, 40), 3, {"stride": 2}, "4x4"),
+        ((1, 61, 63, 7), 7, {"stride": 2}, "4x4"),
+        ((1, 40, 41, 32), 8, {"stride": 3}, "4x4"),
+        ((2, 23, 31, 48), 3, {"dilation": 3}, "4x4"),
+        ((1, 4, 4, 200), 3, {}, "2x2"),
+        ((2, 1, 101, 65), (1, 3), {"dilation": 8}, "1x4"),
+        ((1, 103, 1, 64), (7, 1), {}, "1x4"),
+        ((1, 19, 5, 96), (5, 1), {"dilation": 2}, "1x4"),
+    ],
+)
+def test_winograd_takes_other_windows_in_pieces(shape, size, options, tile, form, threads, tmp_path):
+    def layers(net, x):
+        y = net.conv(x, 75, size, **options)
+        return net.activate(net.binary("ADD", y, net.input(y.shape)), "SILU")
+
+    assert kernels(build(form, shape, layers), tmp_path, threads=threads, isa="portable") == [f"winograd {tile}"]
+
+
 def test_without_fast_math_a_float_convolution_is_direct(tmp_path):
     net = build("f32", (1, 16, 16, 64), lambda net, x: net.conv(x, 64, 3))
     assert kernels(net, tmp_path) == ["winograd 4x4"]

@@ -149,7 +149,7 @@ static void check_gemm(const Bench *bench, int type, int timed_rows) {
                              : integer_results(bench, rows, columns, FORM_FLOATS, 1000 * limit);
     Gemm gemm = describe(bench, &a, &c, (int)segments);
     gemm.weights = pack_panels(bench, &weights, group);
-    if (pick(bench, 0, 1, 0)) gemm.next_weights = gemm.weights;
+    if (pick(bench, 0, 1, 0)) gemm.ahead = (Ahead){gemm.weights, 256};
     const GemmKernel kernel = floats ? bench->products->gemm : bench->products->gemm_i16[type == TYPE_I8];
     RUN(bench, rows * columns * weights.rows, run_panels(bench, kernel, &gemm, &weights, &c.grid, 0));
     record_results(bench, &c);
@@ -185,7 +185,7 @@ static void check_byte_gemm(const Bench *bench, int timed_rows, int timed_length
         }
     Gemm gemm = describe(bench, &a, &c, (int)segments);
     gemm.weights = pack_panels(bench, &weights, group);
-    if (pick(bench, 0, 1, 0)) gemm.next_weights = gemm.weights;
+    if (pick(bench, 0, 1, 0)) gemm.ahead = (Ahead){gemm.weights, 256};
     const GemmKernel kernel = kernels->gemm_i8 ? kernels->gemm_i8 : kernels->gemm_i16[1];
     RUN(bench, rows * columns * factors.rows, run_panels(bench, kernel, &gemm, &weights, &c.grid, 0));
     record_results(bench, &c);
@@ -344,47 +344,74 @@ static void check_dynamic_range(const Bench *bench, int timed_count, int limit) 
     record(bench, &bytes, 0);
 }
 
-// The input and weight transforms, for a block of channels that is whole vectors everywhere.
-static void check_winograd_operands(const Bench *bench, int exact, int m) {
-    const WinogradKernels *kernels = &bench->products->winograd[exact][m == 4];
+static const int TILE_SIDES[TILE_SHAPES][2] = {[TILE_1X4] = {1, 4}, [TILE_2X2] = {2, 2}, [TILE_4X4] = {4, 4}};
+
+static int64_t tile_span(int shape, int axis) {
+    return TILE_SIDES[shape][axis] == 1 ? 1 : TILE_SIDES[shape][axis] + 2;
+}
+
+static void check_winograd_input(const Bench *bench, int exact, int shape) {
+    const int64_t height = tile_span(shape, 0), width = tile_span(shape, 1);
+    const int channels = pick(bench, 32, 99, 64), first = pick(bench, 0, 1, 0),
+              last = (int)width - pick(bench, 0, 2, 0);
+    const Type type = !exact ? TYPE_F32 : pick(bench, 0, 1, 0) ? TYPE_U8 : TYPE_I8;
+    const Grid pixels = random_grid(bench, type, height * (last - first), channels, exact ? 255 : 1);
+    const Grid runs = blank_grid(bench, exact ? TYPE_I16 : TYPE_F32, height * width, channels);
+    WinogradInput tile = {.first = first,
+                          .last = last,
+                          .pixel_stride = pixels.pitch,
+                          .channels = channels,
+                          .type = type,
+                          .zero_point = pick(bench, 0, 127, 3),
+                          .to = runs.data};
+    tile.positions = grid_offsets(bench, &runs);
+    for (int64_t y = 0; y < height; y++) tile.rows[y] = pixels.data + y * (last - first) * pixels.pitch;
+    RUN(bench, runs.rows * channels, bench->products->winograd[exact][shape].input(&tile));
+    record(bench, &runs, exact ? 0 : 1e-5);
+}
+
+// Leaves out the first position.
+static void check_winograd_weights(const Bench *bench, int exact, int shape) {
     const Type type = exact ? TYPE_I16 : TYPE_F32;
-    const int64_t span = m + 2, channels = (int64_t)MAX_PANEL * pick(bench, 1, 2, 1),
-                  bytes = channels * (int64_t)type_size(type);
-    const Grid pixels = random_grid(bench, type, span * span, channels, exact ? 255 : 1);
-    const char *taps = random_array(bench, type, 9 * channels, exact ? 128 : 1);
-    const Grid inputs = blank_grid(bench, type, span * span, channels),
-               weights = blank_grid(bench, type, span * span, channels);
-    kernels->weights(taps, bytes, weights.data, weights.pitch);
-    RUN(bench, span * span * channels,
-        kernels->input(pixels.data, span * pixels.pitch, pixels.pitch, bytes, inputs.data, inputs.pitch));
-    record(bench, &inputs, exact ? 0 : 1e-5);
+    const int64_t used = tile_span(shape, 0) * tile_span(shape, 1) - 1,
+                  bytes = MAX_PANEL * (int64_t)type_size(type);
+    const char *taps[3][3];
+    int32_t positions[MAX_POSITIONS];
+    for (int i = 0; i < 9; i++) taps[i / 3][i % 3] = random_array(bench, type, MAX_PANEL, exact ? 128 : 1);
+    for (int i = 0; i < MAX_POSITIONS; i++) positions[i] = i - 1;
+    const Grid weights = blank_grid(bench, type, 1, used * MAX_PANEL);
+    RUN(bench, used * MAX_PANEL,
+        bench->products->winograd[exact][shape].weights(taps, bytes, weights.data, positions));
     record(bench, &weights, exact ? 0 : 1e-6);
 }
 
-static void check_winograd_output(const Bench *bench, int exact, int m) {
-    const int64_t height = pick(bench, 1, m, m), width = pick(bench, 1, m, m),
-                  positions = (int64_t)(m + 2) * (m + 2);
-    const int columns = pick(bench, 1, 70, 64);
-    const Grid products = random_grid(bench, exact ? TYPE_I32 : TYPE_F32, positions,
-                                      round_up(columns, MAX_PANEL), exact ? 1e9F : 0.1F);
-    const Results to = exact
-                           ? integer_results(bench, height * width, columns, FORM_BYTES, m == 2 ? 5e8F : 3e7F)
-                           : float_results(bench, height * width, columns);
-    const int64_t pitch = to.grid.pitch, size = (int64_t)type_size(to.grid.type);
+static void check_winograd_output(const Bench *bench, int exact, int shape) {
+    const int *sides = TILE_SIDES[shape];
+    const int height = pick(bench, 1, sides[0], sides[0]), width = pick(bench, 1, sides[1], sides[1]);
+    const int columns = pick(bench, 1, 70, 64), panel = bench->products->panel;
+    const int64_t positions = tile_span(shape, 0) * tile_span(shape, 1);
+    const Grid plain = random_grid(bench, exact ? TYPE_I32 : TYPE_F32, positions,
+                                   round_up(columns, MAX_PANEL), exact ? 1e9F : 0.1F);
+    const char *products = pack_panels(bench, &plain, 1);
+    const int64_t pixels = (int64_t)height * width;
+    const Results to =
+        exact ? integer_results(bench, pixels, columns, FORM_BYTES, shape == TILE_4X4 ? 3e7F : 4e8F)
+              : float_results(bench, pixels, columns);
+    const TilePlace place = {0, height, width};
     RUN(
-        bench, positions * columns, for (int first = 0; first < columns; first += bench->products->panel) {
-            const WinogradOutput tile = {.products = products.data + first * sizeof(float),
-                                         .position_stride = products.pitch,
-                                         .height = (int)height,
-                                         .width = (int)width,
+        bench, positions * columns, for (int first = 0; first < columns; first += panel) {
+            const WinogradOutput band = {.tiles = 1,
                                          .columns = panel_columns(bench, first, columns),
-                                         .to = to.grid.data + first * size,
-                                         .row_stride = width * pitch,
-                                         .pixel_stride = pitch,
+                                         .products = products + first * positions * sizeof(float),
+                                         .product_rows = &(int32_t){0},
+                                         .places = &place,
+                                         .row_step = width,
+                                         .pixel_step = 1,
+                                         .to = to.grid.data + first * type_size(to.grid.type),
+                                         .pitch = to.grid.pitch,
                                          .bias = (const int32_t *)to.bias + first,
-                                         .finish = finish_from(to.finish, first),
-                                         .addend_row_pitch = width * to.finish.addend_pitch};
-            bench->products->winograd[exact][m == 4].output(&tile);
+                                         .finish = finish_from(to.finish, first)};
+            bench->products->winograd[exact][shape].output(&band);
         });
     record_results(bench, &to);
 }
@@ -410,11 +437,13 @@ void try_products(void) {
     try_kernel(check_stage, TYPE_I8, TYPE_U8, "stage_bytes");
     try_kernel(check_dynamic_range, 2048, 4, "range and quantise");
     try_kernel(check_dequantise, 48, 64, "dequantise");
-    for (int exact = 0; exact < 2; exact++)
-        for (int m = 2; m <= 4; m += 2) {
-            try_kernel(check_winograd_operands, exact, m, "winograd %d %s input", m,
-                       exact ? "exact" : "float");
-            try_kernel(check_winograd_output, exact, m, "winograd %d %s output", m,
-                       exact ? "exact" : "float");
+    for (int exact = 0; exact < 2; exact++) {
+        for (int shape = 0; shape < TILE_SHAPES; shape++) {
+            const int down = TILE_SIDES[shape][0], across = TILE_SIDES[shape][1];
+            const char *kind = exact ? "exact" : "float";
+            try_kernel(check_winograd_input, exact, shape, "winograd %dx%d %s input", down, across, kind);
+            try_kernel(check_winograd_weights, exact, shape, "winograd %dx%d %s weights", down, across, kind);
+            try_kernel(check_winograd_output, exact, shape, "winograd %dx%d %s output", down, across, kind);
         }
+    }
 }

@@ -74,6 +74,26 @@ INLINE void add_products_by_lane(Sums sums, const char *const *a, int64_t at, co
     }
 }
 
+INLINE void merge_ways(Sums sums, int rows, int vectors) {
+    UNROLL for (int i = 1; i < 4; i++) if (i >= rows && rows <= 2) EACH_VECTOR (v) {
+        sums[i % rows][v] += sums[i][v];
+        sums[i][v] = vec_splat(0);
+    }
+}
+
+// Leaves the sums at zero for the next segment.
+INLINE void store_segment(const Gemm *gemm, Sums sums, int64_t segment, int first_row, int rows,
+                          int vectors) {
+    char *c = gemm->c + gemm->c_segments[segment];
+    const int32_t *c_rows = gemm->c_rows + first_row;
+    merge_ways(sums, rows, vectors);
+    EACH_ROW (r) {
+        float *to = (float *)(c + c_rows[r]);
+        EACH_VECTOR (v) vec_store(to + v * LANES, sums[r][v]);
+        EACH_VECTOR (v) sums[r][v] = vec_splat(0);
+    }
+}
+
 INLINE void gemm_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
                       int variant) {
     (void)variant;
@@ -108,16 +128,16 @@ INLINE void gemm_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int r
             prefetch_turns(prefetch, TURNS);
             weights += TURNS * vectors * LANES;
         }
-        if (unrolled && at == end) continue;
-        do {
-            add_products(sums, a, at, weights, rows, vectors);
-            if (ways == 1 && !unrolled) prefetch_turns(prefetch, 1);
-            weights += vectors * LANES;
-        } while ((at += sizeof(float)) != end);
+        if (!unrolled || at != end) do {
+                add_products(sums, a, at, weights, rows, vectors);
+                if (ways == 1 && !unrolled) prefetch_turns(prefetch, 1);
+                weights += vectors * LANES;
+            } while ((at += sizeof(float)) != end);
+        if (gemm->c_segments) store_segment(gemm, sums, segment - gemm->a_segments, first_row, rows, vectors);
     } while (++segment != last_segment);
 
-    UNROLL for (int i = 1; i < 4; i++) if (i >= rows && ways > 1) EACH_VECTOR (v) sums[i % rows][v] +=
-        sums[i][v];
+    if (gemm->c_segments) return;
+    merge_ways(sums, rows, vectors);
     finish_tile(gemm, sums, first_row, rows, vectors);
 }
 
@@ -183,7 +203,7 @@ static void dots(const Gemm *gemm) {
 }
 
 static void gemm_floats(const Gemm *gemm) {
-    run_tiles(gemm, gemm_tile, 0, sizeof(Vec));
+    run_tiles(gemm, gemm_tile, 0, 1);
 }
 
 static void depthwise(const Gemm *gemm) {

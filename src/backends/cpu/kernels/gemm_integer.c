@@ -92,7 +92,7 @@ INLINE __attribute__((unused)) void integer_tile(const Gemm *gemm, Prefetch *pre
 
 #if DOT_GROUP == 4
 static void gemm_i8(const Gemm *gemm) {
-    run_tiles(gemm, integer_tile, BYTES_BY_I8, sizeof(Vec));
+    run_tiles(gemm, integer_tile, BYTES_BY_I8, 4);
 }
 #elif DOT_GROUP == 8
 #define EACH_ROW_PAIR(p) UNROLL for (int p = 0; p < MAX_TILE_ROWS / 2; p++) if (2 * p < rows)
@@ -156,18 +156,18 @@ INLINE void matrix_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int
 static void gemm_i8(const Gemm *gemm) {
     const int needed = (gemm->columns + LANES - 1) / LANES;
     WITH_CONSTANT(vectors, PANEL_VECTORS, needed,
-                  run_rows(gemm, matrix_tile, vectors, 0, 2 * sizeof(Vec), (TILE_ROWS(vectors) + 1) & -2));
+                  run_rows(gemm, matrix_tile, vectors, 0, 8, (TILE_ROWS(vectors) + 1) & -2));
 }
 #endif
 
 // Arm's extensions add nothing for int16, so they keep their base's kernels.
 #if !(DOT_GROUP && BY_LANE)
 static void gemm_i16_by_i16(const Gemm *gemm) {
-    run_tiles(gemm, integer_tile, PAIRS_BY_I16, weight_vector_bytes(PAIRS_BY_I16));
+    run_tiles(gemm, integer_tile, PAIRS_BY_I16, 2);
 }
 
 static void gemm_i16_by_i8(const Gemm *gemm) {
-    run_tiles(gemm, integer_tile, PAIRS_BY_I8, weight_vector_bytes(PAIRS_BY_I8));
+    run_tiles(gemm, integer_tile, PAIRS_BY_I8, 2);
 }
 #endif
 

@@ -35,6 +35,12 @@ typedef struct {
     const int32_t *column_sums, *row_centres;
 } Finish;
 
+// Memory that is needed next, and that a kernel fetches into the cache while it works.
+typedef struct {
+    const char *start; // or NULL
+    int64_t bytes;
+} Ahead;
+
 // Some rows times one panel. Row r of the left operand is `segments` runs of `length` elements, run s
 // starting at a + a_rows[r] + a_segments[s]; its results go to c + c_rows[r]. All offsets are in bytes. A
 // matrix has one segment; a convolution has one for each row of its window, and so needs no im2col.
@@ -46,7 +52,11 @@ typedef struct {
     const void *bias; // float or int32, as the results are
     char *c;
     const int32_t *c_rows;
-    const void *next_weights; // fetched into the cache meanwhile; NULL if they are there already
+    // NULL, or where in its row of c each segment's own sums go, as whole vectors and with no finish. For
+    // the float gemm alone, with a bias of zero.
+    const int32_t *c_segments;
+    Ahead ahead;
+    int cold_bytes; // of each row of c, if those are unlikely to be in the cache; else 0
     Finish finish;
 } Gemm;
 
@@ -64,29 +74,48 @@ typedef struct {
     int32_t zero_point;
 } Stage;
 
-struct WinogradOutput;
+// The outputs of a Winograd tile. A side of m > 1 outputs has m + 2 inputs, and as many positions.
+typedef enum { TILE_1X4, TILE_2X2, TILE_4X4, TILE_SHAPES } TileShape;
+enum { MAX_SPAN = 6, MAX_POSITIONS = MAX_SPAN * MAX_SPAN };
 
-// Winograd's F(m x m, 3 x 3) works on tiles of (m + 2)^2 positions. Strides are in bytes.
+// One tile's pixels, to a run of floats or of int16 for each position. Strides and offsets are in bytes.
 typedef struct {
-    // The tile's pixels, `bytes` of each, read in whole vectors, to one row for each position.
-    void (*input)(const char *pixels, int64_t row_stride, int64_t pixel_stride, int64_t bytes, char *to,
-                  int64_t position_stride);
-    // One tile's products for one panel, to `height` x `width` pixels.
-    void (*output)(const struct WinogradOutput *tile);
-    // Nine taps of `bytes` each, a whole number of vectors, to the positions.
-    void (*weights)(const char *taps, int64_t bytes, char *to, int64_t position_stride);
-} WinogradKernels;
-
-typedef struct WinogradOutput {
-    const char *products;
-    int64_t position_stride;
-    int height, width, columns;
+    const char *rows[MAX_SPAN]; // each at its pixel `first`
+    int first, last;            // the other pixels of a row count as zero
+    int64_t pixel_stride;
+    int channels;
+    Type type;
+    int32_t zero_point;
     char *to;
-    int64_t row_stride, pixel_stride;
+    const int32_t *positions;
+} WinogradInput;
+
+typedef struct {
+    int64_t pixel;     // the first that the tile writes
+    int height, width; // fewer than its shape's at the edge of an image
+} TilePlace;
+
+// Some tiles' products for one panel, to their pixels.
+typedef struct {
+    int tiles, columns;
+    const char *products; // [position][panel] for each tile
+    const int32_t *product_rows;
+    const TilePlace *places;
+    int64_t row_step, pixel_step; // within a tile, in pixels
+    char *to;
+    int64_t pitch; // in bytes
     const void *bias;
     Finish finish;
-    int64_t addend_row_pitch;
 } WinogradOutput;
+
+typedef struct {
+    int least_channels; // that `input` reads and writes of each pixel
+    void (*input)(const WinogradInput *tile);
+    void (*output)(const WinogradOutput *band);
+    // Taps of `bytes` each, a whole number of vectors, to to + positions[i] * bytes where that is not
+    // negative.
+    void (*weights)(const char *taps[3][3], int64_t bytes, char *to, const int32_t *positions);
+} WinogradKernels;
 
 typedef struct {
     int lanes, panel, tile_rows;
@@ -125,5 +154,5 @@ typedef struct {
                            uint8_t *to);
     GemmKernel dequantise;
 
-    WinogradKernels winograd[2][2]; // [on float, or exactly on int16][m of 2, or of 4]
+    WinogradKernels winograd[2][TILE_SHAPES]; // on floats, or exactly on 8-bit values
 } ProductKernels;

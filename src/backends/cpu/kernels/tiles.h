@@ -4,7 +4,7 @@
 
 #include "backends/cpu/kernels/kernels.h"
 
-enum { PANEL = PANEL_VECTORS * LANES, MAX_TILE_ROWS = TILE_ROWS(1) };
+enum { CACHE_LINE = 64, PANEL = PANEL_VECTORS * LANES, MAX_TILE_ROWS = TILE_ROWS(1) };
 
 #define EACH_ROW(r) UNROLL for (int r = 0; r < MAX_TILE_ROWS; r++) if (r < rows)
 #define EACH_VECTOR(v) UNROLL for (int v = 0; v < PANEL_VECTORS; v++) if (v < vectors)
@@ -43,7 +43,8 @@ INLINE bool is_unrolled(int rows, int vectors) {
     return BY_LANE || (INTERLEAVE > 1 && rows == TILE_ROWS(vectors)) || rows == 1;
 }
 
-// Fetches the next panel a little on each turn of the inner loop, so that memory never waits for arithmetic.
+// Fetches what Gemm has `ahead` a little on each turn of the inner loop, so that memory never waits for
+// arithmetic.
 typedef struct {
     const char *address;
     int64_t step;
@@ -54,22 +55,40 @@ INLINE void prefetch_turns(Prefetch *prefetch, int turns) {
     prefetch->address += turns * prefetch->step;
 }
 
+// A store that misses the cache holds up those behind it, and longest if another core has the line.
+INLINE void fetch_for_writing(const char *base, int64_t offset, int bytes) {
+    UNROLL for (int i = 0; i < PANEL * (int)sizeof(float); i += CACHE_LINE) if (i < bytes)
+        __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)(offset + i)), 1);
+}
+
+INLINE void fetch_results(const Gemm *gemm, int first_row, int rows) {
+    const int bytes = gemm->cold_bytes;
+    if (bytes)
+        EACH_ROW (r) fetch_for_writing(gemm->c, gemm->c_rows[first_row + r], bytes);
+}
+
 // `rows`, `vectors` and `variant` are constants.
 typedef void (*Tile)(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors, int variant);
 
-// `turn_bytes` is what one vector of the panel takes for one turn of the inner loop.
-INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int turn_bytes, int height) {
+// `turn_length` is how many elements of a row one turn of the inner loop takes.
+INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int turn_length, int height) {
     Prefetch prefetch = {gemm->weights, 0};
-    if (gemm->next_weights)
-        prefetch = (Prefetch){gemm->next_weights,
-                              (vectors * turn_bytes * height + gemm->rows - 1) / MAX(gemm->rows, height)};
+    if (gemm->ahead.start)
+        prefetch = (Prefetch){gemm->ahead.start, (int64_t)((float)(gemm->ahead.bytes * height * turn_length) /
+                                                           ((float)MAX(gemm->rows, height) *
+                                                            (float)gemm->segments * (float)gemm->length)) +
+                                                     1};
     int row = 0;
     // Too few accumulators cannot hide their latency, so a short last tile takes rows from the one before.
     const int spare = gemm->rows % height;
     const int whole = gemm->rows - spare - (spare && spare < height - 2 && gemm->rows > height ? height : 0);
-    for (; row < whole; row += height) tile(gemm, &prefetch, row, height, vectors, variant);
+    for (; row < whole; row += height) {
+        fetch_results(gemm, row, height);
+        tile(gemm, &prefetch, row, height, vectors, variant);
+    }
     while (row < gemm->rows) {
         const int left = gemm->rows - row, rows = left > height ? (left + 1) / 2 : left;
+        fetch_results(gemm, row, rows);
         WITH_CONSTANT(size, height - 1, rows, tile(gemm, &prefetch, row, size, vectors, variant));
         row += rows;
     }
@@ -81,7 +100,10 @@ INLINE void cover_rows(const Gemm *gemm, Tile tile, int vectors, int variant) {
     const int height = TILE_ROWS(vectors), last = gemm->rows - height;
     const int end = last >= 0 && !gemm->finish.addend ? gemm->rows : last + 1;
     int row = 0;
-    for (; row < end; row += height) tile(gemm, NULL, MIN(row, last), height, vectors, variant);
+    for (; row < end; row += height) {
+        fetch_results(gemm, MIN(row + height, last), height);
+        tile(gemm, NULL, MIN(row, last), height, vectors, variant);
+    }
     for (; row < gemm->rows; row++) tile(gemm, NULL, row, 1, vectors, variant);
 }
 
@@ -90,10 +112,10 @@ INLINE void run_whole_tiles(const Gemm *gemm, Tile tile, int variant) {
     WITH_CONSTANT(vectors, PANEL_VECTORS, needed, cover_rows(gemm, tile, vectors, variant));
 }
 
-INLINE void run_tiles(const Gemm *gemm, Tile tile, int variant, int turn_bytes) {
+INLINE void run_tiles(const Gemm *gemm, Tile tile, int variant, int turn_length) {
     const int needed = (gemm->columns + LANES - 1) / LANES;
     WITH_CONSTANT(vectors, PANEL_VECTORS, needed,
-                  run_rows(gemm, tile, vectors, variant, turn_bytes, TILE_ROWS(vectors)));
+                  run_rows(gemm, tile, vectors, variant, turn_length, TILE_ROWS(vectors)));
 }
 
 typedef uint32_t VecWrapping __attribute__((vector_size(sizeof(Vec))));

@@ -1,12 +1,11 @@
-// The transforms of Winograd's F(m x m, 3 x 3), for m of 2 and 4: Y = At [(G g Gt) . (Bt d B)] A. Each is a
-// one-dimensional transform applied to the columns and then to the rows.
+// The transforms of Winograd's F(m x m, 3 x 3): Y = At [(G g Gt) . (Bt d B)] A. Each is a one-dimensional
+// transform applied to the columns, unless the tile is one row, and then to the rows.
 //
-// On integers the result is exact. G is scaled to whole numbers, which multiplies Y by 4 (m = 2) or by
-// 576 = 9 * 64 (m = 4). Sums wrap modulo 2^32, where 9 has an inverse, so only the power of two costs range.
-// Bt magnifies 9-bit inputs at most 100 times and G the weights 144 times, so both can stay in int16.
+// On integers the result is exact. G is scaled to whole numbers, which for each axis multiplies Y by 2 (m =
+// 2) or by 24 = 3 * 8 (m = 4). Sums wrap modulo 2^32, where 3 has an inverse, so only the power of two costs
+// range. Bt magnifies 9-bit inputs at most 100 times and G the weights 144 times, so both can stay in int16.
 #include "backends/cpu/kernels/tiles.h"
 
-enum { MAX_SPAN = 6 };
 #define EACH(i, count) UNROLL for (int i = 0; i < MAX_SPAN; i++) if (i < (count))
 
 // k * a + b
@@ -59,127 +58,180 @@ INLINE void weight_shorts(int m, const VecShort g[MAX_SPAN], VecShort u[MAX_SPAN
     u[m + 1] = g[2] * outer;
 }
 
-// Transforms an `in` x `in` grid of vectors in memory, and runs STORE for each `value` of the `out` x `out`
-// result, at (y, x). The columns go through `middle`, which is too large for the registers.
-#define TRANSFORM_GRID(Vector, transform, m, in, out, from, row_stride, column_stride, STORE)                \
+INLINE int span(int m) {
+    return m == 1 ? 1 : m + 2;
+}
+
+// Transforms a grid of vectors, and runs STORE for each row y of the `result`. LOAD reads the vector at
+// (y, x) of the columns from `first` to `last`; the others are zero. The columns go through `middle`, which
+// is too large for the registers; unless made to store it at once, GCC spills it and copies it there.
+#define TRANSFORM_GRID(Vector, transform, in_rows, in_columns, out_rows, first, last, LOAD, STORE)           \
     do {                                                                                                     \
         Vector middle[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], result[MAX_SPAN];                                 \
-        for (int x = 0; x < (in); x++) {                                                                     \
-            EACH (y, in) memcpy(&line[y], (from) + y * (row_stride) + x * (column_stride), sizeof *line);    \
-            transform(m, line, result);                                                                      \
-            EACH (y, out) middle[y][x] = result[y];                                                          \
+        EACH (x, in_columns) {                                                                               \
+            if (x < (first) || x >= (last)) {                                                                \
+                EACH (y, out_rows) middle[y][x] = (Vector){0};                                               \
+                continue;                                                                                    \
+            }                                                                                                \
+            EACH (y, in_rows) line[y] = (Vector)(LOAD);                                                      \
+            result[0] = line[0];                                                                             \
+            if (down > 1) transform(down, line, result);                                                     \
+            EACH (y, out_rows) middle[y][x] = result[y];                                                     \
+            EACH (y, out_rows)                                                                               \
+                if (down > 1) __asm__ volatile("" : "+m"(middle[y][x]));                                     \
         }                                                                                                    \
-        for (int y = 0; y < (out); y++) {                                                                    \
-            transform(m, middle[y], result);                                                                 \
+        for (int64_t y = 0; y < (out_rows); y++) {                                                           \
+            transform(across, middle[y], result);                                                            \
             STORE;                                                                                           \
         }                                                                                                    \
     } while (0)
 
 #define STORE_POSITIONS                                                                                      \
-    EACH (x, m + 2) memcpy(to + at + (y * (m + 2) + x) * position_stride, &result[x], sizeof(Vec))
+    EACH (x, span(across)) vec_store((float *)(run + positions[y * span(across) + x]), (Vec)result[x])
 
-INLINE void transform_input(int m, bool exact, const char *pixels, int64_t row_stride, int64_t pixel_stride,
-                            int64_t bytes, char *to, int64_t position_stride) {
-    for (int64_t at = 0; at < bytes; at += sizeof(Vec)) {
+// The last vector overlaps the one before.
+INLINE void transform_input(int down, int across, bool exact, const WinogradInput *given) {
+    const WinogradInput tile = *given;
+    const int32_t *positions = tile.positions;
+    const int16_t mask = tile.type == TYPE_U8 ? 0xff : -1, zero_point = (int16_t)tile.zero_point;
+    const int step = exact ? 2 * LANES : LANES;
+    for (int64_t next = 0; next < tile.channels; next += step) {
+        const int64_t channel = MIN(next, MAX(tile.channels - step, 0));
+        const int64_t start = channel * (exact ? 1 : (int64_t)sizeof(float)) - tile.first * tile.pixel_stride;
+        char *run = tile.to + channel * (int64_t)sizeof(Vec) / step;
+#define PIXEL (tile.rows[y] + (start + x * tile.pixel_stride))
         if (exact)
-            TRANSFORM_GRID(VecShort, input_shorts, m, m + 2, m + 2, pixels + at, row_stride, pixel_stride,
+            TRANSFORM_GRID(VecShort, input_shorts, span(down), span(across), span(down), tile.first,
+                           tile.last, (vec_widen_i8((const int8_t *)PIXEL) & mask) - zero_point,
                            STORE_POSITIONS);
         else
-            TRANSFORM_GRID(Vec, input_floats, m, m + 2, m + 2, pixels + at, row_stride, pixel_stride,
-                           STORE_POSITIONS);
+            TRANSFORM_GRID(Vec, input_floats, span(down), span(across), span(down), tile.first, tile.last,
+                           vec_load((const float *)PIXEL), STORE_POSITIONS);
     }
 }
 
-INLINE void transform_weights(int m, bool exact, const char *taps, int64_t bytes, char *to,
-                              int64_t position_stride) {
+#define TAP vec_load((const float *)(taps[y][x] + at))
+#define STORE_USED_POSITIONS                                                                                 \
+    EACH (x, span(across))                                                                                   \
+        if (positions[y * span(across) + x] >= 0)                                                            \
+    vec_store((float *)(to + at + positions[y * span(across) + x] * bytes), (Vec)result[x])
+
+INLINE void transform_weights(int down, int across, bool exact, const char *taps[3][3], int64_t bytes,
+                              char *to, const int32_t *positions) {
+    const int rows = down == 1 ? 1 : 3;
     for (int64_t at = 0; at < bytes; at += sizeof(Vec)) {
         if (exact)
-            TRANSFORM_GRID(VecShort, weight_shorts, m, 3, m + 2, taps + at, 3 * bytes, bytes,
-                           STORE_POSITIONS);
+            TRANSFORM_GRID(VecShort, weight_shorts, rows, 3, span(down), 0, 3, TAP, STORE_USED_POSITIONS);
         else
-            TRANSFORM_GRID(Vec, weight_floats, m, 3, m + 2, taps + at, 3 * bytes, bytes, STORE_POSITIONS);
+            TRANSFORM_GRID(Vec, weight_floats, rows, 3, span(down), 0, 3, TAP, STORE_USED_POSITIONS);
     }
 }
 
-// `width` pixels of row y, `lanes` channels from `column` on.
-INLINE void store_floats(const WinogradOutput *tile, int m, Vec row[MAX_SPAN], int y, int column, int width,
-                         int lanes) {
-    const Finish *finish = &tile->finish;
-    EACH (x, m) row[x] += vec_load((const float *)tile->bias + column);
+// One row of a tile's results: `width` pixels from `pixel` on, `lanes` channels from `column` on.
+typedef struct {
+    int64_t pixel, column;
+    int width, lanes;
+} ResultRow;
+
+INLINE void store_floats(const WinogradOutput *band, int m, Vec row[MAX_SPAN], ResultRow at) {
+    const Finish *finish = &band->finish;
+    EACH (x, m) row[x] += vec_load((const float *)band->bias + at.column);
     if (finish->addend) {
-        const float *addend = finish->addend + y * tile->addend_row_pitch + column;
+        const float *addend = finish->addend + at.pixel * finish->addend_pitch + at.column;
+        const int64_t stride = band->pixel_step * finish->addend_pitch;
         EACH (x, m)
-            if (x < width) row[x] += vec_load_some(addend + x * finish->addend_pitch, lanes);
+            if (x < at.width) row[x] += vec_load_some(addend + x * stride, at.lanes);
     }
     if (finish->slope)
-        EACH (x, m) row[x] = vec_prelu(row[x], vec_load(finish->slope + column));
+        EACH (x, m) row[x] = vec_prelu(row[x], vec_load(finish->slope + at.column));
     if (finish->clamps)
         EACH (x, m) row[x] = vec_clamp(row[x], vec_splat(finish->low), vec_splat(finish->high));
     if (finish->hard_swish)
         EACH (x, m) row[x] = vec_hard_swish(row[x]);
-    char *to = tile->to + y * tile->row_stride + column * sizeof(float);
-    const int64_t pixel_stride = tile->pixel_stride;
+    char *to = band->to + at.pixel * band->pitch + at.column * sizeof(float);
+    const int64_t stride = band->pixel_step * band->pitch;
     EACH (x, m)
-        if (x < width) vec_store_some((float *)(to + x * pixel_stride), row[x], lanes);
+        if (x < at.width) vec_store_some((float *)(to + x * stride), row[x], at.lanes);
 }
 
-INLINE void store_integers(const WinogradOutput *tile, int m, const VecWrapping row[MAX_SPAN], int y,
-                           int column, int width, int lanes) {
-    const uint32_t inverse_of_9 = 0x38e38e39;
-    const VecInt bias = vec_load_i32((const int32_t *)tile->bias + column);
-    const Vec multiplier = vec_load(tile->finish.multipliers + column);
-    const Rounding rounding = tile->finish.rounding;
-    char *to = tile->to + y * tile->row_stride + column;
-    const int64_t pixel_stride = tile->pixel_stride;
+INLINE void store_integers(const WinogradOutput *band, int down, int m, const VecWrapping row[MAX_SPAN],
+                           ResultRow at) {
+    const uint32_t third = 0xaaaaaaab, unscale = m == 2 ? 1 : down == 1 ? third : third * third;
+    const int shift = m == 2 ? 2 : down == 1 ? 3 : 6;
+    const VecInt bias = vec_load_i32((const int32_t *)band->bias + at.column);
+    const Vec multiplier = vec_load(band->finish.multipliers + at.column);
+    const Rounding rounding = band->finish.rounding;
+    char *to = band->to + at.pixel * band->pitch + at.column;
+    const int64_t stride = band->pixel_step * band->pitch;
     EACH (x, m) {
-        if (x >= width) continue;
-        const VecInt sum = m == 2 ? (VecInt)row[x] >> 2 : (VecInt)(row[x] * inverse_of_9) >> 6;
+        if (x >= at.width) continue;
+        const VecInt sum = (VecInt)(row[x] * unscale) >> shift;
         const Vec scaled = scale_into(vec_from_int(vec_add_wrapping(sum, bias)), multiplier, rounding);
-        store_some_bytes(to + x * pixel_stride, scaled, rounding.zero_point, lanes);
+        store_some_bytes(to + x * stride, scaled, rounding.zero_point, at.lanes);
     }
 }
 
-INLINE void transform_vector(int m, bool exact, const WinogradOutput *tile, int column, int height, int width,
-                             int lanes) {
-    const int64_t stride = tile->position_stride;
-    const char *from = tile->products + column * sizeof(float);
+#define PRODUCT vec_load(products + (y * span(across) + x) * PANEL)
+#define RESULT_ROW                                                                                           \
+    (ResultRow) {                                                                                            \
+        place.pixel + y * band->row_step, column, place.width, lanes                                         \
+    }
+
+INLINE void transform_vector(int down, int across, bool exact, const WinogradOutput *band,
+                             const float *products, TilePlace place, int column, int lanes) {
     if (exact)
-        TRANSFORM_GRID(VecWrapping, output_integers, m, m + 2, m, from, (m + 2) * stride, stride,
-                       if (y < height) store_integers(tile, m, result, y, column, width, lanes));
+        TRANSFORM_GRID(VecWrapping, output_integers, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
+                       if (y < place.height) store_integers(band, down, across, result, RESULT_ROW));
     else
-        TRANSFORM_GRID(Vec, output_floats, m, m + 2, m, from, (m + 2) * stride, stride,
-                       if (y < height) store_floats(tile, m, result, y, column, width, lanes));
+        TRANSFORM_GRID(Vec, output_floats, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
+                       if (y < place.height) store_floats(band, across, result, RESULT_ROW));
 }
 
-INLINE void transform_output(int m, bool exact, const WinogradOutput *tile) {
-    for (int column = 0; column < tile->columns; column += LANES) {
-        const int lanes = tile->columns - column;
-        if (tile->height == m && tile->width == m && lanes >= LANES)
-            transform_vector(m, exact, tile, column, m, m, LANES);
-        else
-            transform_vector(m, exact, tile, column, tile->height, tile->width, lanes);
+INLINE void transform_output(int down, int across, bool exact, const WinogradOutput *given) {
+    const WinogradOutput band = *given;
+    for (int i = 0; i < band.tiles; i++) {
+        const TilePlace place = band.places[i];
+        if (i + 1 < band.tiles) {
+            const char *next = band.to + band.places[i + 1].pixel * band.pitch;
+            EACH (y, down)
+                EACH (x, across)
+                    fetch_for_writing(next, (y * band.row_step + x * band.pixel_step) * band.pitch,
+                                      exact ? PANEL : PANEL * (int)sizeof(float));
+        }
+        for (int column = 0; column < band.columns; column += LANES) {
+            const float *products = (const float *)(band.products + band.product_rows[i]) + column;
+            const int lanes = band.columns - column;
+            if (place.height == down && place.width == across && lanes >= LANES)
+                transform_vector(down, across, exact, &band, products, (TilePlace){place.pixel, down, across},
+                                 column, LANES);
+            else
+                transform_vector(down, across, exact, &band, products, place, column, lanes);
+        }
     }
 }
 
-#define DEFINE_KERNELS(name, m, exact)                                                                       \
-    static void name##_input(const char *pixels, int64_t row_stride, int64_t pixel_stride, int64_t bytes,    \
-                             char *to, int64_t position_stride) {                                            \
-        transform_input(m, exact, pixels, row_stride, pixel_stride, bytes, to, position_stride);             \
+#define DEFINE_KERNELS(name, down, across, exact)                                                            \
+    static void name##_input(const WinogradInput *tile) {                                                    \
+        transform_input(down, across, exact, tile);                                                          \
     }                                                                                                        \
-    static void name##_output(const WinogradOutput *tile) {                                                  \
-        transform_output(m, exact, tile);                                                                    \
+    static void name##_output(const WinogradOutput *band) {                                                  \
+        transform_output(down, across, exact, band);                                                         \
     }                                                                                                        \
-    static void name##_weights(const char *taps, int64_t bytes, char *to, int64_t position_stride) {         \
-        transform_weights(m, exact, taps, bytes, to, position_stride);                                       \
+    static void name##_weights(const char *taps[3][3], int64_t bytes, char *to, const int32_t *positions) {  \
+        transform_weights(down, across, exact, taps, bytes, to, positions);                                  \
     }                                                                                                        \
-    static const WinogradKernels name = {name##_input, name##_output, name##_weights};
+    static const WinogradKernels name = {(exact) ? 2 * LANES : LANES, name##_input, name##_output,           \
+                                         name##_weights};
 
-DEFINE_KERNELS(FLOAT_2, 2, false)
-DEFINE_KERNELS(FLOAT_4, 4, false)
-DEFINE_KERNELS(EXACT_2, 2, true)
-DEFINE_KERNELS(EXACT_4, 4, true)
+DEFINE_KERNELS(FLOAT_1X4, 1, 4, false)
+DEFINE_KERNELS(FLOAT_2X2, 2, 2, false)
+DEFINE_KERNELS(FLOAT_4X4, 4, 4, false)
+DEFINE_KERNELS(EXACT_1X4, 1, 4, true)
+DEFINE_KERNELS(EXACT_2X2, 2, 2, true)
+DEFINE_KERNELS(EXACT_4X4, 4, 4, true)
 
 void PER_ISA(add_winograd)(Kernels *kernels) {
-    const WinogradKernels all[2][2] = {{FLOAT_2, FLOAT_4}, {EXACT_2, EXACT_4}};
+    const WinogradKernels all[2][TILE_SHAPES] = {{FLOAT_1X4, FLOAT_2X2, FLOAT_4X4},
+                                                 {EXACT_1X4, EXACT_2X2, EXACT_4X4}};
     memcpy(kernels->products.winograd, all, sizeof all);
 }

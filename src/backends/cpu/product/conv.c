@@ -88,8 +88,11 @@ bool conv_init(Planner *planner, Conv *conv, Layer layer, const Geometry *geomet
         if (!conv->ranges) return false;
     }
     Filter merged = *filter;
-    return lay_out_segments(planner, conv, &merged, element_bytes) &&
-           linear_init(planner, &conv->linear, layer, &merged, USE_GEMM);
+    if (!lay_out_segments(planner, conv, &merged, element_bytes) ||
+        !linear_init(planner, &conv->linear, layer, &merged, USE_GEMM))
+        return false;
+    conv->light = conv->linear.bytes <= planner_machine(planner)->l2 / 4;
+    return true;
 }
 
 bool conv_init_node(Planner *planner, Conv *conv, Layer layer, const Geometry *geometry) {
@@ -121,8 +124,8 @@ Workload conv_workload(const Planner *planner, const Conv *conv) {
                             (int64_t)type_size(linear->epilogue.output->type);
     // Every panel reads the whole band. Weights that stay in L2 allow thin bands, which stay in L1; others
     // should come from further away as few times as possible.
-    const bool light = linear->bytes <= machine->l2 / 4;
-    const int64_t fitting = light ? machine->l1 * 4 / 4 / (in_row + out_row) : machine->l2 / 2 / in_row;
+
+    const int64_t fitting = conv->light ? machine->l1 / (in_row + out_row) : machine->l2 / 2 / in_row;
     const int64_t halo = conv->staged ? window_extent(&geometry->y) / geometry->y.stride - 1 : 0;
     const int64_t least = divide_up(4L * tile, geometry->width);
     return (Workload){.images = geometry->images,
@@ -132,7 +135,7 @@ Workload conv_workload(const Planner *planner, const Conv *conv) {
                       .unit = geometry->width == 1 ? tile : 1,
                       .panels = linear->panel_count,
                       .prefer_slices =
-                          linear->bytes * 4 / 4 > geometry->images * geometry->height * (in_row + out_row),
+                          linear->bytes > geometry->images * geometry->height * (in_row + out_row),
                       .cycles = linear_cycles(linear, geometry->images * geometry->height * geometry->width)};
 }
 
@@ -240,4 +243,15 @@ Operand conv_operand(const Conv *conv, Band band, char *scratch) {
                          (int64_t)(geometry->channels / linear->filter.groups) * linear->operand.size,
                      .scales = (const float *)(scratch + conv->scales),
                      .centres = (const int32_t *)(scratch + conv->centres)};
+}
+
+Ahead conv_next_band(const Conv *conv, Band band) {
+    const Geometry *geometry = &conv->geometry;
+    const WindowAxis *y = &geometry->y;
+    const int64_t row_bytes =
+        geometry->in_width * geometry->pixel_pitch * (int64_t)type_size(geometry->input->type);
+    const int64_t first = band.first_row * y->stride - y->pad + window_cover(y, band.rows);
+    if (first < 0 || first >= geometry->in_height) return (Ahead){0};
+    return (Ahead){band.image_data + first * row_bytes,
+                   MIN(band.rows * y->stride, geometry->in_height - first) * row_bytes};
 }

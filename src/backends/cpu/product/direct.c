@@ -5,14 +5,16 @@
 typedef struct {
     Conv conv;
     Schedule schedule;
+
     const int32_t *output_rows;
 } Direct;
 
 static void direct_task(const void *state, const Work *work) {
     const Direct *direct = state;
     const Conv *conv = &direct->conv;
-    const Operand operand =
-        conv_operand(conv, conv_band(conv, work, work->first_row, work->rows), work->scratch);
+    const Band band = conv_band(conv, work, work->first_row, work->rows);
+    Operand operand = conv_operand(conv, band, work->scratch);
+    if (conv->light) operand.next = conv_next_band(conv, band);
     const int64_t first_pixel =
         (work->image * conv->geometry.height + work->first_row) * conv->geometry.width;
     linear_to_output(&conv->linear, &operand, work->first_panel, work->last_panel, first_pixel,

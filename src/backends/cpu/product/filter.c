@@ -237,7 +237,7 @@ void filter_pack(const ProductKernels *kernels, const Filter *filter, Packing pa
     }
 }
 
-static uint64_t mix(uint64_t hash, int64_t value) {
+uint64_t layout_mix(uint64_t hash, int64_t value) {
     hash = (hash ^ (uint64_t)value) * 0x9e3779b97f4a7c15U;
     return hash ^ (hash >> 32);
 }
@@ -248,8 +248,9 @@ uint64_t filter_layout(const ProductKernels *kernels, const Filter *filter, int 
                              filter->length, filter->k_stride,     filter->channels,
                              filter->blank,  filter->tensor->type, filter->tensor->quant.zero_point};
     uint64_t hash = 0;
-    for (int i = 0; i < COUNT_OF(facts); i++) hash = mix(hash + 1, facts[i]);
-    for (int s = 0; s < filter->segments; s++) hash = mix(hash, filter->segments_at[s]);
-    for (int c = 0; c < filter->groups * filter->columns; c++) hash = mix(hash, column_start(filter, c));
+    for (int i = 0; i < COUNT_OF(facts); i++) hash = layout_mix(hash + 1, facts[i]);
+    for (int s = 0; s < filter->segments; s++) hash = layout_mix(hash, filter->segments_at[s]);
+    for (int c = 0; c < filter->groups * filter->columns; c++)
+        hash = layout_mix(hash, column_start(filter, c));
     return hash;
 }

@@ -45,3 +45,5 @@ void filter_pack(const ProductKernels *kernels, const Filter *filter, Packing pa
                  int columns, void *to);
 // A layout number for planner_pack: it differs whenever the packed bytes could.
 uint64_t filter_layout(const ProductKernels *kernels, const Filter *filter, int variant);
+// Makes a layout number depend on one more fact.
+uint64_t layout_mix(uint64_t hash, int64_t value);

@@ -92,6 +92,7 @@ bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *fi
     *linear = (Linear){.kernels = kernels,
                        .filter = *filter,
                        .operand = operand_form(kernels, layer.nodes[0], filter, use),
+                       .shared = planner->threads > 1,
                        .panels = PLANNER_NEW(planner, Panel, count)};
     if (!linear->panels ||
         !epilogue_init(planner, &linear->epilogue, layer, filter->groups * filter->columns, filter->channels))
@@ -235,6 +236,8 @@ static void apply_in_chunks(const Linear *linear, const Panel *panel, Gemm *gemm
     const int chunk = chunk_rows(linear);
     Finish *finish = &gemm->finish;
     finish->column_sums = column_sums(linear, panel, gemm->weights);
+
+    gemm->cold_bytes = 0;
     for (int row = 0; row < operand->count; row += gemm->rows) {
         const int left = operand->count - row;
         gemm->rows = left <= chunk ? left : left < chunk * 3 / 2 ? chunk / 2 : chunk;
@@ -248,8 +251,20 @@ static void apply_in_chunks(const Linear *linear, const Panel *panel, Gemm *gemm
         apply_chunk(linear, panel, gemm,
                     &(Sink){sink->data, sink->rows + row, sink->first_row + row, sink->inner});
         if (finish->addend) finish->addend += gemm->rows * finish->addend_pitch;
-        gemm->next_weights = NULL;
+        gemm->ahead.start = NULL;
     }
+}
+
+// A share of the next band, if that is named; else the next panel.
+static Ahead look_ahead(const Linear *linear, const Operand *operand, int panel) {
+    if (operand->next.start) {
+        const int64_t share = operand->next.bytes / linear->panel_count;
+        return (Ahead){operand->next.start + panel * share, share};
+    }
+    if (operand->panel) return (Ahead){0};
+    const Panel *next = &linear->panels[panel + 1 < linear->panel_count ? panel + 1 : 0];
+    return (Ahead){linear->packed + next->offset,
+                   packed_bytes(linear->kernels, &linear->filter, linear->packing, next->columns)};
 }
 
 void linear_apply(const Linear *linear, const Operand *operand, int panel, const Sink *sink) {
@@ -266,9 +281,10 @@ void linear_apply(const Linear *linear, const Operand *operand, int panel, const
                  .bias = (const float *)epilogue->bias + part->column,
                  .c = sink->data,
                  .c_rows = sink->rows,
-                 .next_weights =
-                     operand->panel ? NULL
-                                    : linear->packed + (panel + 1 < linear->panel_count ? part[1].offset : 0),
+                 .ahead = look_ahead(linear, operand, panel),
+                 .cold_bytes = sink->inner || !linear->shared
+                                   ? 0
+                                   : part->columns * (int)type_size(epilogue->output->type),
                  .finish = epilogue_finish(epilogue, sink->first_row, part->column)};
     // A dot product cannot take the centre off each byte, so the bias takes it off the whole sum.
     uint32_t bias[MAX_PANEL];

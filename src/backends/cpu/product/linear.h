@@ -28,6 +28,8 @@ typedef struct {
     OperandForm operand;
     Panel *panels;
     int panel_count;
+    bool shared; // between threads, so that another core may hold the lines that results go to
+
     int64_t bytes;      // of all the panels
     const char *packed; // set by linear_keep_weights
     Epilogue epilogue;
@@ -43,6 +45,7 @@ typedef struct {
     const char *panel;      // NULL, or the panel's weights where the layer keeps none
     const float *scales;    // of each row, in dynamic range
     const int32_t *centres; // likewise
+    Ahead next;             // the input of the next band, if the weights need no fetching
 } Operand;
 
 // Where one panel's results go. The caller applies the epilogue's chain to a tensor, on whole rows; results

@@ -55,8 +55,9 @@ static bool conv_build(Planner *planner, Step *step) {
     if (product_is_odd(step->nodes[0])) return CPU_REF.build(planner, step);
     for (int i = 0; i < step->node_count; i++)
         if (block_takes_depthwise(step->nodes[i])) return block_build(planner, step);
-    const int tile = winograd_tile(planner, step->nodes[0]);
-    return tile ? winograd_build(planner, step, tile) : direct_build(planner, step);
+    Tiling tiling;
+    return tiling_choose(planner, step->nodes[0], &tiling) ? winograd_build(planner, step, &tiling)
+                                                           : direct_build(planner, step);
 }
 
 const CpuOp CPU_CONV = {product_supports, conv_joins, product_takes_pitch, conv_build};

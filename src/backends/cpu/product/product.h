@@ -1,7 +1,7 @@
 // The steps that multiply by weights.
 #pragma once
 
-#include "backends/cpu/product/epilogue.h"
+#include "backends/cpu/product/tiling.h"
 
 // Parts of their CpuOps.
 bool product_supports(const Node *node, Error *reason);
@@ -15,9 +15,7 @@ int64_t matrix_offset(const Shape *batch, const MatrixLayout *layout, int64_t in
 
 // The algorithms for a step that starts with a convolution, depthwise or fully connected node.
 bool direct_build(Planner *planner, Step *step);
-// The tile size at which Winograd's algorithm beats the direct one, or 0.
-int winograd_tile(Planner *planner, const Node *node);
-bool winograd_build(Planner *planner, Step *step, int tile);
+bool winograd_build(Planner *planner, Step *step, const Tiling *tiling);
 // Whether the node suits the depthwise kernel.
 bool block_takes_depthwise(const Node *node);
 bool block_joins(const Planner *planner, const Step *step, const Node *next);

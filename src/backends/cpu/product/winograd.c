@@ -1,295 +1,241 @@
-// 3 x 3 convolutions by Winograd's F(m x m, 3 x 3), which spends (m + 2)^2 multiplies on m^2 pixels instead
-// of 9 m^2. A band of tiles is transformed once; then, for each panel, every position of the tile is a matrix
-// product over the channels, and the products are transformed back while they are in L1.
-#include "backends/cpu/product/conv.h"
+// Convolutions by Winograd's algorithm, in the tiles of tiling.h. A band of tiles is transformed once. Then,
+// for each panel, every position is a matrix product, and the products are transformed back while they are
+// in the cache.
 #include "backends/cpu/product/product.h"
+#include "backends/cpu/product/tile_filter.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
-    Linear linear; // its weights are packed here, in place of its own
-    Geometry geometry;
-    const WinogradKernels *transforms;
-    bool exact;
-    int m, positions, length; // of the GEMM
-    int64_t across, down;     // tiles in an image
+    Tiling tiling;
+    TileFilter filter;
+    const Tensor *input;
+    int64_t pitch, input_bytes;
+    int64_t in_strides[2], out_strides[2]; // of the filter's axes, in pixels
+    const char *padding;                   // stands in for a row of a tile that lies outside the image
     Schedule schedule;
-    const char *packed;
-    char *panel_taps;                                  // while packing
-    int64_t pixel_bytes, input_stride, product_stride; // of a transformed pixel, and between positions
-    int64_t patch, inputs, products;                   // offsets in the thread's scratch
+    int64_t places, inputs, products; // offsets in the thread's scratch
     const int32_t *input_rows, *product_rows;
 } Winograd;
 
+// Of the inputs start + i * step, those from `first` to `last` that lie in the image.
 typedef struct {
-    int64_t image, y, x; // of its first output pixel
-    int height, width;
-    int64_t pixel;
-} TilePlace;
+    int64_t start, step;
+    int first, last;
+} Line;
 
-static TilePlace place_at(const Winograd *w, int64_t image, int64_t y, int64_t x) {
-    const Geometry *geometry = &w->geometry;
-    return (TilePlace){image,
-                       y,
-                       x,
-                       (int)MIN(w->m, geometry->height - y),
-                       (int)MIN(w->m, geometry->width - x),
-                       (image * geometry->height + y) * geometry->width + x};
+static inline Line line_of(const TileAxis *axis, const Piece *piece, int64_t output) {
+    const WindowAxis *window = &axis->window;
+    Line line = {output * window->stride + (int64_t)piece->tap * window->dilation - window->pad,
+                 (int64_t)window->stride * window->dilation, piece->first, piece->last};
+    while (line.first < line.last && line.start + line.first * line.step < 0) line.first++;
+    while (line.first < line.last && line.start + (line.last - 1) * line.step >= axis->inputs) line.last--;
+    return line;
 }
 
-static TilePlace first_place(const Winograd *w, int64_t tile) {
-    return place_at(w, tile / w->across / w->down, tile / w->across % w->down * w->m,
-                    tile % w->across * w->m);
-}
+// The kernel reads a whole vector of a pixel that is narrower than one. That is harmless inside a dense
+// tensor; elsewhere it gets a copy.
+static void transform_narrow(const Winograd *w, WinogradInput *tile) {
 
-static TilePlace next_place(const Winograd *w, const TilePlace *place) {
-    if (place->x + w->m < w->geometry.width) return place_at(w, place->image, place->y, place->x + w->m);
-    return place->y + w->m < w->geometry.height ? place_at(w, place->image, place->y + w->m, 0)
-                                                : place_at(w, place->image + 1, 0, 0);
-}
-
-static void transform_tile(const Winograd *w, const TilePlace *place, char *patch, char *to) {
-    const Geometry *geometry = &w->geometry;
-    const Tensor *input = geometry->input;
-    const int64_t span = w->m + 2, top = place->y - geometry->y.pad, left = place->x - geometry->x.pad;
-    const int64_t first_y = CLAMP(-top, 0, span), last_y = CLAMP(geometry->in_height - top, first_y, span);
-    const int64_t first_x = CLAMP(-left, 0, span), last_x = CLAMP(geometry->in_width - left, first_x, span);
-    const int64_t pitch = pitch_bytes(input), row_stride = geometry->in_width * pitch;
-    const int64_t corner = (place->image * geometry->in_height + top) * row_stride + left * pitch;
-    const bool inside = last_y - first_y == span && last_x - first_x == span;
-    if (inside && !w->exact && w->pixel_bytes == geometry->channels * (int64_t)sizeof(float)) {
-        w->transforms->input((const char *)input->data + corner, row_stride, pitch, w->pixel_bytes, to,
-                             w->input_stride);
-        return;
+    const char *end = (const char *)w->input->data + w->input_bytes;
+    char patch[MAX_SPAN][MAX_SPAN][BUFFER_ALIGNMENT];
+    const int count = tile->last - tile->first;
+    bool copies = w->input->pitch != tile->channels;
+    for (int y = 0; y < w->filter.axes[OUTER].span; y++)
+        copies |= tile->rows[y] != w->padding &&
+                  end - tile->rows[y] < (count - 1) * tile->pixel_stride + BUFFER_ALIGNMENT;
+    for (int y = 0; copies && y < w->filter.axes[OUTER].span; y++) {
+        memset(patch[y], 0, sizeof patch[y]);
+        for (int x = 0; x < count; x++)
+            memcpy(patch[y][x], tile->rows[y] + x * tile->pixel_stride,
+                   tile->channels * type_size(tile->type));
+        tile->rows[y] = patch[y][0];
     }
-    if (!inside) memset(patch, 0, (size_t)(span * span * w->pixel_bytes));
-    for (int64_t y = first_y; y < last_y && first_x < last_x; y++) {
-        const char *from = (const char *)input->data + corner + y * row_stride + first_x * pitch;
-        stage_operand(w->linear.kernels, &w->linear.operand, input,
-                      (Stage){last_x - first_x, geometry->channels, from, pitch,
-                              patch + (y * span + first_x) * w->pixel_bytes, .to_pitch = w->pixel_bytes});
-    }
-    w->transforms->input(patch, span * w->pixel_bytes, w->pixel_bytes, w->pixel_bytes, to, w->input_stride);
+    if (copies) tile->pixel_stride = BUFFER_ALIGNMENT;
+    w->filter.transforms->input(tile);
 }
 
-static int64_t position_bytes(const Winograd *w, const Panel *panel) {
-    return packed_bytes(w->linear.kernels, &w->linear.filter, w->linear.packing, panel->columns) / 9;
-}
-
-static void multiply_panel(const Winograd *w, const Work *work, const Panel *panel) {
-    const char *weights = w->packed + panel->offset / 9 * w->positions;
-    const int64_t bytes = position_bytes(w, panel);
-    Gemm gemm = {.rows = (int)work->rows,
-                 .columns = (int)round_up(panel->columns, w->linear.kernels->lanes),
-                 .segments = 1,
-                 .length = w->length,
-                 .a_rows = w->input_rows,
-                 .a_segments = PANEL_OF_ZEROS,
-                 .bias = PANEL_OF_ZEROS,
-                 .c_rows = w->product_rows};
-    for (int position = 0; position < w->positions; position++) {
-        gemm.a = work->scratch + w->inputs + position * w->input_stride;
-        gemm.c = work->scratch + w->products + position * w->product_stride;
-        gemm.weights = weights + position * bytes;
-        gemm.next_weights = weights + (position + 1) * bytes;
-        w->linear.kernel(&gemm);
+static void transform_tile(const Winograd *w, int64_t image, const int64_t at[2], char *to) {
+    const int64_t pitch = w->pitch, pixels = w->filter.axes[OUTER].inputs * w->filter.axes[INNER].inputs;
+    const char *data = (const char *)w->input->data + image * pixels * pitch;
+    WinogradInput tile;
+    tile.channels = w->filter.linear.filter.length;
+    tile.type = w->input->type;
+    tile.zero_point = w->input->quant.zero_point;
+    tile.to = to;
+    for (const TilePart *part = w->filter.parts; part < w->filter.parts + w->filter.part_count; part++) {
+        const Line y = line_of(&w->filter.axes[OUTER], &part->pieces[OUTER], at[OUTER]),
+                   x = line_of(&w->filter.axes[INNER], &part->pieces[INNER], at[INNER]);
+        tile.first = x.first;
+        tile.last = y.first < y.last ? x.last : x.first;
+        tile.pixel_stride = x.step * w->in_strides[INNER] * pitch;
+        tile.positions = part->in_row;
+        const int64_t corner =
+            y.start * w->in_strides[OUTER] + (x.start + x.first * x.step) * w->in_strides[INNER];
+        for (int i = 0; i < MAX_SPAN; i++) tile.rows[i] = w->padding;
+        for (int i = y.first; i < y.last && x.first < x.last; i++)
+            tile.rows[i] = data + (corner + i * y.step * w->in_strides[OUTER]) * pitch;
+        if (tile.channels < w->filter.transforms->least_channels)
+            transform_narrow(w, &tile);
+        else
+            w->filter.transforms->input(&tile);
     }
 }
 
-static void output_panel(const Winograd *w, const Work *work, const Panel *panel) {
-    const Epilogue *epilogue = &w->linear.epilogue;
-    const int64_t pitch = pitch_bytes(epilogue->output);
-    WinogradOutput tile = {.position_stride = w->product_stride,
-                           .columns = panel->columns,
-                           .row_stride = w->geometry.width * pitch,
-                           .pixel_stride = pitch,
-                           .bias = (const float *)epilogue->bias + panel->column,
-                           .finish = epilogue_finish(epilogue, 0, panel->column),
-                           .addend_row_pitch = w->geometry.width * epilogue->finish.addend_pitch};
-    const size_t size = type_size(epilogue->output->type);
-    const float *addend = tile.finish.addend;
-    TilePlace place = first_place(w, work->first_row);
-    for (int64_t i = 0; i < work->rows; i++, place = next_place(w, &place)) {
-        tile.products = work->scratch + w->products + w->product_rows[i];
-        tile.height = place.height;
-        tile.width = place.width;
-        tile.to = (char *)epilogue->output->data + place.pixel * pitch + panel->column * size;
-        if (addend) tile.finish.addend = addend + place.pixel * tile.finish.addend_pitch;
-        w->transforms->output(&tile);
+static inline int tile_outputs(const TileAxis *axis, int64_t start) {
+    int count = axis->m;
+    while (start + (int64_t)(count - 1) * axis->window.dilation >= axis->outputs) count--;
+    return count;
+}
+
+static int64_t next_start(const TileAxis *axis, int64_t tile, int64_t start) {
+    return axis->window.dilation == 1 ? start + axis->m : axis_tile_start(axis, tile);
+}
+
+static void transform_band(const Winograd *w, const Work *work, TilePlace *places) {
+    const TileAxis *y = &w->tiling.y, *x = &w->tiling.x;
+    int64_t row = work->first_row / x->tiles, column = work->first_row % x->tiles;
+    for (int64_t i = 0; i < work->rows; row++, column = 0) {
+        const int64_t image = row / y->tiles, top = axis_tile_start(y, row % y->tiles);
+        for (int64_t left = axis_tile_start(x, column); column < x->tiles && i < work->rows;
+             left = next_start(x, ++column, left), i++) {
+            const int64_t at[2] = {w->filter.turned ? left : top, w->filter.turned ? top : left};
+            places[i] = (TilePlace){(image * y->outputs + top) * x->outputs + left,
+                                    tile_outputs(&w->filter.axes[OUTER], at[OUTER]),
+                                    tile_outputs(&w->filter.axes[INNER], at[INNER])};
+            transform_tile(w, image, at, work->scratch + w->inputs + w->input_rows[i]);
+        }
     }
 }
 
-static void chain_tiles(const Winograd *w, const Work *work) {
-    for (int64_t done = 0; done < work->rows;) {
-        const TilePlace place = first_place(w, work->first_row + done);
-        const int64_t tiles = MIN(work->rows - done, w->across - place.x / w->m);
-        const int64_t width = MIN(tiles * w->m, w->geometry.width - place.x);
-        const int together = width == w->geometry.width ? place.height : 1;
-        for (int y = 0; y < place.height; y += together)
-            linear_chain(&w->linear, work->first_panel, work->last_panel,
-                         place.pixel + (int64_t)y * w->geometry.width, together * width);
-        done += tiles;
+static void output_panel(const Winograd *w, const Work *work, const Panel *panel, const TilePlace *places) {
+    const Epilogue *epilogue = &w->filter.linear.epilogue;
+    w->filter.transforms->output(&(WinogradOutput){
+        .tiles = (int)work->rows,
+        .columns = panel->columns,
+        .products = work->scratch + w->products,
+        .product_rows = w->product_rows,
+        .places = places,
+        .row_step = w->out_strides[OUTER] * w->filter.axes[OUTER].window.dilation,
+        .pixel_step = w->out_strides[INNER] * w->filter.axes[INNER].window.dilation,
+        .to = (char *)epilogue->output->data + panel->column * type_size(epilogue->output->type),
+        .pitch = pitch_bytes(epilogue->output),
+        .bias = (const float *)epilogue->bias + panel->column,
+        .finish = epilogue_finish(epilogue, 0, panel->column)});
+}
+
+// Runs the chain over pixel (y, x) of each tile, and with it the rest of that row if those are adjacent.
+static void chain_pixels(const Winograd *w, const Work *work, const TilePlace *places, int y, int x) {
+    const Tiling *tiling = &w->tiling;
+    const int64_t step = tiling->x.window.dilation;
+    const int64_t offset = y * tiling->y.window.dilation * tiling->x.outputs + x * step;
+    int64_t first = 0, last = 0;
+    for (const TilePlace *place = places; place < places + work->rows; place++) {
+        const int height = w->filter.turned ? place->width : place->height,
+                  width = w->filter.turned ? place->height : place->width;
+        if (y >= height || x >= width) continue;
+        if (place->pixel + offset != last) {
+            if (first < last)
+                linear_chain(&w->filter.linear, work->first_panel, work->last_panel, first, last - first);
+            first = last = place->pixel + offset;
+        }
+        last += step == 1 ? width : 1;
     }
+    if (first < last)
+        linear_chain(&w->filter.linear, work->first_panel, work->last_panel, first, last - first);
 }
 
-static void winograd_task(const void *state, const Work *work) {
-    const Winograd *w = state;
-    TilePlace place = first_place(w, work->first_row);
-    for (int64_t i = 0; i < work->rows && !work->same_band; i++, place = next_place(w, &place))
-        transform_tile(w, &place, work->scratch + w->patch, work->scratch + w->inputs + w->input_rows[i]);
-    for (int panel = work->first_panel; panel < work->last_panel; panel++) {
-        multiply_panel(w, work, &w->linear.panels[panel]);
-        output_panel(w, work, &w->linear.panels[panel]);
-    }
-    if (w->linear.epilogue.chain) chain_tiles(w, work);
-}
-
-static bool winograd_run(const Step *step, const Run *run) {
-    Winograd *w = step->state;
-    epilogue_refresh(&w->linear.epilogue);
-    schedule_run(&w->schedule, run, winograd_task, w);
-    return true;
-}
-
-static void pack_transformed(const void *context, void *packed) {
-    const Winograd *w = context;
-    const Linear *linear = &w->linear;
-    for (const Panel *panel = linear->panels; panel < linear->panels + linear->panel_count; panel++) {
-        const int64_t bytes = position_bytes(w, panel);
-        filter_pack(linear->kernels, &linear->filter, linear->packing, panel->column, panel->columns,
-                    w->panel_taps);
-        w->transforms->weights(w->panel_taps, bytes, (char *)packed + panel->offset / 9 * w->positions,
-                               bytes);
-    }
-}
-
-static bool pack_weights(Planner *planner, Winograd *w) {
-    const Linear *linear = &w->linear;
-    const size_t taps_bytes = 9 * (size_t)position_bytes(w, linear->panels);
-    w->panel_taps = buffer_alloc(taps_bytes);
-    if (!w->panel_taps) return OUT_OF_MEMORY(planner->error);
-    w->packed =
-        planner_pack(planner, linear->filter.tensor, filter_layout(linear->kernels, &linear->filter, w->m),
-                     (size_t)(linear->bytes / 9 * w->positions), pack_transformed, w);
-    buffer_free(w->panel_taps, taps_bytes);
-    return w->packed != NULL;
-}
-
-// Estimates one core's cycles, with m = 0 for the direct algorithm.
-static double estimate(const Planner *planner, const Node *node, int m) {
-    const Machine *machine = planner_machine(planner);
-    const Geometry geometry = node_geometry(node);
-    const bool exact = node_arithmetic(node) == MATH_INT8;
-    const ProductKernels *kernels = &machine->kernels.products;
-    const int lanes = kernels->lanes;
-    const double positions = m ? (m + 2) * (m + 2) : 9, side = MAX(m, 1);
-    const double tiles =
-        (double)geometry.images * ceil((double)geometry.height / side) * ceil(geometry.width / side);
-    const double in_vectors = (double)divide_up(geometry.channels, exact ? 2 * lanes : lanes);
-    const double out_vectors = (double)divide_up(tensor_columns(node->outputs[0]), lanes);
-    const double weights = positions * geometry.channels * out_vectors; // vectors
-    const bool dot = !m && kernels->gemm_i8 && node->inputs[1]->type != TYPE_U8;
-    const double products = MAX(tiles, 4) * weights *
-                            (!exact ? kernels->float_cycles
-                             : dot  ? kernels->i8_cycles
-                                    : kernels->i16_cycles);
-    // Large weights come from main memory on every run, at a few bytes a cycle.
-    const double bytes = weights * lanes * (!exact ? 4 : m ? 2 : 1);
-    const double fetch = bytes / (bytes > 8.0 * (double)machine->l2 ? 4 : 12);
-    const double transforms =
-        m ? tiles * positions * (in_vectors + out_vectors) * 12 * kernels->plain_cycles : 0;
-    return MAX(products, fetch) + transforms;
-}
-
-// See kernels/winograd.c for the ranges.
-static bool exact_for_weights(Planner *planner, const Node *node, int m) {
-    Filter filter;
-    if (!node_filter(planner, &filter, node)) return false;
-    const int64_t limit = (m == 2 ? 1L << 29 : 1L << 25) / 255;
-    const int32_t zero_point = filter.tensor->quant.zero_point - (filter.tensor->type == TYPE_U8 ? 128 : 0);
-    const int64_t largest = 128 + labs(zero_point);
-    if (!filter_fits_bytes(&filter) && filter.tensor->quant.channels > 1) return false;
-    if (m == 4 && largest * 144 > INT16_MAX) return false;
-    return largest * 9 * filter.length < limit || filter_largest_sum(&filter) < limit;
-}
-
-int winograd_tile(Planner *planner, const Node *node) {
-    const Arithmetic arithmetic = node_arithmetic(node);
-    if (node->op != OP_CONV || !node->inputs[1]->constant ||
-        (arithmetic != MATH_FLOAT && arithmetic != MATH_INT8))
-        return 0;
-    if (arithmetic == MATH_FLOAT && !planner->options->fast_math) return 0;
-    const WindowAxis *y = &node->window.y, *x = &node->window.x;
-    if (y->size != 3 || x->size != 3 || y->stride != 1 || x->stride != 1 || y->dilation != 1 ||
-        x->dilation != 1 || tensor_columns(node->inputs[0]) != tensor_columns(node->inputs[1]))
-        return 0;
-    const ProductKernels *kernels = &planner_machine(planner)->kernels.products;
-    if (arithmetic == MATH_FLOAT && tensor_columns(node->outputs[0]) <= kernels->lanes / 4)
-        return 0; // see dots_pay
-    int best = 0;
-    for (int m = 4; m >= 2; m -= 2)
-        if (estimate(planner, node, m) < estimate(planner, node, best) &&
-            (arithmetic == MATH_FLOAT || exact_for_weights(planner, node, m)))
-            best = m;
-    return best;
-}
-
-// An odd number of cache lines, so that the positions of a tile fall in different sets.
+// An odd number of cache lines, so that the tiles of a band fall in different sets.
 static int64_t spread(int64_t bytes) {
     return (divide_up(bytes, BUFFER_ALIGNMENT) | 1) * BUFFER_ALIGNMENT;
 }
 
-static bool lay_out(Planner *planner, Winograd *w, Step *step) {
+static int64_t product_row_bytes(const Winograd *w) {
+    return spread(w->filter.positions * (int64_t)sizeof(float) * w->filter.linear.kernels->panel);
+}
+
+static void winograd_task(const void *state, const Work *work) {
+    const Winograd *w = state;
+    TilePlace *places = (TilePlace *)(work->scratch + w->places);
+    if (!work->same_band) transform_band(w, work, places);
+    if (w->filter.has_idle && !work->same_band && !work->next_band)
+        memset(work->scratch + w->products, 0, (size_t)(w->schedule.band_rows * product_row_bytes(w)));
+    for (int panel = work->first_panel; panel < work->last_panel; panel++) {
+        tile_filter_multiply(&w->filter, &w->filter.linear.panels[panel],
+                             (Gemm){.rows = (int)work->rows,
+                                    .a = work->scratch + w->inputs,
+                                    .a_rows = w->input_rows,
+                                    .c = work->scratch + w->products,
+                                    .c_rows = w->product_rows});
+        output_panel(w, work, &w->filter.linear.panels[panel], places);
+    }
+    for (int y = 0; w->filter.linear.epilogue.chain && y < w->tiling.y.m; y++)
+        for (int x = 0; x < (w->tiling.x.window.dilation == 1 ? 1 : w->tiling.x.m); x++)
+            chain_pixels(w, work, places, y, x);
+}
+
+static bool winograd_run(const Step *step, const Run *run) {
+    Winograd *w = step->state;
+    epilogue_refresh(&w->filter.linear.epilogue);
+    schedule_run(&w->schedule, run, winograd_task, w);
+    return true;
+}
+
+static bool lay_out_bands(Planner *planner, Winograd *w, Step *step) {
     const Machine *machine = planner_machine(planner);
-    const Linear *linear = &w->linear;
+    const Linear *linear = &w->filter.linear;
     const int tile_rows = linear->kernels->tile_rows;
-    const int64_t tiles = w->geometry.images * w->down * w->across,
-                  product_bytes = linear->kernels->panel * (int64_t)sizeof(float);
-    const int64_t weight_bytes = linear->bytes / 9 * w->positions;
-    const int64_t fitting = machine->l2 / 2 / (w->positions * (w->pixel_bytes + product_bytes));
-    const bool light = weight_bytes <= machine->l2 / 4;
+    const int64_t tiles = w->input->shape.dim[0] * w->tiling.y.tiles * w->tiling.x.tiles;
+    const int64_t product_bytes = product_row_bytes(w);
+    const int64_t fitting = machine->l2 / 2 / (w->filter.row_bytes + product_bytes);
+    const bool light = w->filter.bytes <= machine->l2 / 4;
     const Workload work = {.images = 1,
                            .height = tiles,
-                           .most_rows = light ? 2L * tile_rows : MAX(fitting, 5L * tile_rows),
+                           .most_rows = light ? 2L * (MAX_POSITIONS / w->filter.positions) * tile_rows
+                                              : MAX(fitting, 5L * tile_rows),
                            .least_rows = 2L * tile_rows,
                            .unit = tiles > 10L * tile_rows ? tile_rows : 1,
                            .panels = linear->panel_count,
-                           .prefer_slices = weight_bytes * 4 / 4 > tiles * w->positions * w->pixel_bytes,
-                           .cycles = estimate(planner, step->nodes[0], w->m)};
+                           .prefer_slices = w->filter.bytes > tiles * w->filter.row_bytes,
+                           .cycles = tiling_cycles(planner, step->nodes[0], &w->tiling)};
     if (!schedule_init(planner, &w->schedule, &work)) return false;
     const int64_t band = w->schedule.band_rows;
-    w->input_stride = spread(band * w->pixel_bytes);
-    w->product_stride = spread(band * product_bytes);
-    w->patch = reserve(&step->thread_scratch, w->positions * w->pixel_bytes);
-    w->inputs = reserve(&step->thread_scratch, w->positions * w->input_stride);
-    w->products = reserve(&step->thread_scratch, w->positions * w->product_stride);
-    w->input_rows = row_offsets(planner, band, w->pixel_bytes);
+    w->places = reserve(&step->thread_scratch, band * (int64_t)sizeof(TilePlace));
+    w->inputs = reserve(&step->thread_scratch, band * spread(w->filter.row_bytes));
+    w->products = reserve(&step->thread_scratch, band * product_bytes);
+    w->input_rows = row_offsets(planner, band, spread(w->filter.row_bytes));
     w->product_rows = row_offsets(planner, band, product_bytes);
     return w->input_rows && w->product_rows;
 }
 
-bool winograd_build(Planner *planner, Step *step, int tile) {
-    const Node *node = step->nodes[0];
-    const ProductKernels *kernels = &planner_machine(planner)->kernels.products;
-    const Geometry geometry = node_geometry(node);
-    const bool exact = node_arithmetic(node) == MATH_INT8;
+static bool make_padding(Planner *planner, Winograd *w) {
+    const TileAxis *x = &w->filter.axes[INNER];
+    const int64_t reach = MIN((int64_t)x->span * x->window.stride * x->window.dilation, x->inputs);
+    const int64_t bytes = w->filter.axes[OUTER].span > 1 ? reach * w->pitch + BUFFER_ALIGNMENT : 1;
+    char *padding = planner_alloc(planner, bytes, 1);
+    if (padding && w->input->type != TYPE_F32) memset(padding, w->input->quant.zero_point, (size_t)bytes);
+    w->padding = padding;
+    return padding != NULL;
+}
+
+bool winograd_build(Planner *planner, Step *step, const Tiling *tiling) {
+    static const char *const NAMES[] = {
+        [TILE_1X4] = "winograd 1x4", [TILE_2X2] = "winograd 2x2", [TILE_4X4] = "winograd 4x4"};
+    const Tensor *input = step->nodes[0]->inputs[0];
     Winograd *w = PLANNER_NEW(planner, Winograd, 1);
-    Filter filter;
-    if (!w || !node_filter(planner, &filter, node)) return false;
-    *w = (Winograd){.geometry = geometry,
-                    .transforms = &kernels->winograd[exact][tile == 4],
-                    .exact = exact,
-                    .m = tile,
-                    .positions = (tile + 2) * (tile + 2),
-                    .across = divide_up(geometry.width, tile),
-                    .down = divide_up(geometry.height, tile),
-                    .pixel_bytes = round_up(geometry.channels * (exact ? 2L : 4L), kernels->lanes * 4L)};
-    if (!linear_init(planner, &w->linear, (Layer){step->nodes, step->node_count}, &filter, USE_TRANSFORMED))
-        return false;
-    w->length = packed_length(kernels, &filter, w->linear.packing);
-    step->kernel = tile == 2 ? "winograd 2x2" : "winograd 4x4";
+    if (!w) return false;
+    *w = (Winograd){.tiling = *tiling,
+                    .input = input,
+                    .pitch = pitch_bytes(input),
+                    .input_bytes = tensor_count(input) * (int64_t)type_size(input->type),
+                    .in_strides = {1, 1},
+                    .out_strides = {1, 1}};
+    if (!tile_filter_init(planner, &w->filter, (Layer){step->nodes, step->node_count}, tiling)) return false;
+    const int y = w->filter.turned ? INNER : OUTER;
+    w->in_strides[y] = tiling->x.inputs;
+    w->out_strides[y] = tiling->x.outputs;
+    step->kernel = NAMES[tiling->shape];
     step->run = winograd_run;
     step->state = w;
-    return pack_weights(planner, w) && lay_out(planner, w, step);
+    return make_padding(planner, w) && lay_out_bands(planner, w, step);
 }

@@ -1,0 +1,134 @@
+#include "backends/cpu/product/tiling.h"
+
+#include <stdlib.h>
+
+enum { MAX_TILE_VALUES = 1 << 20 }; // of one tile's transformed inputs, so that offsets in a band fit int32
+
+Piece axis_piece(const TileAxis *axis, int tap) {
+    if (axis->m == 1) return (Piece){tap, 1, 0, 1};
+    const int stride = axis->window.stride, taps = (int)MIN(3, divide_up(axis->window.size - tap, stride));
+    if (tap / stride % 3) return (Piece){0};
+    return (Piece){taps == 1 ? tap - stride : tap, taps, taps == 1, axis->span - (taps < 3)};
+}
+
+int64_t axis_tile_start(const TileAxis *axis, int64_t tile) {
+    const int64_t dilation = axis->window.dilation;
+    return tile / dilation * dilation * axis->m + tile % dilation;
+}
+
+static TileAxis tile_axis(const WindowAxis *window, int64_t inputs, int64_t outputs, int m) {
+    const int64_t dilation = window->dilation, block = m * dilation;
+    return (TileAxis){*window,
+                      inputs,
+                      outputs,
+                      m,
+                      m == 1 ? 1 : m + 2,
+                      outputs / block * dilation + MIN(outputs % block, dilation)};
+}
+
+static Tiling tiling_of(const Node *node, int down, int across) {
+    const Geometry g = node_geometry(node);
+    const TileAxis y = tile_axis(&g.y, g.in_height, g.height, down),
+                   x = tile_axis(&g.x, g.in_width, g.width, across);
+    const TileShape shape = down != across ? TILE_1X4 : down == 2 ? TILE_2X2 : TILE_4X4;
+    // A single column is a row in memory.
+    return g.in_width == 1 && g.width == 1 && g.x.size == 1 ? (Tiling){x, y, shape} : (Tiling){y, x, shape};
+}
+
+typedef struct {
+    double pieces, products; // for each tile and channel
+} AxisWork;
+
+static AxisWork axis_work(const TileAxis *axis) {
+    AxisWork work = {0};
+    for (int tap = 0; tap < axis->window.size; tap++) {
+        const Piece piece = axis_piece(axis, tap);
+        work.pieces += piece.taps > 0;
+        work.products += piece.last - piece.first;
+    }
+    return work;
+}
+
+// Large weights come from main memory on every run, at a few bytes a cycle, and partly behind the arithmetic.
+static double with_fetching(const Machine *machine, double cycles, double weight_bytes) {
+    return hypot(cycles, weight_bytes / (weight_bytes > 8.0 * (double)machine->l2 ? 4 : 12));
+}
+
+static double direct_cycles(const Machine *machine, const Node *node) {
+    const ProductKernels *kernels = &machine->kernels.products;
+    const Tensor *weights = node->inputs[1];
+    const int columns = weights->shape.dim[0], segments = weights->shape.dim[1];
+    const int64_t length = tensor_count(weights) / columns;
+    const double pixels = (double)tensor_rows(node->outputs[0]),
+                 vectors = (double)divide_up(columns, kernels->lanes);
+    double per_product =
+        kernels->gemm_i8 && weights->type != TYPE_U8 ? kernels->i8_cycles : kernels->i16_cycles;
+    if (weights->type == TYPE_F32) {
+        const bool dots = dots_pay(kernels, columns, segments, (int)MIN(length / segments, INT32_MAX));
+        per_product = kernels->float_cycles * (dots ? 1.5 * columns / kernels->lanes : 1);
+    }
+    const double cycles = (pixels + 1) * vectors * ((double)length * per_product + 6 * kernels->plain_cycles);
+    return with_fetching(machine, cycles,
+                         (double)tensor_count(weights) * (weights->type == TYPE_F32 ? 4 : 1));
+}
+
+double tiling_cycles(const Planner *planner, const Node *node, const Tiling *tiling) {
+    const Machine *machine = planner_machine(planner);
+    const ProductKernels *kernels = &machine->kernels.products;
+    const bool exact = node_arithmetic(node) == MATH_INT8;
+    const AxisWork y = axis_work(&tiling->y), x = axis_work(&tiling->x);
+    const int lanes = kernels->lanes, channels = tensor_columns(node->inputs[0]);
+    const double tiles = (double)node->inputs[0]->shape.dim[0] * (double)(tiling->y.tiles * tiling->x.tiles);
+    const double in_vectors = (double)divide_up(channels, exact ? 2 * lanes : lanes);
+    const double out_vectors = (double)divide_up(tensor_columns(node->outputs[0]), lanes);
+    const double length = y.products * x.products * (double)round_up(channels, exact ? 2 : 1);
+    if (length > MAX_TILE_VALUES) return INFINITY;
+
+    const double positions = tiling->y.span * tiling->x.span, weights = length * out_vectors;
+    const double products =
+        MAX(tiles + 1, 4) * weights * (exact ? kernels->i16_cycles : kernels->float_cycles);
+    // In plain operations: finding and transforming each piece's pixels; storing and transforming the sums.
+    const double operations =
+        y.pieces * x.pieces * (300 + 12 * positions * in_vectors) + 16 * positions * out_vectors;
+    return with_fetching(machine, products, weights * lanes * (exact ? 2 : 4)) +
+           tiles * operations * kernels->plain_cycles;
+}
+
+// See kernels/winograd.c for the ranges.
+static bool exact_for_weights(Planner *planner, const Node *node, TileShape shape) {
+    static const int SPARE_BITS[] = {[TILE_1X4] = 28, [TILE_2X2] = 29, [TILE_4X4] = 25};
+    Filter filter;
+    if (!node_filter(planner, &filter, node)) return false;
+    const int64_t limit = (1L << SPARE_BITS[shape]) / 255;
+    const int32_t zero_point = filter.tensor->quant.zero_point - (filter.tensor->type == TYPE_U8 ? 128 : 0);
+    const int64_t largest = 128 + labs(zero_point);
+    if (!filter_fits_bytes(&filter) && filter.tensor->quant.channels > 1) return false;
+    if (shape == TILE_4X4 && largest * 144 > INT16_MAX) return false;
+    return largest * filter.segments * filter.length < limit || filter_largest_sum(&filter) < limit;
+}
+
+static bool may_transform(const Planner *planner, const Node *node) {
+    if (node->op != OP_CONV || !node->inputs[1]->constant ||
+        tensor_columns(node->inputs[0]) != tensor_columns(node->inputs[1]))
+        return false;
+    const Arithmetic arithmetic = node_arithmetic(node);
+    return arithmetic == MATH_INT8 || (arithmetic == MATH_FLOAT && planner->options->fast_math);
+}
+
+bool tiling_choose(Planner *planner, const Node *node, Tiling *tiling) {
+    static const int TILES[][2] = {{4, 4}, {2, 2}, {1, 4}, {4, 1}};
+    if (!may_transform(planner, node)) return false;
+    // Transformed weights take more memory and more time to pack, so a small gain is none.
+    const double worthwhile = 0.9 * direct_cycles(planner_machine(planner), node);
+    double best = worthwhile;
+    for (int i = 0; i < COUNT_OF(TILES); i++) {
+        const Tiling other = tiling_of(node, TILES[i][0], TILES[i][1]);
+        const double cycles = tiling_cycles(planner, node, &other);
+        if (cycles < best &&
+            (node_arithmetic(node) == MATH_FLOAT || exact_for_weights(planner, node, other.shape))) {
+            best = cycles;
+            *tiling = other;
+        }
+    }
+    return best < worthwhile;
+}
