@@ -11,7 +11,6 @@ typedef struct {
     const ablegate_model *model;
     const ablegate_signature *signature;
     ablegate_session *session;
-    bool shows_gpus; // only on request, since looking for them loads their drivers
 } Subject;
 
 static const ablegate_tensor *input_of(const Subject *subject, int index) {
@@ -86,8 +85,7 @@ static void print_text(const Subject *subject) {
     for (int i = 0; i < signature->input_count; i++) print_tensor("input", i, input_of(subject, i));
     for (int i = 0; i < signature->output_count; i++) print_tensor("output", i, output_of(subject, i));
     char name[256];
-    for (int i = 0; subject->shows_gpus && ablegate_gpu_name(i, name, sizeof name); i++)
-        printf("gpu-device %d: %s\n", i, name);
+    for (int i = 0; ablegate_gpu_name(i, name, sizeof name); i++) printf("gpu-device %d: %s\n", i, name);
     print_nodes(signature);
     if (subject->session) print_steps(subject);
 }
@@ -119,7 +117,7 @@ static void write_json(const Subject *subject) {
     json_close(']');
     write_tensors_json(subject, "inputs", signature->input_count, input_of);
     write_tensors_json(subject, "outputs", signature->output_count, output_of);
-    if (subject->shows_gpus) write_gpus_json();
+    write_gpus_json();
     json_open("nodes", '[');
     for (int i = 0; i < signature->node_count; i++) {
         json_open(NULL, '{');
@@ -145,12 +143,6 @@ static const ablegate_signature *find_signature(const ablegate_model *model, con
     }
 }
 
-static bool asks_for_gpu(const Arguments *arguments) {
-    for (int i = 0; i < arguments->options.count; i++)
-        if (strstr(arguments->options.items[i], "GpuAcc")) return true;
-    return false;
-}
-
 bool command_inspect(const Arguments *arguments, Loaded *loaded) {
     if (!open_model(arguments, loaded)) return false;
     const ablegate_signature *signature = find_signature(loaded->model, arguments->signature);
@@ -159,7 +151,6 @@ bool command_inspect(const Arguments *arguments, Loaded *loaded) {
         !(open_session(arguments, loaded) && inputs_load(loaded->session, arguments) &&
           succeeded(loaded, ablegate_plan(loaded->session))))
         return false;
-    (arguments->json ? write_json : print_text)(
-        &(Subject){loaded->model, signature, loaded->session, asks_for_gpu(arguments)});
+    (arguments->json ? write_json : print_text)(&(Subject){loaded->model, signature, loaded->session});
     return true;
 }

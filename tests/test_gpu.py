@@ -175,7 +175,7 @@ def test_inspect_lists_the_devices_and_prints_nothing_else(command):
     done = command("inspect")
     assert (planned(done), done.stderr) == ({"GpuAcc"}, "")
     assert json.loads(done.stdout)["gpu_devices"] == gpu.devices()
-    assert f"gpu-device 0: {gpu.devices()[0]}\n" in command("inspect", flags=()).stdout
+    assert f"gpu-device 0: {gpu.devices()[0]}\n" in command("inspect", "backends=CpuAcc", flags=()).stdout
 
 
 def test_a_device_is_picked_by_index_or_name(capfd):
