@@ -1,18 +1,53 @@
-// A layer for the OpenCL loader that makes any device look like a large one with memory of its own.
+// A layer for the OpenCL loader that makes a device look like another, as the environment says:
+//   DEVICE_UNITS    the number of compute units
+//   DEVICE_SHARES   1 if it shares the host's memory, 0 if it has its own
+//   DEVICE_HALVES   if set, it has cl_khr_fp16
+//   DEVICE_REJECTS  its compiler fails on any source with this text
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { GET_DEVICE_INFO = 3, MOST_ENTRIES = 512, COMPUTE_UNITS = 0x1002, UNIFIED_MEMORY = 0x1035 };
+enum { GET_DEVICE_INFO = 3, CREATE_PROGRAM = 26, MOST_ENTRIES = 512, MOST_PIECES = 8 };
+enum { COMPUTE_UNITS = 0x1002, EXTENSIONS = 0x1030, UNIFIED_MEMORY = 0x1035 };
 
-typedef int32_t (*GetInfo)(void *device, uint32_t property, size_t room, void *answer, size_t *size);
-static GetInfo table[MOST_ENTRIES], next;
+// PoCL lacks the extension, but its compiler has the arithmetic under another name.
+static const char HALVES[] = "#if !defined cl_khr_fp16 && (defined __x86_64__ || defined __aarch64__)\n"
+                             "typedef _Float16 Halves __attribute__((ext_vector_type(4)));\n"
+                             "#define half4 Halves\n"
+                             "#undef convert_half4\n"
+                             "#undef convert_float4\n"
+                             "#define convert_half4(v) __builtin_convertvector(v, Halves)\n"
+                             "#define convert_float4(v) __builtin_convertvector(v, float4)\n"
+                             "#endif\n";
+
+typedef int32_t GetInfo(void *device, uint32_t property, size_t room, void *answer, size_t *size);
+typedef void *CreateProgram(void *context, uint32_t count, const char **pieces, const size_t *lengths,
+                            int32_t *status);
+static void *table[MOST_ENTRIES], *next[MOST_ENTRIES];
 
 static int32_t get_device_info(void *device, uint32_t property, size_t room, void *answer, size_t *size) {
-    const int32_t status = next(device, property, room, answer, size);
-    if (answer && property == COMPUTE_UNITS) *(uint32_t *)answer = 100;
-    if (answer && property == UNIFIED_MEMORY) *(uint32_t *)answer = 0;
+    if (property == EXTENSIONS && getenv("DEVICE_HALVES")) {
+        static const char NAMES[] = "cl_khr_fp16";
+        if (room >= sizeof NAMES) memcpy(answer, NAMES, sizeof NAMES);
+        if (size) *size = sizeof NAMES;
+        return 0;
+    }
+    const int32_t status = ((GetInfo *)next[GET_DEVICE_INFO])(device, property, room, answer, size);
+    const char *value = property == COMPUTE_UNITS    ? getenv("DEVICE_UNITS")
+                        : property == UNIFIED_MEMORY ? getenv("DEVICE_SHARES")
+                                                     : NULL;
+    if (answer && value) *(uint32_t *)answer = (uint32_t)strtoul(value, NULL, 10);
     return status;
+}
+
+static void *create_program(void *context, uint32_t count, const char **pieces, const size_t *lengths,
+                            int32_t *status) {
+    const char *rejected = getenv("DEVICE_REJECTS"), *all[MOST_PIECES] = {""};
+    if (getenv("DEVICE_HALVES")) all[0] = HALVES;
+    if (rejected && strstr(pieces[0], rejected)) all[0] = "#error rejected\n";
+    memcpy(all + 1, pieces, count * sizeof *pieces);
+    return ((CreateProgram *)next[CREATE_PROGRAM])(context, count + 1, all, lengths, status);
 }
 
 // The loader asks only for the version of the interface.
@@ -22,10 +57,11 @@ int32_t clGetLayerInfo(uint32_t property, size_t room, uint32_t *answer, size_t 
     return 0;
 }
 
-int32_t clInitLayer(uint32_t count, const GetInfo *target, uint32_t *own_count, const GetInfo **own) {
+int32_t clInitLayer(uint32_t count, void *const *target, uint32_t *own_count, void ***own) {
     *own_count = count < MOST_ENTRIES ? count : MOST_ENTRIES;
-    *own = memcpy(table, target, *own_count * sizeof *table);
-    next = table[GET_DEVICE_INFO];
-    table[GET_DEVICE_INFO] = get_device_info;
+    memcpy(next, target, *own_count * sizeof *next);
+    *own = memcpy(table, next, sizeof table);
+    table[GET_DEVICE_INFO] = (void *)get_device_info;
+    table[CREATE_PROGRAM] = (void *)create_program;
     return 0;
 }

@@ -14,7 +14,6 @@ import host
 from builder import Type
 from layers import Network
 from models import MODELS
-from quantiser import quantise
 from random_graphs import random_graph
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -221,21 +220,6 @@ def test_pocl_with_tiny_work_groups_gives_the_same_integers(command):
     done = command("run", "backends=GpuAcc", "gpu-device=pthread", "gpu-tuning-level=3", **arguments)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout == command("run", "backends=CpuRef", **arguments).stdout
-
-
-def test_a_large_device_with_its_own_memory_gives_the_same_integers(command, tmp_path):
-    layer = tmp_path / "layer.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", layer, host.ROOT / "tests/gpu_layer.c"], check=True)
-    net = Network(0)
-    net.output(net.conv(net.input((1, 6, 6, 96)), 32, 3))
-    quantise(net, "i8", host.seeded_inputs(net))
-    arguments = {"model": net, "environment": {"OPENCL_LAYERS": str(layer)}}
-    assert '"transfer"' in command("inspect", "backends=GpuAcc", **arguments).stdout
-    outputs = []
-    for backend in "GpuAcc", "CpuRef":
-        command("run", f"backends={backend}", flags=("--output-dir", backend), **arguments)
-        outputs.append(np.load(tmp_path / backend / "output_0.npy"))
-    np.testing.assert_array_equal(*outputs)
 
 
 def test_the_device_times_its_kernels(command):

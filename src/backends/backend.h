@@ -40,6 +40,8 @@ struct Step {
     void *state;
     size_t shared_scratch, thread_scratch; // bytes
     const Tensor *overwrites; // an input, of the output's size and pitch, whose memory the output may take
+
+    bool is_free; // set by the runtime: this is a transfer whose two ends are the same memory
 };
 
 typedef struct {
@@ -55,11 +57,15 @@ typedef struct {
 // gives it the views that it could not make free, among them the transfers to and from the host.
 typedef struct {
     // In place of `build`, once memory is laid out: builds all its steps over `bytes` of the device's memory.
-    // Returns what the other two take, or NULL.
+    // Returns what the next three take, or NULL. In that case each step that it could not build has no `run`.
     void *(*load)(Planner *planner, Step *const *steps, int count, size_t bytes);
     // Until all that was started is done. If the device timed that work, sets `nanoseconds`, unless NULL.
     bool (*wait)(void *loaded, int64_t *nanoseconds, Error *error);
+    // Waits likewise, and lends the host a part of the memory until the next call or step. NULL on failure.
+    void *(*map)(void *loaded, size_t offset, size_t bytes, bool writes, Error *error);
     void (*unload)(void *loaded);
+    // Whether `map` costs less than a copy.
+    bool (*shares_memory)(const void *device);
 } Offload;
 
 struct Backend {
@@ -94,6 +100,10 @@ bool planner_keep(Planner *planner, Tensor *tensor);
 typedef void (*PackFill)(const void *context, void *packed);
 const void *planner_pack(Planner *planner, const Tensor *weights, uint64_t layout, size_t bytes,
                          PackFill fill, const void *context);
+
+static inline bool node_is_transfer(const Node *node) {
+    return node->op == OP_VIEW && node->inputs[0]->on_device != node->outputs[0]->on_device;
+}
 
 static inline Tensor *step_output(const Step *step) {
     return step->nodes[step->node_count - 1]->outputs[0];

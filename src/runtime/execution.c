@@ -101,7 +101,7 @@ static bool wait_for_device(const Plan *plan, Error *error) {
 static bool run_steps(const Plan *plan, Run *run) {
     for (const PlannedStep *planned = plan->steps; planned < plan->steps + plan->step_count; planned++) {
         const Step *step = &planned->step;
-        if (!step->backend->offload && !wait_for_device(plan, run->error)) return false;
+        if (plan->loaded && !step->backend->offload && !hand_to_host(plan, planned, run->error)) return false;
         run->shared_scratch = planned->shared_scratch;
         const bool ran = plan->observer ? observe_step(plan->observer, (int)(planned - plan->steps), run)
                                         : step->run(step, run);

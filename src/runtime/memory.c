@@ -63,6 +63,7 @@ static Block *block_to_take_over(const Housing *housing, int index) {
     const Tensor *input = planned->step.overwrites, *output = step_output(&planned->step);
     if (!input || tensor_bytes(input) != tensor_bytes(output)) return NULL;
     if (!fills_its_root(plan, input) || !fills_its_root(plan, output)) return NULL;
+    if (plan->places[input->id].root->on_device != plan->places[output->id].root->on_device) return NULL;
     const Home *home = home_of(housing, input);
     for (int i = 0; i < planned->input_count; i++)
         if (planned->tensors[i] != input && home_of(housing, planned->tensors[i]) == home) return NULL;
@@ -114,7 +115,7 @@ static void set_addresses(const Housing *housing) {
             tensor->data = blocks;
         else if (home->bound)
             plan->bindings[plan->binding_count++] = (Binding){tensor, home->in_output, home->buffer, offset};
-        else if (home->block && tensor->on_device)
+        else if (home->block && plan->places[i].root->on_device)
             tensor->device_offset = home->block->offset + offset;
         else if (home->block)
             tensor->data = blocks + home->block->offset + offset;

@@ -13,6 +13,7 @@ typedef struct Site {
     struct Site *leader; // NULL for a leader
     double gain;         // the work, less the cost of the bytes that cross the border
     bool stranded;       // the host cannot run all of it
+    bool refused;        // the device could not build its writer
     bool crosses;        // the tensor has been charged for
     Tensor *twin;        // the same values on the other side
 } Site;
@@ -56,7 +57,16 @@ static void join_island(Site *sites, const Engine *engine, const Node *node) {
     }
 }
 
-static bool prefers_device(const Engine *engine, const Node *node) {
+static void note_refusals(Site *sites, int count, const Plan *failed) {
+    for (const PlannedStep *planned = failed->steps; planned < failed->steps + failed->step_count; planned++)
+        for (int i = 0; !planned->step.run && i < planned->step.node_count; i++) {
+            const int id = planned->step.nodes[i]->outputs[0]->id;
+            if (id < count) sites[id].refused = true;
+        }
+}
+
+static bool prefers_device(const Site *sites, const Engine *engine, const Node *node) {
+    if (node->outputs[0] && sites[node->outputs[0]->id].refused) return false;
     if (node->op == OP_VIEW) return node->inputs[0]->on_device;
     const int choice = engine_choose(engine, node, NULL);
     return choice >= 0 && engine->backends[choice]->offload;
@@ -64,7 +74,7 @@ static bool prefers_device(const Engine *engine, const Node *node) {
 
 static void choose_sides(Site *sites, const Graph *graph, const Engine *engine) {
     FOR_EACH_NODE (node, graph) {
-        if (prefers_device(engine, node)) join_island(sites, engine, node);
+        if (prefers_device(sites, engine, node)) join_island(sites, engine, node);
         for (int i = 0; i < node->input_count; i++)
             if (crosses_to(node, node->inputs[i]))
                 charge(sites, is_on_device(node) ? node->outputs[0] : node->inputs[i], node->inputs[i]);
@@ -116,11 +126,12 @@ static bool add_transfers(Site *sites, Graph *graph) {
     return true;
 }
 
-bool plan_places(Plan *plan, const Engine *engine, Error *error) {
+bool plan_places(Plan *plan, const Engine *engine, const Plan *failed, Error *error) {
     Graph *graph = plan->graph;
     const int count = graph->tensor_count;
     Arena temporary = {0};
     Site *sites = ARENA_NEW(&temporary, Site, (size_t)count);
+    if (sites && failed) note_refusals(sites, count, failed);
     if (sites) choose_sides(sites, graph, engine);
     const bool done = sites && add_transfers(sites, graph);
     // What crosses stays float32, so the kernels on either end of an island do the converting.

@@ -89,8 +89,15 @@ static int rank_node(const void *engine, const Node *node) {
     return node->op == OP_VIEW ? 0 : engine_choose(engine, node, NULL);
 }
 
-static bool make_plan(Plan *plan, const Program *program, const Shape *shapes, void *const *values,
-                      bool offloads, Error *error) {
+typedef struct {
+    const Program *program;
+    const Shape *shapes;
+    void *const *values;
+    int threads;
+} Request;
+
+static bool make_plan(Plan *plan, const Request *request, bool offloads, const Plan *failed, Error *error) {
+    const Program *program = request->program;
     Engine *engine = program->engine;
     const bool optimise = engine->options.optimise;
     Planner planner = {.arena = &plan->arena,
@@ -101,52 +108,55 @@ static bool make_plan(Plan *plan, const Program *program, const Shape *shapes, v
     plan->graph = graph_clone(program->graph, error);
     if (!plan->graph) return false;
     plan->arena.budget = &plan->graph->budget;
-    if (!set_inputs(program, plan->graph, shapes, values, error)) return false;
+    if (!set_inputs(program, plan->graph, request->shapes, request->values, error)) return false;
     if (!infer_shapes(program, plan->graph, error)) return false;
     if (!charge_for_ports(plan->graph)) return false;
     // Passes may rearrange weights with nodes of their own, which the second folding runs once and for all.
     if (optimise && !(passes_run(plan->graph, offloads ? rank_node : rank_on_host, engine, error) &&
                       infer_shapes(program, plan->graph, error)))
         return false;
-    if (offloads && !plan_places(plan, engine, error)) return false;
+    if (offloads && !plan_places(plan, engine, failed, error)) return false;
     return plan_steps(plan, engine, &planner) && plan_views(plan, optimise, error) &&
-           build_steps(plan, &planner) && plan_memory(plan, optimise, error) &&
-           (!offloads || load_device(plan, &planner));
+           (!offloads || plan_sharing(plan, error)) && build_steps(plan, &planner) &&
+           plan_memory(plan, optimise, error) && (!offloads || load_device(plan, &planner));
 }
 
-// `offloads` says whether the plan may use a device, and then whether it came to.
-static Plan *try_plan(const Program *program, const Shape *shapes, void *const *values, int threads,
-                      bool *offloads, Error *error) {
-    Plan *plan = calloc(1, sizeof *plan);
-    if (!plan) {
-        error_set(error, "out of memory");
-        return NULL;
-    }
-    plan->threads = threads;
-    plan->packs.cache = program->packs;
+// Sets `*plan` even if it fails, unless there is no memory for that. `failed` is as for plan_places.
+static bool try_plan(Plan **plan, const Request *request, bool offloads, const Plan *failed, Error *error) {
+    *plan = calloc(1, sizeof **plan);
+    if (!*plan) return OUT_OF_MEMORY(error);
+    (*plan)->threads = request->threads;
+    (*plan)->packs.cache = request->program->packs;
     const FloatMode mode = float_mode_enter(false);
-    const bool made = make_plan(plan, program, shapes, values, *offloads, error);
+    const bool made = make_plan(*plan, request, offloads, failed, error);
     float_mode_set(mode);
-    *offloads = plan->offload;
-    if (made) return plan;
-    if (plan->graph) budget_explain(&plan->graph->budget, error);
-    plan_destroy(plan);
+    if (!made && (*plan)->graph) budget_explain(&(*plan)->graph->budget, error);
+    return made;
+}
+
+// The other backends get the steps that the device could not build, and if that is not enough, all of them.
+static Plan *fall_back(const Request *request, const Plan *failed, const char *reason) {
+    for (int offloads = 1; offloads >= 0; offloads--) {
+        Plan *plan = NULL;
+        if (try_plan(&plan, request, offloads, failed, NULL)) {
+            log_message(request->program->engine->options.log_level, LOG_WARNING, "using the CPU %s %s",
+                        plan->loaded ? "for the steps that failed on" : "instead of", reason);
+            return plan;
+        }
+        plan_destroy(plan);
+    }
     return NULL;
 }
 
-// If the device cannot take its share, the other backends get the whole graph.
 Plan *plan_create(const Program *program, const Shape *shapes, void *const *values, int threads,
                   Error *error) {
-    bool offloads = engine_offloader(program->engine) >= 0;
-    Error first = {""};
-    Plan *plan = try_plan(program, shapes, values, threads, &offloads, &first);
-    if (!plan && offloads) {
-        plan = try_plan(program, shapes, values, threads, &(bool){false}, NULL);
-        if (plan)
-            log_message(program->engine->options.log_level, LOG_WARNING, "using the CPU instead of %s",
-                        first.text);
-    }
-    if (!plan) error_set(error, "%s", first.text);
+    const Request request = {program, shapes, values, threads};
+    Error reason = {""};
+    Plan *first = NULL;
+    if (try_plan(&first, &request, engine_offloader(program->engine) >= 0, NULL, &reason)) return first;
+    Plan *plan = first && first->offload ? fall_back(&request, first, reason.text) : NULL;
+    plan_destroy(first);
+    if (!plan) error_set(error, "%s", reason.text);
     return plan;
 }
 

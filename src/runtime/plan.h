@@ -100,14 +100,20 @@ void plan_destroy(Plan *plan);
 bool fold_constants(const Program *program, Error *error);
 // Runs the shape rules of a clone of the program's graph, and folds whatever then reads only constants.
 bool infer_shapes(const Program *program, Graph *graph, Error *error);
-// Puts tensors on the device where that pays, and adds the transfers.
-bool plan_places(Plan *plan, const Engine *engine, Error *error);
+// Puts tensors on the device where that pays, and adds the transfers. `failed` is NULL, or an earlier try at
+// the same plan, whose steps that the device could not build now stay on the host.
+bool plan_places(Plan *plan, const Engine *engine, const Plan *failed, Error *error);
 // Gives each node a backend and groups the nodes into steps.
 bool plan_steps(Plan *plan, const Engine *engine, Planner *planner);
 // Sets the places and pitches, and drops the steps that are left with nothing to do.
 bool plan_views(Plan *plan, bool optimise, Error *error);
+// Makes what transfers it can free, by placing the host's end inside the device's.
+bool plan_sharing(Plan *plan, Error *error);
 // Allocates the memory, once the steps are built, and sets `data` or a binding for each tensor.
 bool plan_memory(Plan *plan, bool optimise, Error *error);
+
+// Before a step of the host's: waits for the plan's device, and maps the step's tensors that lie there.
+bool hand_to_host(const Plan *plan, const PlannedStep *planned, Error *error);
 
 // By the operator's definition, whatever algorithm the kernel uses.
 double multiply_adds(const Node *node);

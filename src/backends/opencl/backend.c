@@ -37,31 +37,28 @@ static bool gpu_joins(const Planner *planner, const Step *step, const Node *next
            next->op == OP_ELEMENTWISE && shape_equal(&next->outputs[0]->shape, &step_output(step)->shape);
 }
 
-static bool is_transfer(const Node *node) {
-    return node->op == OP_VIEW && node->inputs[0]->on_device != node->outputs[0]->on_device;
-}
-
 static bool gpu_takes_pitch(const Step *step, const Tensor *tensor) {
     const Node *node = step->nodes[0];
     if (node->op == OP_FULLY_CONNECTED && tensor == node->inputs[0])
         return tensor_columns(tensor) == tensor_columns(node->inputs[1]);
-    return node->op != OP_MATMUL && !is_transfer(node);
+    return node->op != OP_MATMUL && !node_is_transfer(node);
 }
 
 static bool build_job(Planner *planner, Arena *temporary, Job *job, Step *step) {
     const Node *node = step->nodes[0];
     step->state = job;
-    if (is_transfer(node)) {
-        step->kernel = job->queue->device->shares_memory ? "mapping" : "transfer";
-        step->run = node->outputs[0]->on_device ? run_upload : run_download;
+    if (node_is_transfer(node)) {
+        step->kernel = step->is_free ? "mapping" : job->queue->device->shares_memory ? "copy" : "transfer";
+        step->run = step->is_free ? run_nothing : node->outputs[0]->on_device ? run_upload : run_download;
         return true;
     }
     step->kernel = OPS[node->op]->name;
-    step->run = run_launches;
     Kernel kernel = {.planner = planner, .temporary = temporary, .job = job};
-    if (OPS[node->op]->build(&kernel, node)) return true;
-    error_prefix(planner->error, "%s (node %d)", node->name, node->source);
-    return false;
+    if (OPS[node->op]->build(&kernel, node))
+        step->run = run_launches;
+    else
+        error_prefix(planner->error, "%s (node %d)", node->name, node->source);
+    return step->run;
 }
 
 static bool open_commands(Queue *queue, Error *error) {
@@ -128,11 +125,15 @@ static void unload(void *loaded) {
 
 static bool load_jobs(Planner *planner, Arena *temporary, Queue *queue, Step *const *steps) {
     if (!open_commands(queue, planner->error)) return false;
+    // It goes on after a failure, to find every step that must run elsewhere. The first gives the reason.
+    Planner silent = *planner;
+    silent.error = NULL;
+    bool built = true;
     for (int i = 0; i < queue->job_count; i++) {
         queue->jobs[i] = (Job){.queue = queue, .step = steps[i]};
-        if (!build_job(planner, temporary, &queue->jobs[i], steps[i])) return false;
+        built &= build_job(built ? planner : &silent, temporary, &queue->jobs[i], steps[i]);
     }
-    if (!fill_memory(queue, planner->error)) return false;
+    if (!built || !fill_memory(queue, planner->error)) return false;
     for (int i = 0; i < queue->job_count; i++)
         if (!arm_launches(&queue->jobs[i], planner->error)) return false;
     store_save(&queue->device->binaries);
@@ -158,10 +159,14 @@ static void *load(Planner *planner, Step *const *steps, int count, size_t bytes)
     return loaded ? queue : NULL;
 }
 
+static bool shares_memory(const void *device) {
+    return ((const Device *)device)->shares_memory;
+}
+
 const Backend GPU_ACC = {.name = "GpuAcc",
                          .open = device_open,
                          .close = device_close,
                          .supports = gpu_supports,
                          .joins = gpu_joins,
                          .takes_pitch = gpu_takes_pitch,
-                         .offload = &(const Offload){load, queue_wait, unload}};
+                         .offload = &(const Offload){load, queue_wait, queue_map, unload, shares_memory}};

@@ -38,8 +38,15 @@ static ClStatus complete(Job *job, ClStatus status, int64_t *nanoseconds) {
     return status ? status : unmapped;
 }
 
+static bool take_back(Queue *queue, Error *error) {
+    void *lent = queue->lent;
+    queue->lent = NULL;
+    return !lent || cl_check(unmap(queue, lent), "unmap the device's memory", error);
+}
+
 bool queue_wait(void *loaded, int64_t *nanoseconds, Error *error) {
     Queue *queue = loaded;
+    if (!take_back(queue, error)) return false;
     if (!queue->end_pending) return true;
     ClStatus status = cl.Finish(queue->commands);
     int64_t total = 0;
@@ -51,11 +58,25 @@ bool queue_wait(void *loaded, int64_t *nanoseconds, Error *error) {
     return cl_check(status, "run on the device", error);
 }
 
+// The mapping queues behind the kernels, so that the host waits once for both.
+void *queue_map(void *loaded, size_t offset, size_t bytes, bool writes, Error *error) {
+    Queue *queue = loaded;
+    if (!driver_is_alive(error) || !take_back(queue, error)) return NULL;
+    if (queue->downloading && !queue_wait(queue, NULL, error)) return NULL;
+    ClStatus status = 0;
+    void *mapped = cl.EnqueueMapBuffer(queue->commands, queue->memory, true, CL_MAP_READ | (writes ? CL_MAP_WRITE : 0), offset, bytes, 0, NULL, NULL, &status);
+    if (!cl_check(status, "map the device's memory", error)) return NULL;
+    const bool finished = queue_wait(queue, NULL, error);
+    queue->lent = mapped;
+    return finished ? mapped : NULL;
+}
+
 // Only a download may follow one without a wait: an upload might read its result, and a kernel may not write
 // to a buffer that is mapped.
 static bool begin(const Job *job, bool downloads, Error *error) {
     Queue *queue = job->queue;
     const int index = (int)(job - queue->jobs);
+    if (!take_back(queue, error)) return false;
     if (queue->downloading && !downloads && !queue_wait(queue, NULL, error)) return false;
     if (!queue->end_pending) {
         if (!driver_is_alive(error)) return false;
@@ -74,6 +95,11 @@ bool run_launches(const Step *step, const Run *run) {
     for (Launch *launch = job->launches; launch && !status; launch = launch->next)
         status = launch_start(job->queue, launch, timed ? &launch->event : NULL);
     return cl_check(status, "start a kernel", run->error);
+}
+
+bool run_nothing(const Step *step, const Run *run) {
+    (void)step, (void)run;
+    return true;
 }
 
 static void *map(const Queue *queue, const Tensor *tensor, bool writes, ClStatus *status) {

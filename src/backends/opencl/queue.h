@@ -42,14 +42,17 @@ typedef struct Queue {
     int job_count;
     int first_pending, end_pending; // the jobs started since the last wait
     bool downloading;               // one of those is a download
+    void *lent; // to a step of the host's, or NULL
 } Queue;
 
 // What a step runs.
 bool run_launches(const Step *step, const Run *run);
 bool run_upload(const Step *step, const Run *run);
 bool run_download(const Step *step, const Run *run);
-// As Offload's `wait`.
+bool run_nothing(const Step *step, const Run *run);
+// As Offload's `wait` and `map`.
 bool queue_wait(void *loaded, int64_t *nanoseconds, Error *error);
+void *queue_map(void *loaded, size_t offset, size_t bytes, bool writes, Error *error);
 
 ClStatus launch_start(const Queue *queue, const Launch *launch, ClEvent **event);
 // The device's time for a command that has finished. Releases the event.
