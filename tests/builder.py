@@ -49,6 +49,7 @@ class Tensor:
     variable: bool = False
     signature: tuple | None = None  # the shape, with -1 where the user may resize
     sparse_block: tuple | None = None  # store only the blocks of this shape that are not all zero
+    block_scales: "Tensor | None" = None  # a scale for each of the equal runs that make up a row
 
 
 @dataclass(eq=False)
@@ -116,6 +117,7 @@ class Graph:
     def tensors(self):
         """Every tensor, in the order of its index in the file."""
         used = [x for op in self.operators for x in op.inputs + op.outputs + op.intermediates]
+        used += [x.block_scales for x in used if x is not None]
         return [x for x in dict.fromkeys(self.inputs + used + self.outputs) if x is not None]
 
 
@@ -180,7 +182,7 @@ def _set_option(table, key, value):
     if isinstance(value, Graph):
         value = value.index
     elif isinstance(value, str):
-        value = next((getattr(e, value.upper()) for e in _ENUMS if hasattr(e, value.upper())), value)
+        value = next((n for e in _ENUMS for key, n in vars(e).items() if key.upper() == value.upper()), value)
     setattr(table, name, value)
 
 
@@ -241,8 +243,8 @@ def _name(tensor, index):
     return tensor.name or f"t{index}"
 
 
-def _tensor(tensor, index, buffers):
-    kind = tensor.type
+def _tensor(tensor, indices, buffers):
+    kind, index = tensor.type, indices[tensor]
     result = schema.TensorT([int(n) for n in tensor.shape], getattr(schema.TensorType, kind.name.upper()))
     result.name, result.isVariable = _name(tensor, index), tensor.variable
     result.shapeSignature = tensor.signature and list(tensor.signature)
@@ -251,6 +253,12 @@ def _tensor(tensor, index, buffers):
         zero_point = np.broadcast_to(kind.zero_point, scale.shape).astype(np.int64)
         result.quantization = schema.QuantizationParametersT(
             scale=scale, zeroPoint=zero_point, quantizedDimension=kind.axis
+        )
+    if scales := tensor.block_scales:
+        block = tensor.data.size // scales.data.size
+        result.quantization = schema.QuantizationParametersT(
+            detailsType=schema.QuantizationDetails.BlockwiseQuantization,
+            details=schema.BlockwiseQuantizationT(indices[scales], -1, block),
         )
     if tensor.data is not None:
         data = tensor.data
@@ -266,7 +274,7 @@ def _tensor(tensor, index, buffers):
 def _subgraph(graph, buffers, codes):
     index = {tensor: i for i, tensor in enumerate(graph.tensors())}
     return schema.SubGraphT(
-        tensors=[_tensor(tensor, i, buffers) for tensor, i in index.items()],
+        tensors=[_tensor(tensor, index, buffers) for tensor in index],
         inputs=[index[x] for x in graph.inputs],
         outputs=[index[x] for x in graph.outputs],
         operators=[_operator(op, index, codes) for op in graph.operators],

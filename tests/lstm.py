@@ -10,7 +10,7 @@ INTEGER_INPUT = Type("int8", 1 / 48, -8)
 
 def add_lstm(graph, rng, x, batch, cells, *, form="float32", features=(), name=None, **options):
     """`form` is float32, hybrid (int8 weights) or int8. `features` holds any of cifg, peephole, layer_norm,
-    projection and projection_bias. The operator is the sequence one unless `name` says otherwise."""
+    diagonal, projection and projection_bias. The operator is the sequence one, or else `name`."""
     integer = form == "int8"
     width = cells - 2 if "projection" in features else cells
     state = Type("int8", 1 / 100, 3) if integer else Type()
@@ -33,6 +33,9 @@ def add_lstm(graph, rng, x, batch, cells, *, form="float32", features=(), name=N
     }[form]
     from_input = {gate: weights(matrix, cells, x.shape[-1]) for gate in gates}
     from_state = {gate: weights(matrix, cells, width) for gate in gates}
+    if "diagonal" in features:
+        from_state = {gate: weights("float32", cells, centre=0.3) for gate in gates}
+        options["diagonal_recurrent_tensors"] = True
     from_cell = {gate: weights(peephole, cells) for gate in gates if "peephole" in features}
     gains = {gate: weights(gain, cells, centre=1.0) for gate in gates if "layer_norm" in features}
 

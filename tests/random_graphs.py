@@ -137,6 +137,9 @@ def random_graph(seed, form, extreme=False):
     If `extreme`, its weights and inputs lie at the ends of their types, and many other tensors saturate."""
     net = (ExtremeGraph if extreme else RandomGraph)(seed).grow()
     inputs = host.seeded_inputs(net, seed)
+    for op in net.operators:
+        if form == "i16" and op.name == "HARD_SWISH":  # which TFLite lacks in int16
+            op.name = "LOGISTIC"
     if form in FORMS:
         inputs = quantise(net, form, inputs, margin=net.pick(0, 0, 0.1))
     if extreme:

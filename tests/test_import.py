@@ -60,7 +60,7 @@ DECLINED = {
     "its weights have a zero point": int8_conv(Type("int8", 0.1, 3)),
     "quantised along axis 3": int8_conv(Type("int8", (0.1, 0.2, 0.3), axis=3)),
     "does not suit the input": int8_conv(Type("uint8", 0.1)),
-    "its fused activation is no clamp": single("FULLY_CONNECTED", (1, 3), ones(2, 3), activation="TANH"),
+    "its fused activation is no clamp": single("FULLY_CONNECTED", (1, 3), ones(2, 3), activation="SIGN_BIT"),
     "it has a fused activation": single("CONCATENATION", (3,), ones(3), activation="RELU"),
     "both align_corners and half_pixel_centers": single(
         "RESIZE_BILINEAR", (1, 2, 2, 1), [3, 3], align_corners=True, half_pixel_centers=True

@@ -34,7 +34,7 @@ def check_every_setting(model, inputs, form):
         host.assert_agree(outputs(content, inputs, **options), plain, tolerance=tolerance)
 
 
-COUNTS = {"f32": 60, "i8": 40, "u8": 25, "dyn": 15, "f16w": 5}
+COUNTS = {"f32": 60, "i8": 40, "u8": 25, "i16": 20, "dyn": 15, "f16w": 5}
 
 
 @pytest.mark.parametrize(("form", "seed"), [(form, seed) for form, n in COUNTS.items() for seed in range(n)])

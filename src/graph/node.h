@@ -30,6 +30,7 @@ typedef enum {
     OP_NORMALISE,       // x, [gain], [shift]: over the last axis, by `norm`, with epsilon alpha
     OP_ATTENTION,       // q, k, v, [mask]: softmax(alpha * q k + mask) v, by `attention`
     OP_LSTM,            // TFLite's 24 inputs, in its order: `lstm`. An x of rank 2 is one time step
+    OP_ASSIGN,          // x, variable: a copy of x, which also becomes the variable's value
     OP_GATHER,          // x, indices: by `gather`
     OP_GATHER_ND,       // x, indices: each row of indices picks a block by the leading dimensions of x
     OP_SCATTER_ND,      // indices, updates: the reverse of that, adding each block into zeros
@@ -75,7 +76,7 @@ typedef enum {
     FN_SIGN,
     FN_NOT,
     FN_CAST, // the stored number as the output's type, whatever the quantisation
-    FN_ADD,
+    FN_ADD,  // the first with more than one operand
     FN_SUB,
     FN_MUL,
     FN_DIV,

@@ -5,6 +5,8 @@
 
 enum { MAX_WINDOW_STEP = 1 << 24 };
 
+const Tensor FLOATS = {.type = TYPE_F32};
+
 void activation_bounds(int activation, float *low, float *high) {
     static const float BOUNDS[][2] = {
         [ACTIVATION_NONE] = {-INFINITY, INFINITY},
@@ -37,10 +39,54 @@ static Node *add_node(Operation *operation, Op op, ShapeRule rule, Tensor *const
     return node;
 }
 
+Node *emit_node(Operation *operation, Op op, ShapeRule rule, Tensor *const *inputs, int count,
+                Tensor *output) {
+    return output ? add_node(operation, op, rule, inputs, count, &output, 1) : NULL;
+}
+
 Node *emit_step(Operation *operation, Op op, ShapeRule rule, Tensor *const *inputs, int count,
                 const Tensor *like) {
-    Tensor *result = add_tensor_like(operation, like);
-    return result ? add_node(operation, op, rule, inputs, count, &result, 1) : NULL;
+    return emit_node(operation, op, rule, inputs, count, add_tensor_like(operation, like));
+}
+
+Tensor *emit_function(Operation *operation, Function function, Tensor *a, Tensor *b, const Tensor *like) {
+    const int count = function < FN_ADD ? 1 : 2;
+    if (!a || (count == 2 && !b)) return NULL;
+    Node *node = emit_step(operation, OP_ELEMENTWISE, shape_elementwise, (Tensor *[]){a, b}, count, like);
+    if (!node) return NULL;
+    node->function = function;
+    return node->outputs[0];
+}
+
+Tensor *emit_floats(Operation *operation, Tensor *x) {
+    return x && x->type == TYPE_F32 ? x : emit_function(operation, FN_CONVERT, x, NULL, &FLOATS);
+}
+
+Tensor *emit_widened(Operation *operation, Tensor *x) {
+    const Tensor wide = {.type = TYPE_I16, .quant = {.scale = x->quant.scale}};
+    return emit_function(operation, FN_CONVERT, x, NULL, &wide);
+}
+
+bool emit_result(Operation *operation, Tensor *x, Tensor *output) {
+    Node *node = x ? emit_node(operation, OP_ELEMENTWISE, shape_elementwise, &x, 1, output) : NULL;
+    if (node) node->function = FN_CONVERT;
+    return node;
+}
+
+bool take_part(const Operation *operation, int index, int count, Operation *part) {
+    *part = *operation;
+    part->settings = arena_copy(&operation->graph->arena, operation->settings, sizeof(Settings));
+    if (!part->settings) return OUT_OF_MEMORY(operation->error);
+    part->settings->part = index;
+    part->settings->parts = count;
+    return true;
+}
+
+bool read_as_signed(Operation *operation, Tensor **weights) {
+    if (!*weights || (*weights)->type != TYPE_U8) return true;
+    const Tensor like = {.type = TYPE_I8, .quant = (*weights)->quant};
+    *weights = emit_function(operation, FN_CAST, *weights, NULL, &like);
+    return *weights;
 }
 
 // Whether the host's kernel works on the stored numbers, whatever they stand for. Such a node's
@@ -110,5 +156,5 @@ Node *emit_with_scale(Operation *operation, float scale) {
     Tensor *result = add_tensor_like(operation, &(Tensor){.type = output->type, .quant = {.scale = scale}});
     operation->outputs[0] = result;
     Node *node = result && relabel_inputs(operation, result) ? emit(operation) : NULL;
-    return node && add_node(operation, OP_VIEW, shape_same, &result, 1, &output, 1) ? node : NULL;
+    return node && emit_node(operation, OP_VIEW, shape_same, &result, 1, output) ? node : NULL;
 }

@@ -46,10 +46,8 @@ bool lower_concat(Operation *operation) {
         if (same_quantisation(*part, output)) continue;
         if (!tensor_is_quantised(*part) || !tensor_is_quantised(output))
             return FAIL(operation->error, "only some of its tensors are quantised");
-        Node *rescale = emit_step(operation, OP_ELEMENTWISE, shape_elementwise, part, 1, output);
-        if (!rescale) return false;
-        rescale->function = FN_CONVERT;
-        *part = rescale->outputs[0];
+        *part = emit_function(operation, FN_CONVERT, *part, NULL, output);
+        if (!*part) return false;
     }
     return emit(operation);
 }
@@ -57,13 +55,10 @@ bool lower_concat(Operation *operation) {
 // One copy for each output.
 bool lower_parts(Operation *operation) {
     for (int i = 0; i < operation->output_count; i++) {
-        Operation part = *operation;
+        Operation part;
+        if (!take_part(operation, i, operation->output_count, &part)) return false;
         part.outputs += i;
         part.output_count = 1;
-        part.settings = arena_copy(&operation->graph->arena, operation->settings, sizeof(Settings));
-        if (!part.settings) return OUT_OF_MEMORY(operation->error);
-        part.settings->part = i;
-        part.settings->parts = operation->output_count;
         if (!emit(&part)) return false;
     }
     return true;
@@ -144,14 +139,42 @@ bool lower_zeros_like(Operation *operation) {
     return emit(&fill);
 }
 
-// A table of narrow integers gives float rows.
-bool lower_embedding(Operation *operation) {
+// An int4 table gives int8 elements.
+bool lower_gather(Operation *operation) {
     const Tensor *table = operation->inputs[0], *output = operation->outputs[0];
-    if (table->type == output->type) return emit(operation);
-    if (output->type != TYPE_F32 || !tensor_is_quantised(table) || table->type == TYPE_U8 || !table->constant)
-        return FAIL(operation->error, "its table is neither of the output's type nor constant int8 or int4");
-    operation->inputs[0] = add_tensor_like(operation, output);
+    if (output->type != (table->type == TYPE_I4 ? TYPE_I8 : table->type))
+        return FAIL(operation->error, "it makes %s of %s", type_name(output->type), type_name(table->type));
+    if (table->type != TYPE_I4) return emit(operation);
+    operation->inputs[0] = add_tensor_like(operation, &(Tensor){.type = TYPE_I8, .quant = table->quant});
     return operation->inputs[0] && share_values(operation, operation->inputs[0], table) && emit(operation);
+}
+
+// A table of narrow integers can give float rows.
+bool lower_embedding(Operation *operation) {
+    Tensor **table = &operation->inputs[0], *output = operation->outputs[0];
+    if ((output->type != TYPE_F32 && output->type != TYPE_F16) || !tensor_is_quantised(*table))
+        return lower_gather(operation);
+    if (!read_as_signed(operation, table)) return false;
+    if ((*table)->constant) {
+        Tensor *reals = add_tensor_like(operation, &FLOATS);
+        if (!reals || !share_values(operation, reals, *table)) return false;
+        *table = reals;
+    } else if ((*table)->quant.channels > 1) {
+        *table = emit_floats(operation, *table);
+        if (!*table) return false;
+    }
+    if ((*table)->type == output->type) return emit(operation);
+    operation->outputs[0] = add_tensor_like(operation, *table);
+    return operation->outputs[0] && emit(operation) && emit_result(operation, operation->outputs[0], output);
+}
+
+// The host reads only an int32 shape, and otherwise the options.
+bool lower_reshape(Operation *operation) {
+    if (operation->input_count == 2 && operation->inputs[1]->type != TYPE_I32) {
+        operation->input_count = 1;
+        operation->shape_operands = 0;
+    }
+    return emit(operation);
 }
 
 bool lower_select(Operation *operation) {
@@ -196,6 +219,38 @@ bool lower_div(Operation *operation) {
     return emit_clamp(operation, MAX(low, -FLT_MAX), MIN(high, FLT_MAX));
 }
 
+// For types that the operation's kernels lack.
+static bool emit_in_float(Operation *operation) {
+    for (int i = 0; i < operation->input_count; i++) {
+        operation->inputs[i] = emit_floats(operation, operation->inputs[i]);
+        if (!operation->inputs[i]) return false;
+    }
+    Tensor *output = operation->outputs[0],
+           *result = operation->outputs[0] = add_tensor_like(operation, &FLOATS);
+    return result && emit(operation) && emit_result(operation, result, output);
+}
+
+// The host also makes 8 bits of two int16, but takes them all for fractions whatever their scales.
+bool lower_mul(Operation *operation) {
+    const Tensor *a = operation->inputs[0], *b = operation->inputs[1], *output = operation->outputs[0];
+    if (output->type == a->type && tensor_is_quantised(output) == tensor_is_quantised(a))
+        return emit(operation);
+    if (a->type == TYPE_I16 && type_size(output->type) == 1 && tensor_is_quantised(output) &&
+        fabsf(a->quant.scale * b->quant.scale / output->quant.scale * 0x1p23f - 1) < 0.005f)
+        return emit_in_float(operation);
+    return FAIL(operation->error, "its output does not suit its inputs");
+}
+
+// Under int16 the slopes are int8, like any other weights.
+bool lower_prelu(Operation *operation) {
+    const Type type = operation->inputs[0]->type;
+    Tensor **slopes = &operation->inputs[1];
+    if (type == TYPE_I16 && (*slopes)->type == TYPE_I8) *slopes = emit_widened(operation, *slopes);
+    return *slopes &&
+           expect_form(operation, *slopes, PLAIN(type) | QUANTISED(type), "does not suit the input") &&
+           emit(operation);
+}
+
 bool lower_gelu(Operation *operation) {
     Node *node = emit(operation);
     if (node && operation->settings->variant) node->function = FN_GELU_TANH;
@@ -204,11 +259,9 @@ bool lower_gelu(Operation *operation) {
 
 bool lower_add_n(Operation *operation) {
     for (; operation->input_count > 2; operation->input_count--) {
-        Node *sum = emit_step(operation, OP_ELEMENTWISE, shape_elementwise, operation->inputs, 2,
-                              operation->outputs[0]);
-        if (!sum) return false;
-        sum->function = FN_ADD;
-        *++operation->inputs = sum->outputs[0];
+        Tensor **next = ++operation->inputs;
+        *next = emit_function(operation, FN_ADD, next[-1], *next, operation->outputs[0]);
+        if (!*next) return false;
     }
     return emit(operation);
 }
@@ -221,7 +274,8 @@ bool lower_cumsum(Operation *operation) {
 
 bool lower_softmax(Operation *operation) {
     const Type in = operation->inputs[0]->type, out = operation->outputs[0]->type;
-    if (in != out && (in == TYPE_F32 || out != TYPE_I16))
+    if (in == TYPE_F16 && out == in) return emit_in_float(operation);
+    if (in != out && (type_size(in) != 1 || out != TYPE_I16))
         return FAIL(operation->error, "it makes %s of %s", type_name(out), type_name(in));
     if (in != TYPE_F32 && !(operation->settings->alpha >= 0 && operation->settings->alpha < INFINITY))
         return FAIL(operation->error, "it is quantised, with a beta of %g", operation->settings->alpha);
@@ -261,33 +315,4 @@ bool lower_bilinear(Operation *operation) {
     Node *node = emit_with_scale(operation, 1);
     if (node) node->resize.bilinear = true;
     return node;
-}
-
-static bool scales_differ(const Quantisation *quant) {
-    for (int i = 1; i < quant->channels; i++)
-        if (quant->scales[i] != quant->scales[0]) return true;
-    return false;
-}
-
-// Convolutions have no option for how a hybrid one quantises its input: this is what the host's kernels do.
-bool lower_conv(Operation *operation) {
-    operation->settings->asymmetric_inputs =
-        operation->row->op != OP_CONV || scales_differ(&operation->inputs[1]->quant);
-    return emit(operation);
-}
-
-bool lower_dense(Operation *operation) {
-    if (operation->settings->variant) return FAIL(operation->error, "its weights are shuffled");
-    if (operation->settings->activation > ACTIVATION_RELU6)
-        return FAIL(operation->error, "its fused activation is no clamp");
-    return emit(operation);
-}
-
-// The result is like the input, or it is the int32 sums of int8 products.
-bool lower_matmul(Operation *operation) {
-    const Tensor *x = operation->inputs[0], *output = operation->outputs[0];
-    const bool like_x = output->type == x->type && output->quant.channels == x->quant.channels;
-    if (!like_x && (x->type != TYPE_I8 || output->type != TYPE_I32))
-        return FAIL(operation->error, "its output does not suit its input");
-    return emit(operation);
 }

@@ -37,15 +37,15 @@ static bool check_inputs(Tensor *const *inputs, Error *error) {
     for (int i = 1; i < LSTM_INPUT_COUNT; i++) {
         const Tensor *input = inputs[i];
         if (!input) continue;
-        const Type type = wanted_type(i, integer, weights);
+        const bool diagonal =
+            !integer && i >= LSTM_RECURRENT_WEIGHTS && i < LSTM_PEEPHOLES && input->shape.rank == 1;
+        const Type type = diagonal ? TYPE_F32 : wanted_type(i, integer, weights);
         if (input->type != type)
             return FAIL(error, "input %d is %s, not %s", i, type_name(input->type), type_name(type));
         if ((type == TYPE_I8 || type == TYPE_I16) && input->quant.channels != 1)
             return FAIL(error, "input %d is not quantised per tensor", i);
         if (input->is_variable != (i == LSTM_OUTPUT_STATE || i == LSTM_CELL_STATE))
             return FAIL(error, "input %d %s a variable", i, input->is_variable ? "is" : "is not");
-        if (i >= LSTM_RECURRENT_WEIGHTS && i < LSTM_PEEPHOLES && input->shape.rank == 1)
-            return FAIL(error, "its recurrent weights are diagonal");
     }
     return inputs[LSTM_OUTPUT_STATE] != inputs[LSTM_CELL_STATE] ||
            FAIL(error, "its two states are one tensor");
@@ -68,17 +68,23 @@ static bool read_intermediates(const Operation *operation, Node *node) {
 
 bool lower_lstm(Operation *operation) {
     const Settings *settings = operation->settings;
-    if (settings->variant) return FAIL(operation->error, "it is the basic kernel");
+    const Tensor *x = operation->inputs[0], *output = operation->outputs[0];
+    if (settings->variant) return lower_basic_lstm(operation);
+    if (x->type == TYPE_U8 || operation->output_count != 1 || output->type != x->type ||
+        output->quant.channels != x->quant.channels)
+        return FAIL(operation->error, "its input or its output does not suit the full kernel");
     if (operation->input_count != LSTM_NORM_GAINS && operation->input_count != LSTM_INPUT_COUNT)
         return FAIL(operation->error, "it has %d inputs, not 20 or 24", operation->input_count);
     if (!(settings->cell_clip >= 0 && settings->projection_clip >= 0))
         return FAIL(operation->error, "it has a negative clip");
-    const bool integer = operation->inputs[0]->type == TYPE_I8;
+    const bool integer = x->type == TYPE_I8;
     if (!integer && (settings->activation < 0 || settings->activation > ACTIVATION_TANH))
         return FAIL(operation->error, "its activation is not supported");
 
     Tensor *inputs[LSTM_INPUT_COUNT] = {0};
     memcpy(inputs, operation->inputs, (size_t)operation->input_count * sizeof(Tensor *));
+    for (int i = 1; i <= LSTM_PROJECTION && !integer; i++)
+        if (!read_as_signed(operation, &inputs[i])) return false;
     Operation full = *operation;
     full.inputs = inputs;
     full.input_count = LSTM_INPUT_COUNT;

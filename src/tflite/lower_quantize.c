@@ -2,24 +2,12 @@
 // arithmetic.
 #include "tflite/lower.h"
 
-static const Tensor FLOATS = {.type = TYPE_F32};
-
-// Each of these replaces `*x` by a function of it.
-static bool apply(Operation *operation, Function function, Tensor **x, Tensor *operand) {
-    Tensor *const inputs[] = {*x, operand};
-    Node *node = emit_step(operation, OP_ELEMENTWISE, shape_elementwise, inputs, operand ? 2 : 1, &FLOATS);
-    if (!node) return false;
-    node->function = function;
-    *x = node->outputs[0];
-    return true;
-}
-
-static bool apply_number(Operation *operation, Function function, Tensor **x, float number) {
+static Tensor *with_number(Operation *operation, Function function, Tensor *x, float number) {
     Tensor *operand = add_tensor_like(operation, &FLOATS);
     const float *value = arena_copy(&operation->graph->arena, &number, sizeof number);
     if (!operand || !value || !graph_set_constant(operation->graph, operand, value))
-        return OUT_OF_MEMORY(operation->error);
-    return apply(operation, function, x, operand);
+        return REFUSE(operation, "out of memory");
+    return emit_function(operation, function, x, operand, &FLOATS);
 }
 
 static bool read_scale(const Operation *operation, const Tensor *tensor, Quantisation *quant) {
@@ -28,19 +16,21 @@ static bool read_scale(const Operation *operation, const Tensor *tensor, Quantis
 }
 
 bool lower_quantize(Operation *operation) {
-    Tensor **x = &operation->inputs[0];
+    Tensor *x = operation->inputs[0], *output = operation->outputs[0];
     Quantisation quant;
-    if ((*x)->type == TYPE_I32 && !(read_scale(operation, *x, &quant) && apply(operation, FN_CAST, x, NULL) &&
-                                    apply_number(operation, FN_SUB, x, (float)quant.zero_point) &&
-                                    apply_number(operation, FN_MUL, x, quant.scale)))
-        return false;
-    if (operation->outputs[0]->type != TYPE_I32) return emit(operation);
+    if (x->type == TYPE_I32) {
+        if (!read_scale(operation, x, &quant)) return false;
+        x = emit_function(operation, FN_CAST, x, NULL, &FLOATS);
+        x = with_number(operation, FN_SUB, x, (float)quant.zero_point);
+        x = with_number(operation, FN_MUL, x, quant.scale);
+    }
+    if (output->type != TYPE_I32) return emit_result(operation, x, output);
 
-    if (!(read_scale(operation, operation->outputs[0], &quant) && apply(operation, FN_CONVERT, x, NULL) &&
-          apply_number(operation, FN_DIV, x, quant.scale) && apply(operation, FN_ROUND, x, NULL) &&
-          apply_number(operation, FN_ADD, x, (float)quant.zero_point)))
-        return false;
-    Node *cast = emit(operation);
+    if (!read_scale(operation, output, &quant)) return false;
+    x = with_number(operation, FN_DIV, emit_floats(operation, x), quant.scale);
+    x = emit_function(operation, FN_ROUND, x, NULL, &FLOATS);
+    operation->inputs[0] = with_number(operation, FN_ADD, x, (float)quant.zero_point);
+    Node *cast = operation->inputs[0] ? emit(operation) : NULL;
     if (cast) cast->function = FN_CAST;
     return cast;
 }

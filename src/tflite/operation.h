@@ -23,6 +23,8 @@ struct Operation {
 
 // Checks the tensors, which come in TFLite's order, against the row's signature, and rearranges them.
 bool arrange_operands(Operation *operation);
+// Whether the tensor has one of these forms; if not, fails with "tensor N is T, which `problem`".
+bool expect_form(const Operation *operation, const Tensor *tensor, uint32_t forms, const char *problem);
 
 // The quantisation that the model gives tensor `index`, even one of a type that has none in the graph.
 bool stated_quantisation(const Operation *operation, int index, Quantisation *quant);
@@ -35,6 +37,25 @@ Node *emit_with_scale(Operation *operation, float scale);
 // Adds another node, with a new tensor like `like` as its result.
 Node *emit_step(Operation *operation, Op op, ShapeRule rule, Tensor *const *inputs, int count,
                 const Tensor *like);
+// The same for an elementwise function; `b` is ignored if it is unary. Returns the result, and passes on a
+// NULL operand, so that a formula can be written as one expression.
+Tensor *emit_function(Operation *operation, Function function, Tensor *a, Tensor *b, const Tensor *like);
+// The real values of `x`, as float32.
+Tensor *emit_floats(Operation *operation, Tensor *x);
+// The same values as int16, with no zero point, for an 8-bit `x`.
+Tensor *emit_widened(Operation *operation, Tensor *x);
+// Writes the real values of `x`, which may be NULL, to one of the operator's outputs.
+bool emit_result(Operation *operation, Tensor *x, Tensor *output);
+// Adds a node of any kind, or passes on a NULL output.
+Node *emit_node(Operation *operation, Op op, ShapeRule rule, Tensor *const *inputs, int count,
+                Tensor *output);
+// A copy of the operation, for the node that makes one of several parts.
+bool take_part(const Operation *operation, int index, int count, Operation *part);
+// Weights under a float input that are typed uint8 hold int8 values: they date from before TFLite had that
+// type.
+bool read_as_signed(Operation *operation, Tensor **weights);
+
+extern const Tensor FLOATS; // to pass as `like`
 // A new tensor with the type and quantisation of `like`.
 Tensor *add_tensor_like(Operation *operation, const Tensor *like);
 

@@ -6,6 +6,7 @@ which the recipe's operands then have, or one of the quantiser's, which converts
 
 import re
 import zlib
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +24,7 @@ TYPES = {name: Type(name) for name in ("float32", "float16", "int32", "int64", "
     "plain_uint8": Type("uint8"),
     "plain_int16": Type("int16"),
 }
+HALF_STEP = 2**-10  # the tolerance for a float16 result
 ACTIVATIONS = ("RELU", "RELU6", "RELU_N1_TO_1")
 
 
@@ -39,6 +41,7 @@ class Sketch(Model):
         self.may_leave = False  # an output's shape depends on data, so the host may keep the node
         dynamic_range = form.startswith(("dyn", "hybrid"))
         self.tolerance = host.DYNAMIC_RANGE_TOLERANCE if dynamic_range else host.FLOAT_TOLERANCE
+        self.tolerance = HALF_STEP if form == "float16" else self.tolerance
         self.steps = 1  # for quantised outputs
 
     def exact(self):
@@ -61,6 +64,12 @@ class Sketch(Model):
 
     def random(self, shape, span=None, kind=None, *, constant=False):
         return self.operand(self.values(shape, span, kind), kind, constant=constant)
+
+    def disguise_as_uint8(self):
+        """Hybrid weights as the first converter wrote them: int8 values, under the type uint8."""
+        for x in self.tensors():
+            if x.type.name == "int8":
+                x.type, x.data = replace(x.type, name="uint8"), x.data.view(np.uint8)
 
     def weights(self, shape, fan_in, axis=0, *, constant=True):
         """Off-centre, so that uint8 gets a zero point of its own, and of another size in each channel."""

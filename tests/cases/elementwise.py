@@ -113,6 +113,11 @@ def _binary():
         yield from variants(one, "float32 i8 u8", name, X(1, 47, 45, 33), X(1, 47, 45, 33))
         yield from variants(one, "f16w " + QUANTISED, name, X(1, 5, 7, 24), C(24))
     yield from variants(one, "float32 i8 u8", "PRELU", X(1, 5, 7, 24), C(1, 1, 24))
+    for slopes in (C(1, 1, 24, kind=Type("int8", 0.004, -9)), X(5, 7, 24, kind=Type("int8", 0.01))):
+        yield from variants(one, "int16", "PRELU", X(1, 5, 7, 24), slopes)
+    fractions = [X(3, 37, kind=Type("int16", 2**-15))] * 2
+    for kind in (Type("int8", 2**-7), Type("uint8", 2**-7, 128)):
+        yield from variants(one, "int16", "MUL", *fractions, to=kind)
     for name, forms in (("DIV", "int32"), ("FLOOR_DIV", "int32 float32"), ("FLOOR_MOD", "int32 float32")):
         yield from variants(exactly, forms, name, Given([[7], [-7], [6], [0]]), Given([2, -2, 3, -7]))
     yield from variants(one, "float32", "POW", X(3, 11, span=(-3, 3)), Given(2, constant=True))
@@ -162,7 +167,7 @@ def _conversions():
     yield from variants(exactly, "float32", "CAST", Given([0, -0.0, 0.25, np.nan]), to="bool")
     yield from variants(exactly, "int8", "CAST", X(19), to="float32")  # a cast ignores the scale
     for kind in (Type("int8", 0.02, -7), Type("uint8", 0.02, 120), Type("int16", 0.00009)):
-        yield from variants(one, "float32 int8 uint8", "QUANTIZE", X(3, 5, 23), to=kind)
+        yield from variants(one, "float32 float16 int8 uint8", "QUANTIZE", X(3, 5, 23), to=kind)
         yield from variants(one, "float32", "DEQUANTIZE", X(3, 5, 23, kind=kind))
     for kind in (Type("int8", 0.04, 5), Type("int16", 0.0003), Type("int32", 0.00001)):
         yield from variants(one, "int16", "QUANTIZE", X(3, 37), to=kind)

@@ -2,6 +2,8 @@
 
 import itertools
 
+import numpy as np
+
 from builder import Type
 
 from .case import C, Given, X, one, variants
@@ -42,6 +44,17 @@ def _gathers():
     for name, (width, scale) in itertools.product(("int8", "int4"), ((18, 0.03), (22, per_row))):
         table = C(9, width, span=(-7, 7), kind=Type(name, scale))
         yield from variants(one, "float32", "EMBEDDING_LOOKUP", below(9, 5), table)
+    for kind in (Type("int8", 0.02), Type("int8", tuple(np.linspace(0.01, 0.05, 9)))):
+        yield from variants(one, "float32", "EMBEDDING_LOOKUP", below(9, 5), X(9, 21, kind=kind))
+        yield from variants(one, "float16", "EMBEDDING_LOOKUP", below(9, 5), C(9, 21, kind=kind))
+    yield from variants(old_embedding, "float32", "EMBEDDING_LOOKUP")
+    nibbles = C(9, 6, span=(-8, 7), kind=Type("int4", 0.3))
+    yield from move("float32", "GATHER", nibbles, below(9, 5), to=Type("int8", 0.3))
+
+
+def old_embedding(sketch, name):
+    one(sketch, name, below(9, 5), C(9, 21, kind=Type("int8", 0.02)))
+    sketch.disguise_as_uint8()
 
 
 def _scatters():

@@ -20,6 +20,9 @@ def _views():
     yield from move(EVERY, "SQUEEZE", X(1, 3, 1, 4))
     yield from move(EVERY, "EXPAND_DIMS", X(3, 4), 1)
     yield from move("float32", "RESHAPE", X(2, 3, 4), new_shape=[2, 1, 2, 1, 3, 2])
+    yield from move(
+        "float32", "RESHAPE", X(2, 3), Given([6, 1], "int64"), new_shape=[3, 2]
+    )  # the options win
     yield from move("float32", "RESHAPE", X(1, 1), [])
     yield from move("float32", "RESHAPE", X(), [1, 1])
     yield from move("float32", "RESHAPE", X(2, 0, 3), [0, 6])

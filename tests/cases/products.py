@@ -38,8 +38,33 @@ def extreme_fully_connected(sketch, ratio):
     sketch.op("FULLY_CONNECTED", [x, w, bias], Type(sketch.kind.name, 1 / ratio, low + 128))
 
 
+def widening_fully_connected(sketch, rows, depth, out, *, shuffled=False, **options):
+    """uint8 operands with an int16 result. Shuffled weights are random bytes in any order."""
+    x = sketch.random((rows, depth), kind=Type("uint8", 0.01, 128 if shuffled else 97))
+    w = sketch.random((out, depth), kind=Type("uint8", 0.004, 128 if shuffled else 140), constant=True)
+    bias = sketch.random([out], (-9999, 9999), Type("int32", 0.00004), constant=True)
+    results = [Type("int16", 2**-12), x.type][: 1 + shuffled]
+    options |= {"weights_format": "SHUFFLED4x16INT8", "version": 2} if shuffled else {}
+    sketch.output(sketch.op("FULLY_CONNECTED", [x, w, bias], results, shape=x.shape, **options)[0])
+
+
+def old_hybrid(sketch, name, shape, weights, **options):
+    w = C(*weights, span=(-127, 127), kind=Type("int8", 0.002))
+    one(sketch, name, X(*shape), w, C(weights[0]), **options)
+    sketch.disguise_as_uint8()
+
+
 def _fully_connected():
     recipe = fully_connected
+    for sizes in ((1, 1, 1), (3, 37, 19), (9, 300, 33)):
+        yield from variants(widening_fully_connected, "uint8", *sizes)
+    yield from variants(widening_fully_connected, "uint8", 3, 37, 19, activation="RELU_N1_TO_1")
+    for sizes in ((1, 16, 4), (4, 48, 20)):
+        yield from variants(widening_fully_connected, "uint8", *sizes, shuffled=True)
+    yield from variants(old_hybrid, "hybrid", "FULLY_CONNECTED", (3, 37), (19, 37))
+    yield from variants(old_hybrid, "hybrid", "CONV_2D", (2, 7, 6, 5), (9, 3, 2, 5), padding="SAME")
+    weights = C(19, 37, span=(-127, 127), kind=Type("int8", 0.0005))
+    yield from variants(one, "hybrid", "FULLY_CONNECTED", X(3, 37), weights, C(19), activation="TANH")
     for index, out in enumerate(CHANNELS):
         depth = 2 * CHANNELS[(3 * index + 4) % 10] + index % 2
         for rows in (1, 2 + index):

@@ -1,5 +1,6 @@
 """LSTM and UNIDIRECTIONAL_SEQUENCE_LSTM."""
 
+from builder import Type
 from lstm import INTEGER_INPUT, add_lstm
 
 from .case import variants
@@ -23,8 +24,41 @@ def lstm(sketch, name, shape, cells, features=(), *, inputs=24, **options):
     del sketch.operators[-1].inputs[inputs:]
 
 
+def old_hybrid(sketch, name, shape, features):
+    lstm(sketch, name, shape, 11, features)
+    sketch.disguise_as_uint8()
+
+
+def basic(sketch, name, batch, depth, cells, *, scratch=False):
+    """With `scratch`, the host's two working tensors are outputs of the model too."""
+    fraction = cell = sums = matrix = bias = Type()
+    spans = (-0.4, 0.4), (-1, 1)
+    if sketch.form == "uint8":
+        fraction, cell, sums = Type("uint8", 2**-7, 128), Type("int16", 2**-11), Type("int16", 2**-12)
+        matrix, bias, spans = Type("uint8", 0.004, 117), Type("int32", 0.004 / 128), (None, (-9999, 9999))
+    inputs = [
+        sketch.random((batch, depth), kind=fraction),
+        sketch.variable((batch, cells), fraction),
+        sketch.random((4 * cells, depth + cells), spans[0], matrix, constant=True),
+        sketch.random((4 * cells,), spans[1], bias, constant=True),
+        sketch.variable((batch, cells), cell),
+    ]
+    outputs = sketch.op(name, inputs, [fraction, cell, fraction, sums], kernel_type="BASIC", version=2)
+    sketch.output(*outputs[: 4 if scratch else 1 if sketch.form == "uint8" else 2])
+
+
 def cases():
     sequence = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+    for sizes in ((1, 1, 1), (2, 7, 19), (5, 33, 16)):
+        yield from variants(basic, "float32 uint8", "LSTM", *sizes)
+    yield from variants(basic, "float32", "LSTM", 3, 5, 9, scratch=True)
+    for features in (("diagonal",), ("diagonal", "cifg", "peephole", "layer_norm")):
+        for time_major in (False, True):
+            yield from variants(
+                lstm, "float32 hybrid", sequence, (3, 4, 9), 37, features, time_major=time_major
+            )
+    yield from variants(old_hybrid, "hybrid", "LSTM", (2, 7), FEATURES[-1])
+    yield from variants(old_hybrid, "hybrid", sequence, (2, 5, 7), FEATURES[0])
     for name, shape in (("LSTM", (2, 7)), (sequence, (2, 5, 7))):
         for features in FEATURES:
             yield from variants(lstm, FORMS, name, shape, 19, features)

@@ -70,6 +70,11 @@ def _reductions():
         yield from variants(reduce, forms, name, (3, 5, 4 if name == "REDUCE_PROD" else 21), [-1])
         for index, (shape, axes) in enumerate(AXES):
             yield from variants(reduce, forms.split()[0], name, shape, axes, keep_dims=index % 2 == 1)
+    yield from variants(
+        exactly, "plain_int8 plain_uint8 plain_int16", "REDUCE_PROD", X(7, 5, span=(1, 9)), [1]
+    )
+    for name in ("REDUCE_MAX", "REDUCE_MIN"):
+        yield from variants(exactly, "bool", name, X(19, 2), [1])
     for shape in ((1, 7, 7, 130), (2, 33, 35, 24), (1, 1, 1, 9)):
         yield from variants(reduce, "float32 i8 u8 int8 uint8", "MEAN", shape, [1, 2])
     for name in ("MEAN", "SUM", "REDUCE_MAX"):
@@ -102,7 +107,7 @@ def _normalisations():
         if len(shape) <= 4:
             yield from variants(one, "float32 i8 u8", "L2_NORMALIZATION", X(*shape))
     for beta in (0.3, 2.5):
-        yield from variants(one, "float32 i8 u8", "SOFTMAX", X(4, 21), beta=beta)
+        yield from variants(one, "float32 float16 i8 u8", "SOFTMAX", X(4, 21), beta=beta)
     masked = Given([[1e4, 1e4 - 1, -1e9, 0] * 5, [-np.inf, -300, -301, -1e30] * 5])
     yield from variants(one, "float32", "SOFTMAX", masked, beta=1.0)
     yield from variants(one, "float32", "SOFTMAX", X(0, 5), beta=1.0)

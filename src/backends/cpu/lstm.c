@@ -40,7 +40,7 @@ typedef struct {
     const Node *node;
     const Kernels *kernels;
     Matrix input[GATES], recurrent[GATES], projection;
-    const float *peepholes[GATES];
+    const float *peepholes[GATES], *diagonals[GATES]; // a diagonal stands in for a recurrent matrix
     int rows, batches, cells, outputs;
     int step_stride, batch_stride; // in rows of x
     int gate_pitch, panels;        // of one gate
@@ -172,9 +172,14 @@ static void update_cells(const Pass *pass, int64_t batch, int first, int count) 
                    .state = (float *)lstm->node->inputs[CELL_STATE]->data + batch * lstm->cells + first,
                    .hidden =
                        (float *)(pass->run->shared_scratch + lstm->hidden_at) + batch * lstm->cells + first};
-    for (int gate = 0; gate < GATES; gate++)
+    const float *h = (const float *)lstm->node->inputs[OUTPUT_STATE]->data + batch * lstm->outputs;
+    for (int gate = 0; gate < GATES; gate++) {
         if (lstm->input[gate].packed)
             cells.gates[gate] = gate_values(pass, sequence_row(pass, batch), gate) + first;
+        if (lstm->diagonals[gate])
+            lstm->kernels->elements.add_product(cells.gates[gate], lstm->diagonals[gate] + first, h + first,
+                                                count);
+    }
     for (int gate = 0; gate < OUTPUT_GATE; gate++) normalise_gate(lstm, &cells, gate, first);
     lstm->kernels->elements.update_cells(&cells);
     normalise_gate(lstm, &cells, OUTPUT_GATE, first);
@@ -291,11 +296,15 @@ static bool init_gate(Planner *planner, Sequence *lstm, int gate) {
     Tensor *gain = node_input(node, GAINS + gate), *bias = node->inputs[BIASES + gate];
     const Tensor *peephole = gate == CELL_GATE ? NULL : node->inputs[PEEPHOLES + MIN(gate, 2)];
     lstm->peepholes[gate] = peephole ? real_values(planner, peephole, lstm->cells) : NULL;
+    Tensor *recurrent = node->inputs[RECURRENT + gate];
+    const bool diagonal = recurrent->shape.rank == 1;
+    lstm->diagonals[gate] = diagonal ? real_values(planner, recurrent, lstm->cells) : NULL;
     // With a norm, the bias comes after it.
     return (!peephole || lstm->peepholes[gate]) && planner_keep(planner, gain) &&
            planner_keep(planner, bias) &&
            init_biased(planner, &lstm->input[gate], node->inputs[WEIGHTS + gate], gain ? NULL : bias) &&
-           init_matrix(planner, &lstm->recurrent[gate], node->inputs[RECURRENT + gate]);
+           (diagonal ? lstm->diagonals[gate] != NULL
+                     : init_matrix(planner, &lstm->recurrent[gate], recurrent));
 }
 
 static bool init_spacing(Planner *planner, Spacing *spacing, int64_t count, int64_t pitch) {

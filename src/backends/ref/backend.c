@@ -29,6 +29,7 @@ static const struct {
     [OP_NORMALISE] = {"normalise", ref_normalise, ref_row_scratch},
     [OP_LOCAL_NORM] = {"local-norm", ref_local_norm, ref_row_scratch},
     [OP_LSTM] = {"lstm", ref_lstm, ref_lstm_scratch},
+    [OP_ASSIGN] = {"assign", ref_assign, NULL},
     [OP_GATHER] = {"gather", ref_gather, NULL},
     [OP_GATHER_ND] = {"gather-nd", ref_gather_nd, NULL},
     [OP_SCATTER_ND] = {"scatter-nd", ref_scatter_nd, NULL},

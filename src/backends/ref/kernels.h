@@ -40,7 +40,7 @@ void normalise(const float *x, int64_t count, Norm norm, float epsilon, float *o
 RefKernel ref_resize;
 RefScratch ref_resize_scratch;
 // lstm.c
-RefKernel ref_lstm;
+RefKernel ref_lstm, ref_assign;
 RefScratch ref_lstm_scratch;
 // detect.c
 RefKernel ref_detect;

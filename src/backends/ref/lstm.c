@@ -5,6 +5,7 @@
 //     h = projection (output * activation(c))
 //
 // Without weights for the input gate, it is 1 - forget. Peepholes, the norm and the projection are optional.
+// An R of rank 1 is a diagonal.
 #include "backends/ref/fixed_point.h"
 #include "backends/ref/kernels.h"
 #include "backends/ref/values.h"
@@ -66,9 +67,11 @@ static void real_gate(const Cell *cell, Gate gate) {
     const Tensor *peephole = peephole_of(node, gate), *gain = node_input(node, GAINS + (int)gate);
     const float *bias = node->inputs[BIASES + gate]->data, *c = cell->cell;
     float *values = cell->gates[gate];
+    const Tensor *recurrent = node->inputs[RECURRENT + gate];
+    const float *diagonal = recurrent->shape.rank == 1 ? recurrent->data : NULL, *h = cell->state;
     for (int64_t i = 0; i < cell->cells; i++)
         values[i] = real_row_times(cell, node->inputs[WEIGHTS + gate], i, cell->x) +
-                    real_row_times(cell, node->inputs[RECURRENT + gate], i, cell->h);
+                    (diagonal ? diagonal[i] * h[i] : real_row_times(cell, recurrent, i, cell->h));
     if (peephole) {
         const float *weights = read_reals(peephole, run_of(0, cell->cells), cell->row_buffer);
         for (int64_t i = 0; i < cell->cells; i++) values[i] += weights[i] * c[i];
@@ -277,5 +280,11 @@ bool ref_lstm(const Call *call) {
         memcpy(element(call->out, row * cell.outputs), cell.state,
                (size_t)cell.outputs * type_size(call->out->type));
     }
+    return true;
+}
+
+bool ref_assign(const Call *call) {
+    memmove(call->node->inputs[1]->data, call->x->data, tensor_bytes(call->x));
+    memmove(call->out->data, call->x->data, tensor_bytes(call->x));
     return true;
 }

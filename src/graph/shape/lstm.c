@@ -1,5 +1,10 @@
-// Rules for LSTMs.
+// Rules for nodes that keep state.
 #include "graph/shape/common.h"
+
+bool shape_assign(Node *node, Error *error) {
+    return expect_count(node->inputs[1], tensor_count(node->inputs[0]), "state", error) &&
+           shape_same(node, error);
+}
 
 // Every input among [first, first + count) that is present has this shape.
 static bool expect_group(const Node *node, int first, int count, Dims dims, Error *error) {
@@ -10,12 +15,25 @@ static bool expect_group(const Node *node, int first, int count, Dims dims, Erro
     return true;
 }
 
+// Each gate has a matrix like its other weights, or only the diagonal of one, in float32.
+static bool expect_recurrent(const Node *node, int64_t cells, int64_t width, Error *error) {
+    const Type type = node->inputs[LSTM_INPUT_WEIGHTS + 3]->type;
+    for (int i = LSTM_RECURRENT_WEIGHTS; i < LSTM_PEEPHOLES; i++) {
+        const Tensor *weights = node->inputs[i];
+        const bool diagonal = weights && weights->type == TYPE_F32 && width == cells &&
+                              (weights->shape.rank == 1 || type != TYPE_F32);
+        if (!expect_group(node, i, 1, (Dims){diagonal ? 1 : 2, {cells, width}}, error)) return false;
+        if (weights && !diagonal && weights->type != type) return FAIL(error, "input %d is no matrix", i);
+    }
+    return true;
+}
+
 static bool shape_lstm(Node *node, int rank, Error *error) {
-    const Tensor *x = node->inputs[0], *recurrent = node->inputs[LSTM_RECURRENT_WEIGHTS + 3];
-    if (!expect_rank(x, rank, "input", error) || !expect_rank(recurrent, 2, "recurrent weights", error))
-        return false;
+    const Tensor *x = node->inputs[0], *weights = node->inputs[LSTM_INPUT_WEIGHTS + 3];
+    if (!expect_rank(x, rank, "input", error) || !expect_rank(weights, 2, "weights", error)) return false;
     const int64_t batch = x->shape.dim[node->lstm.time_major ? 1 : 0], depth = tensor_columns(x);
-    const int64_t cells = recurrent->shape.dim[0], width = recurrent->shape.dim[1];
+    const int64_t cells = weights->shape.dim[0],
+                  width = tensor_columns(node->inputs[LSTM_RECURRENT_WEIGHTS + 3]);
     if (!depth || !cells || !width) return FAIL(error, "the weights are empty");
     if (!node->inputs[LSTM_PROJECTION] && width != cells)
         return FAIL(error, "%d cells need a projection to give %d outputs", (int)cells, (int)width);
@@ -24,7 +42,7 @@ static bool shape_lstm(Node *node, int rank, Error *error) {
     Dims dims = dims_of(&x->shape);
     dims.dim[rank - 1] = width;
     return expect_group(node, LSTM_INPUT_WEIGHTS, 4, (Dims){2, {cells, depth}}, error) &&
-           expect_group(node, LSTM_RECURRENT_WEIGHTS, 4, (Dims){2, {cells, width}}, error) &&
+           expect_recurrent(node, cells, width, error) &&
            expect_group(node, LSTM_PEEPHOLES, 3, each_cell, error) &&
            expect_group(node, LSTM_BIASES, 4, each_cell, error) &&
            expect_group(node, LSTM_PROJECTION, 1, (Dims){2, {width, cells}}, error) &&

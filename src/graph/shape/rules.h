@@ -36,7 +36,7 @@ bool shape_broadcast_args(Node *node, Error *error);
 bool shape_slice(Node *node, Error *error);         // x, begin, size
 bool shape_dynamic_slice(Node *node, Error *error); // x, begin, size
 bool shape_strided_slice(Node *node, Error *error); // x, begin, end, strides
-bool shape_split(Node *node, Error *error);         // x, [sizes], axis
+bool shape_split(Node *node, Error *error);         // x, [sizes], [axis]
 bool shape_unpack(Node *node, Error *error);
 bool shape_crop(Node *node, Error *error); // x, crops of the axes after the first
 
@@ -86,6 +86,7 @@ bool shape_pool_3d(Node *node, Error *error);
 bool shape_resize(Node *node, Error *error); // x, size
 
 // lstm.c
+bool shape_assign(Node *node, Error *error);
 bool shape_lstm_step(Node *node, Error *error);
 bool shape_lstm_sequence(Node *node, Error *error);
 

@@ -7,8 +7,7 @@ bool shape_same(Node *node, Error *error) {
 
 static bool requested_dims(const Node *node, Dims *dims, Error *error) {
     const Tensor *operand = node_input(node, 1);
-    if (operand && operand->shape.rank == 1 && operand->type == TYPE_I32)
-        return read_dims(operand, dims, error);
+    if (operand && operand->shape.rank == 1) return read_dims(operand, dims, error);
     *dims = dims_of(&node->settings->list);
     if (dims->rank == 1 && dims->dim[0] == 0) dims->rank = 0; // old converters spell a scalar this way
     return true;
