@@ -3,78 +3,8 @@
 import numpy as np
 import pytest
 
-import host
-from builder import Type
-from layers import Network
-from plans import rewritten, steps
-from quantiser import quantise
-
-IMAGE = (2, 9, 8, 6)
-BORDER = [[0, 0], [1, 2], [2, 0], [0, 0]]
-
-
-def start(*shape):
-    net = Network(0)
-    return net, net.input(shape or IMAGE)
-
-
-def in_form(net, form):
-    """The model and its inputs."""
-    inputs = host.seeded_inputs(net)
-    return net, inputs if form == "f32" else quantise(net, form, inputs)
-
-
-class Value:
-    """A tensor with arithmetic, to spell formulas as they read."""
-
-    def __init__(self, net, tensor):
-        self.net, self.tensor = net, tensor
-
-    def apply(self, name, other=None, swap=False, **options):
-        if other is None:
-            return Value(self.net, self.net.unary(name, self.tensor, **options))
-        operands = [self.tensor, other.tensor if isinstance(other, Value) else other]
-        return Value(self.net, self.net.binary(name, *operands[:: -1 if swap else 1], **options))
-
-    def __add__(self, other):
-        return self.apply("ADD", other)
-
-    def __sub__(self, other):
-        return self.apply("SUB", other)
-
-    def __rsub__(self, other):
-        return self.apply("SUB", other, swap=True)
-
-    def __mul__(self, other):
-        return self.apply("MUL", other)
-
-    def __rmul__(self, other):
-        return self.apply("MUL", other, swap=True)
-
-    def __truediv__(self, other):
-        return self.apply("DIV", other)
-
-    def __pow__(self, other):
-        return self.apply("POW", float(other))
-
-    def mean(self, axis=-1):
-        return Value(self.net, self.net.mean(self.tensor, [axis % len(self.tensor.shape)]))
-
-    def dropped(self, name):
-        """Reduces the last axis and leaves it out of the shape."""
-        return Value(self.net, self.net.op(name, [self.tensor, [-1]], shape=self.tensor.shape[:-1]))
-
-    def reshape(self, *shape):
-        return Value(self.net, self.net.reshape(self.tensor, *shape))
-
-    def vector(self, centre=0.0):
-        return self.net.vector(self.tensor.shape[-1], centre)
-
-
-def formula(spelling, shape=(2, 5, 12)):
-    net, x = start(*shape)
-    return net.output(spelling(Value(net, x)).tensor)
-
+from plans import rewritten
+from spelling import Value, formula, in_form, start
 
 # ---- Clamps
 
@@ -105,7 +35,15 @@ def test_quantised_clamp_stays():
 # ---- Activations
 
 ROOT = float(np.sqrt(2 / np.pi))
+
+
+def torch_prelu(x, sign=-1.0):
+    return x.apply("RELU") - x.apply("MUL", sign, activation="RELU") * x.vector(0.2)
+
+
 ACTIVATIONS = {
+    "prelu": ("PRELU", torch_prelu),
+    "square": ("SQUARE", lambda x: x * x),
     "silu": ("SILU", lambda x: x * x.apply("LOGISTIC")),
     "silu_swapped": ("SILU", lambda x: x.apply("LOGISTIC") * x),
     "swish_scaled_last": ("HARD_SWISH", lambda x: x * x.apply("ADD", 3.0, activation="RELU6") * (1 / 6)),
@@ -118,6 +56,8 @@ ACTIVATIONS = {
     ),
 }
 NOT_ACTIVATIONS = {
+    "other_side": lambda x: torch_prelu(x, 1.0),
+    "clamped_square": lambda x: x.apply("MUL", x, activation="RELU6"),
     "other_gate": lambda x: x * x.apply("NEG").apply("LOGISTIC"),
     "clamped_product": lambda x: x.apply("MUL", x.apply("LOGISTIC"), activation="RELU"),
     "other_shift": lambda x: x * (x + 2.0).apply("RELU6") / 6.0,
@@ -135,7 +75,7 @@ def test_activation_is_recognised(case):
 
 @pytest.mark.parametrize("case", NOT_ACTIVATIONS)
 def test_near_miss_of_an_activation(case):
-    assert not {"SILU", "HARD_SWISH", "GELU"} & set(rewritten(formula(NOT_ACTIVATIONS[case])))
+    assert not {name for name, _ in ACTIVATIONS.values()} & set(rewritten(formula(NOT_ACTIVATIONS[case])))
 
 
 def test_quantised_silu_keeps_both_roundings():
@@ -161,6 +101,26 @@ def torch_norm(x):
     return (x - mean) * (variance + 1e-5).apply("RSQRT").reshape(*rows, 1) * x.vector(1) + x.vector()
 
 
+def torch_batch_norm(x):
+    """LayerNorm by way of a batch norm, whose means take in the leading 1 too."""
+    rows = int(np.prod(x.tensor.shape[:-1]))
+    y = x.reshape(1, rows, x.tensor.shape[-1])
+    mean = y.reduce(0, 2, keep=False)
+    variance = y.apply("SQUARED_DIFFERENCE", mean.reshape(1, rows, 1)).reduce(0, 2, keep=False)
+    scale = (variance + 1e-5).apply("RSQRT")
+    shift = 0.0 - scale * mean
+    return (y * scale.reshape(1, rows, 1) + shift.reshape(1, rows, 1)) * x.vector(1) + x.vector()
+
+
+def keras_3_norm(x):
+    """It corrects the variance by what rounding has left of the mean."""
+    mean = x.mean()
+    centred = x - mean
+    error = centred.mean().apply("SQUARE")
+    variance = x.apply("SQUARED_DIFFERENCE", mean).mean().apply("SUB", error, activation="RELU")
+    return centred * ((variance + 1e-3).apply("RSQRT") * x.vector(1)) + x.vector()
+
+
 def jax_norm(x):
     mean = x.mean()
     variance = (x.apply("SQUARE").mean() - mean * mean).apply("MAXIMUM", 0.0)
@@ -182,6 +142,8 @@ NORMS = {
     "keras": ("LAYER_NORM", keras_norm),
     "keras_negated": ("LAYER_NORM", lambda x: keras_norm(x, negated=True)),
     "torch": ("LAYER_NORM", torch_norm),
+    "torch_batch_norm": ("LAYER_NORM", torch_batch_norm),
+    "keras_3": ("LAYER_NORM", keras_3_norm),
     "jax": ("LAYER_NORM", jax_norm),
     "onnx": ("LAYER_NORM", lambda x: onnx_norm(x) * x.vector(1) + x.vector()),
     "bare": ("LAYER_NORM", onnx_norm),
@@ -193,6 +155,7 @@ NORMS = {
 NOT_NORMS = {
     "other_axis": lambda x: onnx_norm(x, axis=0),
     "not_centred": lambda x: x * (x.apply("SQUARED_DIFFERENCE", x.mean()).mean() + 1e-3).apply("RSQRT"),
+    "both_axes": lambda x: x * ((x * x).reduce(0, 1) + 1e-3).apply("RSQRT"),
     "sum_of_squares": lambda x: x * (x * x).dropped("SUM").reshape(6, 1).apply("RSQRT"),
     "across_columns": lambda x: x * ((x * x).dropped("MEAN") + 1e-3).apply("RSQRT"),
     "epsilon_outside": lambda x: x / ((x * x).mean().apply("SQRT") + 0.1),
@@ -249,213 +212,6 @@ def test_norm_stops_at_a_shared_result():
     bare = onnx_norm(Value(net, x))
     net.output((bare * bare.vector(1)).tensor, bare.tensor)
     assert rewritten(net) == ["LAYER_NORM", "MUL"]
-
-
-# ---- Padding and dilation
-
-
-@pytest.mark.parametrize("form", ["f32", "i8", "u8"])
-@pytest.mark.parametrize("padding", ["VALID", "SAME"])
-@pytest.mark.parametrize(
-    "edges", [BORDER, [[0, 0], [0, 1], [0, 4], [0, 0]], [[0, 0], [5, 5], [4, 4], [0, 0]]]
-)
-def test_pad_folds_into_every_reader(form, padding, edges):
-    net, x = start(2, 9, 8, 16)
-    padded = net.pad(x, edges)
-    net.output(net.conv(padded, 16, 3, padding=padding), net.conv(padded, 5, 1, padding=padding))
-    net.output(net.depthwise(padded, 3, stride=2, padding=padding))
-    assert rewritten(*in_form(net, form)) == ["CONV_2D", "CONV_2D", "DEPTHWISE_CONV_2D"]
-
-
-def test_pad_leaves_the_range_of_a_hybrid_input_as_it_is():
-    net, x = start(2, 9, 8, 16)
-    net.output(net.conv(net.pad(net.unary("EXP", x), BORDER), 16, 3))
-    assert steps(*in_form(net, "dyn"), backends="CpuRef") == ["EXP", "CONV_2D"]
-
-
-@pytest.mark.parametrize(
-    ("name", "edges", "extra", "options"),
-    [
-        ("PADV2", BORDER, [1.0], {}),
-        ("MIRROR_PAD", BORDER, [], {"mode": "REFLECT"}),
-        ("PAD", [[0, 0], [1, 1], [1, 1], [0, 2]], [], {}),
-        ("PAD", [[1, 0], [1, 1], [1, 1], [0, 0]], [], {}),
-    ],
-)
-def test_other_padding_stays(name, edges, extra, options):
-    net, x = start()
-    padded = net.op(name, [x, edges, *extra], shape=np.add(IMAGE, np.sum(edges, 1)).tolist(), **options)
-    assert rewritten(net.output(net.conv(padded, 4, 3))) == [name, "CONV_2D"]
-
-
-@pytest.mark.parametrize("form", ["f32", "i8"])
-@pytest.mark.parametrize(
-    ("activation", "pool", "width", "folds"),
-    [
-        ("RELU", "MAX_POOL_2D", 1, True),
-        ("NONE", "MAX_POOL_2D", 1, False),
-        ("RELU", "MAX_POOL_2D", 3, False),
-        ("RELU", "AVERAGE_POOL_2D", 1, False),
-    ],
-)
-def test_pad_before_a_pool(form, activation, pool, width, folds):
-    net, x = start()
-    padded = net.pad(net.conv(x, 6, activation=activation), [[0, 0], [width] * 2, [width] * 2, [0, 0]])
-    net.output(net.pool(pool, padded, 3, stride=2, padding="VALID"))
-    assert ("PAD" not in rewritten(*in_form(net, form))) == folds
-
-
-def dilated(layer, block=(2, 3), back=None, **options):
-    net, x = start(2, 9, 10, 6)
-    back = back or block
-    extra = [-n % side for n, side in zip((9, 10), block, strict=True)]
-    edges = [[side, side + more] for side, more in zip(block, extra, strict=True)]
-    sizes = [(n + sum(edge)) // side for n, edge, side in zip((9, 10), edges, block, strict=True)]
-    blocks = net.op("SPACE_TO_BATCH_ND", [x, block, edges], shape=(2 * int(np.prod(block)), *sizes, 6))
-    y = net.conv(blocks, 4, 3, **options) if layer == "CONV_2D" else net.depthwise(blocks, **options)
-    return net.output(net.op("BATCH_TO_SPACE_ND", [y, back, [[0, more] for more in extra]]))
-
-
-@pytest.mark.parametrize("form", ["f32", "i8"])
-@pytest.mark.parametrize("block", [(2, 2), (2, 3), (1, 4)])
-@pytest.mark.parametrize("layer", ["CONV_2D", "DEPTHWISE_CONV_2D"])
-def test_dilation_is_restored(layer, block, form):
-    assert rewritten(*in_form(dilated(layer, block, padding="VALID"), form)) == [layer]
-
-
-@pytest.mark.parametrize(
-    "options", [{"padding": "SAME"}, {"padding": "VALID", "stride": 2}, {"padding": "VALID", "back": (3, 2)}]
-)
-def test_near_miss_of_a_dilation(options):
-    assert "SPACE_TO_BATCH_ND" in rewritten(dilated("CONV_2D", **options))
-
-
-# ---- Upsampling
-
-
-def enlarged(net, name, source=(3, 4), channels=16):
-    x = net.input((2, *source, channels))
-    return net.op(name, [x, [6, 9]], shape=(2, 6, 9, channels), half_pixel_centers=True)
-
-
-@pytest.mark.parametrize(
-    ("name", "options", "swaps"),
-    [
-        ("RESIZE_BILINEAR", {}, True),
-        ("RESIZE_NEAREST_NEIGHBOR", {"activation": "RELU"}, True),
-        ("RESIZE_BILINEAR", {"activation": "RELU"}, False),
-        ("RESIZE_BILINEAR", {"size": 3}, False),
-        ("RESIZE_BILINEAR", {"stride": 2}, False),
-    ],
-)
-def test_pointwise_convolution_goes_before_a_resize(name, options, swaps):
-    net = Network(0)
-    net.output(net.conv(enlarged(net, name), 10, **options))
-    assert rewritten(net) == (["CONV_2D", name] if swaps else [name, "CONV_2D"])
-    assert rewritten(*in_form(net, "i8")) == [name, "CONV_2D"]
-
-
-@pytest.mark.parametrize("form", ["f32", "f16w"])
-@pytest.mark.parametrize("source", [(3, 4), (1, 1)])
-@pytest.mark.parametrize(("before", "after"), [([], [5]), ([7], []), ([3, 8], [5])])
-def test_enlarged_channels_are_convolved_apart(before, after, source, form):
-    net = Network(0)
-    parts = [net.input((2, 6, 9, channels)) for channels in before + after]
-    parts.insert(len(before), enlarged(net, "RESIZE_BILINEAR", source))
-    net.output(net.conv(net.concatenate(parts, 3), 12, activation="RELU6"))
-    resize, join = ["RESIZE_BILINEAR"] * (source != (1, 1)), ["CONCATENATION"] * (len(parts) > 2)
-    assert rewritten(*in_form(net, form)) == ["CONV_2D", *resize, *join, "CONV_2D", "ADD"]
-
-
-def test_weights_behind_a_dequantise_are_cut_with_their_scales():
-    net = Network(0)
-    joined = net.concatenate([net.input((2, 6, 9, 4)), enlarged(net, "RESIZE_NEAREST_NEIGHBOR")], 3)
-    stored = net.constant(net.rng.integers(-127, 127, (3, 1, 1, 20)), Type("int8", [0.1, 0.02, 0.5]))
-    net.output(net.op("CONV_2D", [joined, net.op("DEQUANTIZE", [stored], "float32"), net.vector(3)]))
-    assert rewritten(net) == ["CONV_2D", "RESIZE_NEAREST_NEIGHBOR", "CONV_2D", "ADD"]
-
-
-# ---- Moves
-
-
-def test_transposes_merge_and_cancel():
-    net, x = start()
-    y = net.transpose(net.unary("NEG", x), 0, 3, 1, 2)
-    z = net.transpose(net.reshape(y, 2, 6, 72), 0, 2, 1)
-    net.output(net.unary("ABS", z), net.transpose(net.transpose(x, 1, 0, 2, 3), 3, 2, 0, 1))
-    assert rewritten(net) == ["NEG", "ABS", "TRANSPOSE"]
-
-
-def test_transposes_that_cut_across_each_other_stay():
-    net, x = start(4, 6)
-    net.output(net.transpose(net.reshape(net.transpose(x, 1, 0), 4, 6), 1, 0))
-    assert rewritten(net) == ["TRANSPOSE", "TRANSPOSE"]
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_random_chain_of_moves(seed):
-    rng = np.random.default_rng(seed)
-    net, y = start(*rng.permutation([2, 3, 4, 6]).tolist())
-    for move in rng.integers(0, 4, 6):
-        axis = int(rng.integers(4))
-        if move == 0:
-            y = net.transpose(y, *rng.permutation(4).tolist())
-        elif move == 1:
-            y = net.reshape(y, *rng.permutation(y.shape).tolist())
-        elif move == 2:
-            y = net.op("REVERSE_V2", [y, [axis]], shape=y.shape)
-        else:
-            size = [max(n - (i == axis), 1) for i, n in enumerate(y.shape)]
-            y = net.op(
-                "SLICE", [y, (np.subtract(y.shape, size) * rng.integers(2)).tolist(), size], shape=size
-            )
-    assert len(rewritten(net.output(y))) <= 6
-
-
-def test_nodes_that_change_nothing_vanish():
-    net, x = start()
-    y = net.pad(net.concatenate([net.conv(x, 4)], 1), [[0, 0]] * 4)
-    y = net.op("RESIZE_BILINEAR", [y, [9, 8]], shape=y.shape, half_pixel_centers=True)
-    net.output(net.unary("RELU", net.unary("CAST", y)))
-    assert rewritten(net) == ["CONV_2D"]
-
-
-@pytest.mark.parametrize("form", ["f32", "u8"])
-@pytest.mark.parametrize("name", ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"])
-def test_resize_of_one_pixel_is_a_copy_that_merges(name, form):
-    net, x = start(2, 1, 1, 5)
-    net.output(net.transpose(net.op(name, [x, [3, 4]], shape=(2, 3, 4, 5)), 0, 3, 1, 2))
-    assert rewritten(*in_form(net, form)) == [name]
-
-
-def test_view_moves_below_an_activation():
-    net, x = start(6, 10)
-    other = net.input((2, 3, 8))
-    y = net.binary("ADD", net.reshape(net.dense(x, 8), 2, 3, 8), other)
-    net.output(net.unary("RELU", net.reshape(y, 48)), net.unary("RELU6", net.reshape(net.dense(x, 4), 3, 8)))
-    assert rewritten(net) == ["FULLY_CONNECTED", "ADD", "FULLY_CONNECTED"]
-
-
-@pytest.mark.parametrize("operand", [(), (1, 1, 1, 1), (4,), (3, 1, 1), (3, 4, 4), (2, 3, 4, 4)])
-def test_moved_view_keeps_the_broadcast(operand):
-    net, x = start(6, 10)
-    net.output(net.binary("SUB", net.input(operand), net.reshape(net.dense(x, 8), 3, 4, 4)))
-    assert rewritten(net) == ["FULLY_CONNECTED", "SUB"]
-
-
-@pytest.mark.parametrize("form", ["f32", "i8"])
-def test_pool_of_the_whole_image_is_a_mean(form):
-    net, x = start(2, 8, 8, 5)
-    net.output(net.pool("AVERAGE_POOL_2D", x, 8, stride=8), net.pool("AVERAGE_POOL_2D", x, 7, stride=8))
-    assert rewritten(*in_form(net, form)) == ["GLOBAL_AVERAGE_POOL", "AVERAGE_POOL_2D"]
-
-
-def test_repeated_nodes_run_once():
-    net, x = start()
-    twice = [net.unary("EXP", net.mean(x, [1])) for _ in range(2)]
-    others = [net.unary("LEAKY_RELU", x, alpha=alpha) for alpha in (0.1, 0.2)]
-    net.output(*twice, net.mean(x, [2]), *others)
-    assert rewritten(net) == ["MEAN", "EXP", "LEAKY_RELU", "LEAKY_RELU", "MEAN"]
 
 
 # ---- Products and attention

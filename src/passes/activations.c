@@ -134,7 +134,40 @@ static bool try_quantised_silu(Rewriter *rewriter, Node *node, Tensor *x, const 
     return rewrite(rewriter, node, draft);
 }
 
+static bool rectifies(const Node *node, const Tensor *x, double sign) {
+    return node && node->low == 0 && node->high == INFINITY &&
+           cubics_match(cubic_before_clamp(node, x, 0), (Cubic){{0, sign}});
+}
+
+// PyTorch's PReLU is relu(x) - slope * relu(-x).
+static void try_prelu(Rewriter *rewriter, Node *node) {
+    const Node *above = privately_written_by(node->inputs[0], OP_ELEMENTWISE);
+    const Node *scaled = privately_written_by(node->inputs[1], OP_ELEMENTWISE);
+    if (!above || !computes(scaled, FN_MUL)) return;
+    const int slope = !scaled->inputs[0]->constant;
+    Tensor *inputs[] = {above->inputs[0], scaled->inputs[slope]};
+    if (!inputs[1]->constant || !shape_equal(&inputs[0]->shape, &node->outputs[0]->shape) ||
+        !rectifies(above, inputs[0], 1) ||
+        !rectifies(written_by(scaled->inputs[1 - slope], OP_ELEMENTWISE), inputs[0], -1))
+        return;
+    Node draft = draft_node(node, OP_ELEMENTWISE, inputs, 2);
+    draft.name = "PRELU";
+    draft.function = FN_PRELU;
+    rewrite(rewriter, node, draft);
+}
+
+// With x named only once, it can stay inside the step that makes it.
+static void try_square(Rewriter *rewriter, Node *node) {
+    Tensor *x = node->inputs[0];
+    Node draft = draft_node(node, OP_ELEMENTWISE, &x, 1);
+    draft.name = "SQUARE";
+    draft.function = FN_SQUARE;
+    if (node->inputs[1] == x) rewrite(rewriter, node, draft);
+}
+
 void recognise_activation(Rewriter *rewriter, Node *node) {
+    if (computes(node, FN_SUB)) try_prelu(rewriter, node);
+    if (computes(node, FN_MUL)) try_square(rewriter, node);
     for (int i = 0; i < 2 && node->op == OP_ELEMENTWISE && node->function == FN_MUL; i++)
         if (try_quantised_silu(rewriter, node, node->inputs[i], node->inputs[1 - i])) return;
     double factor = 1;

@@ -51,7 +51,7 @@ void restore_dilation(Rewriter *rewriter, Node *node) {
         !same_encoding(result, node->outputs[0]))
         return;
     const Tensor *blocks = conv->inputs[0];
-    const Node *cut = written_by(behind_views(conv->inputs[0]), OP_COPY);
+    const Node *cut = written_by(behind_shared_views(conv->inputs[0]), OP_COPY);
     if (!cut || !same_encoding(cut->inputs[0], blocks) || tensor_count(blocks) == 0) return;
     // A hybrid convolution quantises each image of the batch by its own range.
     if (blocks->type == TYPE_F32 && !is_float(conv)) return;

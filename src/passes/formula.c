@@ -187,8 +187,11 @@ static Formula read_function(Reading *reading, const Node *node) {
 static Formula read_reduction(Reading *reading, const Node *node) {
     Tensor *input = node->inputs[0];
     if (!has_rows_of_x(reading, input)) return NONE;
-    const uint32_t last = 1U << (input->shape.rank - 1);
-    if (node->axes != (reading->symbols->transposed ? last - 1 : last)) return NONE;
+    const int last = input->shape.rank - 1;
+    for (int d = 0; d <= last; d++) {
+        const bool wanted = (d == last) != reading->symbols->transposed;
+        if (input->shape.dim[d] > 1 && (node->axes >> d & 1) != wanted) return NONE;
+    }
     if (node->reduction != REDUCE_MEAN && node->reduction != REDUCE_SUM) return NONE;
     const double scale = node->reduction == REDUCE_SUM ? (double)reading->columns : 1;
     return product(row_mean(read_tensor(reading, input)), number(scale));

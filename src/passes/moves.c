@@ -38,10 +38,13 @@ static void merge_with_writer(Rewriter *rewriter, Node *node) {
     if (view && node->op == OP_VIEW) rewrite_as_view(rewriter, node, view->inputs[0]);
     if (view && node->op == OP_COPY) rewrite_as_copy(rewriter, node, node, view->inputs[0], node->copy);
 
-    const Node *inner = privately_written_by(node->inputs[0], OP_COPY);
+    const Node *inner = written_by(node->inputs[0], OP_COPY);
     if (!inner) return;
     StridedCopy copy = node->op == OP_VIEW ? inner->copy : node->copy;
-    if (node->op == OP_VIEW || trace_back(&copy, &inner->copy))
+    if (node->op == OP_COPY && !trace_back_freely(&copy, &inner->copy)) return;
+    // A copy that others need too is worth looking past only if this one undoes it.
+    const StridedCopy whole = dense_box(&inner->inputs[0]->shape);
+    if (tensor_is_private(node->inputs[0]) || copies_match(&copy, &whole))
         rewrite_as_copy(rewriter, node, inner, inner->inputs[0], copy);
 }
 

@@ -77,10 +77,6 @@ static Match find_last_node(const Symbols *symbols, Norm norm) {
     return match;
 }
 
-static StridedCopy transposition(int64_t rows, int64_t columns) {
-    return (StridedCopy){2, 0, {columns, rows}, {1, columns}};
-}
-
 // The tensor of which x is the transpose, or NULL.
 static Tensor *before_transposing(Tensor *x) {
     if (tensor_columns(x) == 1) return x;

@@ -4,28 +4,33 @@
 #include "passes/rewrite.h"
 #include "passes/strides.h"
 
+#include <math.h>
+
 static bool is_convolution(const Node *node) {
     return node->op == OP_CONV || node->op == OP_DEPTHWISE;
 }
 
-static bool pads_with_zero(const Node *pad) {
+// What the node pads with, less any zero point; minus infinity if nothing is lower, and NaN if it is not
+// known.
+static float padding_value(const Node *pad) {
     const Tensor *value = node_input(pad, 1);
-    if (!value) return true;
+    if (!value) return 0;
     float real = 0;
-    if (value->type == TYPE_F32) return read_scalar(value, &real) && real == 0;
+    if (read_scalar(value, &real)) return real;
+    if (!value->constant || !tensor_is_quantised(value)) return NAN;
     int32_t stored = 0;
-    if (!value->constant || !tensor_is_quantised(value)) return false;
     constant_read_integers(value, 0, 1, &stored);
-    return stored == pad->outputs[0]->quant.zero_point;
+    if (stored == pad->outputs[0]->quant.zero_point) return 0;
+    return value->type == TYPE_I8 && stored == INT8_MIN ? -INFINITY : NAN;
 }
 
-static bool same_batch_and_channels(const Tensor *a, const Tensor *b) {
-    return a->shape.rank == 4 && b->shape.rank == 4 && a->shape.dim[0] == b->shape.dim[0] &&
-           a->shape.dim[3] == b->shape.dim[3] && same_encoding(a, b);
+static bool same_batch_and_channels(const Shape *a, const Shape *b) {
+    return a->rank == 4 && b->rank == 4 && a->dim[0] == b->dim[0] && a->dim[3] == b->dim[3];
 }
 
-static bool is_never_negative(const Tensor *tensor) {
-    return tensor->writer && tensor->writer->low >= 0;
+static float lower_bound(Tensor *tensor) {
+    const Node *writer = behind_shared_views(tensor)->writer;
+    return writer && writer->low >= 0 ? 0 : -INFINITY;
 }
 
 // Whether the first and the last window hold some of the image.
@@ -34,39 +39,63 @@ static bool always_meets_image(const WindowAxis *axis, int32_t size, int32_t win
            (int64_t)(windows - 1) * axis->stride - axis->pad < size;
 }
 
-// A pool leaves its padding out. That makes no difference to a maximum over values that are at least zero.
-static bool maximum_ignores_zeros(const Node *pool) {
-    const Tensor *image = pool->inputs[0];
+// A pool leaves its padding out. That makes no difference to a maximum over values that are no lower.
+static bool maximum_ignores(float value, const Node *pool, const Shape *image) {
     const int32_t *out = pool->outputs[0]->shape.dim;
-    return pool->reduction == REDUCE_MAX && is_never_negative(image) &&
-           always_meets_image(&pool->window.y, image->shape.dim[1], out[1]) &&
-           always_meets_image(&pool->window.x, image->shape.dim[2], out[2]);
+    return pool->reduction == REDUCE_MAX && value <= lower_bound(pool->inputs[0]) &&
+           always_meets_image(&pool->window.y, image->dim[1], out[1]) &&
+           always_meets_image(&pool->window.x, image->dim[2], out[2]);
+}
+
+// The same padding of the same elements, for an output that has gained or lost dimensions of 1, as that of a
+// 1-D convolution has. `image` comes in as that output's shape, and leaves as the input's.
+static bool pad_as_image(const Node *pad, Shape *image, int32_t *before) {
+    const Shape *in = &pad->inputs[0]->shape, *out = &pad->outputs[0]->shape;
+    for (int d = 0, from = 0; d < image->rank; d++) {
+        if (image->dim[d] == 1) continue;
+        while (out->dim[from] == 1) from++;
+        if (out->dim[from] != image->dim[d]) return false;
+        before[d] = pad->pad.before[from];
+        image->dim[d] = in->dim[from++];
+    }
+    return true;
 }
 
 static void absorb_pad(Rewriter *rewriter, Node *node) {
-    const Node *pad = written_by(node->inputs[0], OP_PAD);
+    const Shape *padded = &node->inputs[0]->shape;
+    const Node *pad = written_by(behind_shared_views(node->inputs[0]), OP_PAD);
     if (!pad || pad->pad.mode != PAD_CONSTANT || tensor_count(pad->inputs[0]) == 0 ||
-        !same_batch_and_channels(pad->inputs[0], pad->outputs[0]) || !pads_with_zero(pad))
+        !same_encoding(pad->inputs[0], pad->outputs[0]))
         return;
+    Shape image = *padded;
+    int32_t before[MAX_RANK] = {0};
+    if (!pad_as_image(pad, &image, before) || !same_batch_and_channels(&image, padded)) return;
     Tensor *inputs[] = {pad->inputs[0], node_input(node, 1), node_input(node, 2)};
     Node draft = *node;
     draft.inputs = inputs;
-    if (__builtin_add_overflow(node->window.y.pad, pad->pad.before[1], &draft.window.y.pad) ||
-        __builtin_add_overflow(node->window.x.pad, pad->pad.before[2], &draft.window.x.pad))
+    if (__builtin_add_overflow(node->window.y.pad, before[1], &draft.window.y.pad) ||
+        __builtin_add_overflow(node->window.x.pad, before[2], &draft.window.x.pad) ||
+        !(is_convolution(node) ? padding_value(pad) == 0
+                               : maximum_ignores(padding_value(pad), &draft, &image)))
         return;
-    if (is_convolution(node) || maximum_ignores_zeros(&draft)) rewrite(rewriter, node, draft);
+    inputs[0] = add_view(rewriter, node, inputs[0], 0, &image);
+    if (inputs[0]) rewrite(rewriter, node, draft);
 }
 
 static void absorb_crop(Rewriter *rewriter, Node *node) {
-    const Tensor *whole = node->inputs[0], *part = node->outputs[0];
-    if (!tensor_is_private(whole) || !is_convolution(whole->writer) || !same_batch_and_channels(whole, part))
+    const Tensor *whole = node->inputs[0];
+    if (!tensor_is_private(whole) || !is_convolution(whole->writer) ||
+        !same_encoding(whole, node->outputs[0]))
         return;
+    Shape part = node->outputs[0]->shape;
+    if (part.rank == 3) part = (Shape){4, {part.dim[0], 1, part.dim[1], part.dim[2]}};
+    if (!same_batch_and_channels(&whole->shape, &part)) return;
     StridedCopy crop = dense_box(&whole->shape);
     for (int d = 1; d <= 2; d++) {
-        if (part->shape.dim[d] > whole->shape.dim[d]) return;
-        crop.extent[d] = part->shape.dim[d];
+        if (part.dim[d] > whole->shape.dim[d]) return;
+        crop.extent[d] = part.dim[d];
     }
-    if (copies_match(&node->copy, &crop)) rewrite(rewriter, node, *whole->writer);
+    if (copies_match(&node->copy, &crop)) rewrite_reshaped(rewriter, node, *whole->writer, &part);
 }
 
 void fold_padding(Rewriter *rewriter, Node *node) {

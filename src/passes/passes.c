@@ -12,11 +12,17 @@ static Pass *const PASSES[] = {
     recognise_norm,
     recognise_attention, // while its products still have their plain layouts
     fold_layouts,
+    fold_padding, // before it is parted from its convolution
+    hoist_slice,
+    sink_transpose, // those that no product has taken
     pool_to_reduce,
+    split_reduction,
+
     sink_view,
     simplify_moves,
     merge_clamp,
-    fold_padding,
+    fold_padding, // a second padding, and one that only a clamp makes harmless
+    groups_to_depthwise,
     flatten_volume,
 };
 

@@ -95,11 +95,16 @@ bool rewrite_reshaped(Rewriter *rewriter, Node *node, Node draft, const Shape *s
            overwrite(rewriter, node, draft_node(node, OP_VIEW, &result, 1));
 }
 
-Tensor *add_result(Rewriter *rewriter, Node *before, Node draft, const Shape *shape) {
-    Tensor *result = add_tensor_like(rewriter, draft.inputs[0], shape);
+Tensor *add_result_like(Rewriter *rewriter, Node *before, Node draft, const Tensor *like,
+                        const Shape *shape) {
+    Tensor *result = add_tensor_like(rewriter, like, shape);
     draft.outputs = &result;
     const bool runs = result && rewriter->rank(rewriter->context, &draft) >= 0;
     return runs && insert(rewriter, before, draft, result) ? result : NULL;
+}
+
+Tensor *add_result(Rewriter *rewriter, Node *before, Node draft, const Shape *shape) {
+    return add_result_like(rewriter, before, draft, draft.inputs[0], shape);
 }
 
 Tensor *add_constant(Rewriter *rewriter, const Tensor *like, const Shape *shape, char **stored) {
@@ -128,6 +133,13 @@ Tensor *add_view(Rewriter *rewriter, Node *before, Tensor *tensor, int64_t offse
 
 Tensor *behind_views(Tensor *tensor) {
     while (privately_written_by(tensor, OP_VIEW) && same_encoding(tensor, tensor->writer->inputs[0]))
+        tensor = tensor->writer->inputs[0];
+    return tensor;
+}
+
+Tensor *behind_shared_views(Tensor *tensor) {
+    while (written_by(tensor, OP_VIEW) && same_encoding(tensor, tensor->writer->inputs[0]) &&
+           !node_reads_variable(tensor->writer))
         tensor = tensor->writer->inputs[0];
     return tensor;
 }

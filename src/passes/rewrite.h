@@ -7,6 +7,8 @@
 
 #include "passes/passes.h"
 
+enum { SHORT_ROW = 32 }; // shorter rows leave kernels more to do between vectors than in them
+
 typedef struct {
     Graph *graph;
     NodeRank rank;
@@ -19,7 +21,7 @@ typedef struct {
 typedef void Pass(Rewriter *rewriter, Node *node);
 Pass restore_dilation, convolve_before_upsampling, simplify_moves, merge_duplicates, recognise_activation,
     recognise_norm, recognise_attention, fold_layouts, pool_to_reduce, sink_view, merge_clamp, fold_padding,
-    flatten_volume;
+    flatten_volume, groups_to_depthwise, sink_transpose, hoist_slice, split_reduction;
 
 // A draft with no activation, which takes the place of `node` under its name. `inputs` is not copied.
 Node draft_node(const Node *node, Op op, Tensor **inputs, int input_count);
@@ -31,9 +33,10 @@ bool rewrite(Rewriter *rewriter, Node *node, Node draft);
 bool rewrite_reshaped(Rewriter *rewriter, Node *node, Node draft, const Shape *shape);
 void rewrite_as_view(Rewriter *rewriter, Node *node, Tensor *input);
 
-// Puts the draft before a node, and returns its result, which is encoded as its first input is. NULL on
-// failure.
+// Puts the draft before a node, and returns its result, which is encoded as its first input is, or as
+// `like`. NULL on failure.
 Tensor *add_result(Rewriter *rewriter, Node *before, Node draft, const Shape *shape);
+Tensor *add_result_like(Rewriter *rewriter, Node *before, Node draft, const Tensor *like, const Shape *shape);
 // A constant stored as `like` is, with room for the caller to put its values; or NULL.
 Tensor *add_constant(Rewriter *rewriter, const Tensor *like, const Shape *shape, char **stored);
 // Elements of `tensor`, from `offset` on, under another shape, at no cost when running. NULL on failure.
@@ -48,8 +51,9 @@ static inline Node *privately_written_by(const Tensor *tensor, Op op) {
     return tensor && tensor_is_private(tensor) ? written_by(tensor, op) : NULL;
 }
 
-// Steps back over private views.
+// Steps back over private views, or over any.
 Tensor *behind_views(Tensor *tensor);
+Tensor *behind_shared_views(Tensor *tensor);
 // Whether the same stored numbers mean the same in both, wherever they are moved.
 bool same_encoding(const Tensor *a, const Tensor *b);
 // Whether the node's inputs and output are all float32.

@@ -2,6 +2,20 @@
 
 #include <string.h>
 
+Shape shape_with_rank(const Shape *shape, int rank) {
+    Shape longer = {.rank = rank};
+    const int added = rank - shape->rank;
+    for (int d = 0; d < rank; d++) longer.dim[d] = d < added ? 1 : shape->dim[d - added];
+    return longer;
+}
+
+Shape reduced_shape(const Shape *shape, uint32_t axes) {
+    Shape reduced = *shape;
+    for (int d = 0; d < shape->rank; d++)
+        if (axes >> d & 1) reduced.dim[d] = 1;
+    return reduced;
+}
+
 void box_push(StridedCopy *box, int64_t extent, int64_t stride) {
     box->extent[box->rank] = extent;
     box->stride[box->rank++] = stride;
@@ -12,6 +26,10 @@ StridedCopy dense_box(const Shape *shape) {
     for (int d = 0; d < shape->rank; d++)
         box_push(&box, shape->dim[d], shape_span(shape, d + 1, shape->rank));
     return box;
+}
+
+StridedCopy transposition(int64_t rows, int64_t columns) {
+    return (StridedCopy){2, 0, {columns, rows}, {1, columns}};
 }
 
 StridedCopy copy_simplified(const StridedCopy *copy) {
@@ -58,6 +76,30 @@ bool trace_back(StridedCopy *box, const StridedCopy *copy) {
     for (int d = 0; d < simple.rank; d++)
         if (digits[d] >= simple.extent[d]) return false;
     *box = traced;
+    return true;
+}
+
+// A dimension is cut wherever it runs from one digit into the next.
+bool trace_back_freely(StridedCopy *box, const StridedCopy *copy) {
+    const StridedCopy simple = copy_simplified(copy), given = copy_simplified(box);
+    StridedCopy cut = {.offset = given.offset};
+
+    for (int d = 0; d < given.rank; d++) {
+        const int64_t stride = given.stride[d];
+        int64_t extent = given.extent[d];
+        for (int digit = 1; digit < simple.rank && stride > 0; digit++) {
+            int64_t unit = 1;
+            for (int lower = digit; lower < simple.rank; lower++) unit *= simple.extent[lower];
+            const int64_t steps = unit / stride;
+            if (unit % stride || steps == 1 || steps >= extent || extent % steps) continue;
+            if (cut.rank + given.rank - d >= 2 * MAX_RANK) return false;
+            box_push(&cut, extent / steps, unit);
+            extent = steps;
+        }
+        box_push(&cut, extent, stride);
+    }
+    if (!trace_back(&cut, &simple)) return false;
+    *box = copy_simplified(&cut);
     return true;
 }
 
