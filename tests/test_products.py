@@ -98,3 +98,25 @@ def test_a_tall_block_slides_through_many_bands(form, size, stride, dilation, th
 def test_very_few_output_channels(columns, tmp_path):
     net = build("f32", (1, 13, 11, 43), lambda net, x: net.conv(x, columns, 3, stride=2, activation="RELU"))
     assert kernels(net, tmp_path) == ["direct convolution"]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    ("shape", "size", "options"),
+    [
+        ((2, 9, 23, 43), 3, {}),
+        ((1, 7, 7, 200), 7, {}),
+        ((1, 33, 31, 24), 3, {"dilation": 12}),
+        ((1, 5, 4, 8), 2, {"dilation": 9}),  # some windows meet no pixel
+        ((1, 1, 300, 35), (1, 15), {"dilation": 2}),
+        ((1, 130, 121, 80), 5, {"stride": 2}),
+    ],
+)
+def test_a_depthwise_convolution_with_no_expansion(shape, size, options, threads, tmp_path):
+    def layers(net, x):
+        y = net.depthwise(x, size, **options)
+        return net.activate(net.binary("ADD", y, net.input(y.shape)), "SILU")
+
+    assert kernels(build("f32", shape, layers), tmp_path, threads=threads) == ["depthwise"]
+    projected = build("f32", shape, lambda net, x: net.conv(layers(net, x), 19))
+    assert kernels(projected, tmp_path, threads=1) == ["depthwise + project"]

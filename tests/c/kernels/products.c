@@ -251,6 +251,31 @@ static void check_depthwise(const Bench *bench, int exact, int timed_taps) {
 }
 
 // At most the narrowest panel wide, so that every instruction set takes it in one call.
+// Every other tap of the window.
+static void check_slide(const Bench *bench, int timed_pixels, int timed_taps) {
+    const int pixels = pick(bench, 1, 20, timed_pixels), columns = pick(bench, 1, 150, 64),
+              count = pick(bench, 0, 9, timed_taps);
+    const Grid a = random_grid(bench, TYPE_F32, pixels + MAX(count - 1, 0), columns, 1);
+    const Grid weights = random_grid(bench, TYPE_F32, 2 * count + 1, columns, 1);
+    const Results c = float_results(bench, pixels, columns);
+    SlideTap taps[9];
+    for (int64_t i = 0; i < count; i++) taps[i] = (SlideTap){i * a.pitch, 2 * i + 1, i ? 0 : a.pitch};
+    const Slide line = {.pixels = pixels,
+                        .columns = columns,
+                        .window = (int)weights.rows,
+                        .tap_count = count,
+                        .taps = taps,
+                        .a = a.data,
+                        .c = c.grid.data,
+                        .a_stride = a.pitch,
+                        .c_stride = c.grid.pitch,
+                        .weights = (const float *)pack_panels(bench, &weights, 1),
+                        .bias = c.bias,
+                        .finish = c.finish};
+    RUN(bench, pixels * columns * count, bench->products->slide(&line));
+    record_results(bench, &c);
+}
+
 static void check_pack(const Bench *bench, int transposed, int type) {
     const int length = pick(bench, 1, 80, 256), columns = pick(bench, 1, 8, 8);
     const Grid from =
@@ -427,6 +452,7 @@ void try_products(void) {
     try_kernel(check_dots, 48, 256, "dots");
     try_kernel(check_depthwise, false, 9, "depthwise");
     try_kernel(check_depthwise, true, 9, "depthwise_exact");
+    try_kernel(check_slide, 48, 9, "slide");
     try_kernel(check_pack, false, TYPE_F32, "pack");
     try_kernel(check_pack, true, TYPE_F32, "pack transposed");
     for (Type type = TYPE_I8; type <= TYPE_I16; type++) {

@@ -11,24 +11,29 @@ INLINE void start_tile(const Gemm *gemm, Sums sums, const char **a, int first_ro
     EACH_ACCUMULATOR (r, v) sums[r][v] = vec_load((const float *)gemm->bias + v * LANES);
 }
 
-INLINE void finish_tile(const Gemm *gemm, Sums sums, int first_row, int rows, int vectors) {
-    const Finish *finish = &gemm->finish;
-    const int last = vectors - 1, tail = gemm->columns - last * LANES;
+// `tail` columns of the last vector count.
+INLINE void apply_finish(const Finish *finish, Sums sums, int64_t first_row, int64_t column, int rows,
+                         int vectors, int tail) {
     if (finish->addend) {
-        const float *addend = finish->addend + first_row * finish->addend_pitch;
+        const float *addend = finish->addend + first_row * finish->addend_pitch + column;
         EACH_ROW (r) {
-            EACH_VECTOR (v) sums[r][v] += vec_load_some(addend + v * LANES, v == last ? tail : LANES);
+            EACH_VECTOR (v) sums[r][v] += vec_load_some(addend + v * LANES, v == vectors - 1 ? tail : LANES);
             addend += finish->addend_pitch;
         }
     }
     if (finish->slope)
-        EACH_ACCUMULATOR (r, v) sums[r][v] = vec_prelu(sums[r][v], vec_load(finish->slope + v * LANES));
+        EACH_ACCUMULATOR (r, v)
+            sums[r][v] = vec_prelu(sums[r][v], vec_load(finish->slope + column + v * LANES));
     if (finish->clamps)
         EACH_ACCUMULATOR (r, v)
             sums[r][v] = vec_clamp(sums[r][v], vec_splat(finish->low), vec_splat(finish->high));
     if (finish->hard_swish)
         EACH_ACCUMULATOR (r, v) sums[r][v] = vec_hard_swish(sums[r][v]);
+}
 
+INLINE void finish_tile(const Gemm *gemm, Sums sums, int first_row, int rows, int vectors) {
+    const int last = vectors - 1, tail = gemm->columns - last * LANES;
+    apply_finish(&gemm->finish, sums, first_row, 0, rows, vectors, tail);
     char *c = gemm->c;
     const int32_t *c_rows = gemm->c_rows + first_row;
     if (tail == LANES) {
@@ -173,6 +178,57 @@ INLINE void depthwise_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, 
     finish_integer_tile(gemm, whole, first_row, rows, vectors, FORM_SHORTS);
 }
 
+// `weights` are at `column`, in a panel that is `width` wide.
+INLINE void slide_tile(const Slide *slide, const char *const *a, int64_t first, int64_t column,
+                       const float *weights, int64_t width, int rows, int vectors, int tail) {
+    Sums sums;
+    EACH_ACCUMULATOR (r, v) sums[r][v] = vec_load(slide->bias + column + v * LANES);
+    for (const SlideTap *tap = slide->taps, *end = tap + slide->tap_count; tap != end; tap++) {
+        const int64_t at = tap->offset + column * (int64_t)sizeof(float);
+        if (tap->ahead)
+            EACH_ROW (r)
+                UNROLL for (int i = 0; i < PANEL; i += LINE_FLOATS) if (i < vectors * LANES)
+                    __builtin_prefetch((const float *)(a[r] + (at + tap->ahead)) + i, 0, 2);
+        EACH_VECTOR (v) {
+            const Vec w = vec_load(weights + tap->number * width + v * LANES);
+            EACH_ROW (r)
+                sums[r][v] =
+                    vec_fma(vec_load_some((const float *)(a[r] + at) + v * LANES, tail), w, sums[r][v]);
+        }
+    }
+    apply_finish(&slide->finish, sums, first, column, rows, vectors, tail);
+    const int64_t stride = slide->c_stride;
+    char *to = slide->c + first * stride + column * sizeof(float);
+    EACH_ROW (r) {
+        EACH_VECTOR (v) vec_store_some((float *)to + v * LANES, sums[r][v], tail);
+        to += stride;
+    }
+}
+
+// Takes as many tiles of `rows` pixels as are left, and gives the pixel after them.
+INLINE int64_t slide_tiles(const Slide *slide, int64_t first, int rows) {
+    for (; first + rows <= slide->pixels; first += rows) {
+        const char *a[MAX_TILE_ROWS];
+        EACH_ROW (r) a[r] = slide->a + (first + r) * slide->a_stride;
+        const float *weights = slide->weights;
+        int64_t column = 0;
+        for (; column + PANEL <= slide->columns; column += PANEL, weights += slide->window * (int64_t)PANEL)
+            slide_tile(slide, a, first, column, weights, PANEL, rows, PANEL_VECTORS, LANES);
+        const int64_t width = round_up(slide->columns - column, LANES);
+        for (; column + LANES <= slide->columns; column += LANES, weights += LANES)
+            slide_tile(slide, a, first, column, weights, width, rows, 1, LANES);
+        if (column < slide->columns)
+            slide_tile(slide, a, first, column, weights, width, rows, 1,
+                       (int)(slide->columns - column) & (LANES - 1));
+    }
+    return first;
+}
+
+static void slide(const Slide *line) {
+    const int height = TILE_ROWS(PANEL_VECTORS);
+    slide_tiles(line, slide_tiles(line, slide_tiles(line, 0, height), height / 2), 1);
+}
+
 // With so few columns that most lanes would idle, the vectors run along k instead.
 INLINE void dots_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
                       int variant) {
@@ -271,6 +327,7 @@ void PER_ISA(add_gemm)(Kernels *kernels) {
     products->plain_cycles = PLAIN_CYCLES;
     products->gemm = gemm_floats;
     products->dots = dots;
+    products->slide = slide;
     products->depthwise = depthwise;
     products->depthwise_exact = depthwise_exact;
     products->dequantise = dequantise;

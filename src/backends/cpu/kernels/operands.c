@@ -35,6 +35,14 @@ INLINE void stage_integers(Stage stage, Type type, Form form) {
         stage.columns *= stage.rows;
         stage.rows = 1;
     }
+    if (form == FORM_FLOATS && stage.columns == PANEL) {
+        for (int64_t row = 0; row < stage.rows; row++) {
+            char *to = staged_row(&stage, row);
+            UNROLL for (int at = 0; at < PANEL; at += LANES) stage_vector(
+                (const char *)stage.from + row * stage.from_pitch, to, at, type, form, stage.zero_point);
+        }
+        return;
+    }
     for (int64_t row = 0; row < stage.rows; row++) {
         const char *from = (const char *)stage.from + row * stage.from_pitch;
         char *to = staged_row(&stage, row);
@@ -142,5 +150,6 @@ void PER_ISA(add_operands)(Kernels *kernels) {
     products->stage_shorts = stage_shorts;
     products->stage_floats = stage_floats;
     products->range = range;
+
     products->quantise = quantise;
 }

@@ -62,6 +62,26 @@ typedef struct {
 
 typedef void (*GemmKernel)(const Gemm *gemm);
 
+typedef struct {
+    int64_t offset; // in bytes
+    int64_t number; // in the window
+    int64_t ahead;  // 0, or how much further on the next line has pixels that are worth fetching now
+
+} SlideTap;
+
+// A line of pixels of a float depthwise convolution, in any number of panels and with some of the window's
+// taps. Strides are in bytes.
+typedef struct {
+    int64_t pixels;
+    int columns, window, tap_count;
+    const SlideTap *taps;
+    const char *a;
+    char *c;
+    int64_t a_stride, c_stride;
+    const float *weights, *bias;
+    Finish finish;
+} Slide;
+
 // Rows of a tensor to an operand, which has room for whole vectors after each row. Pitches are in bytes.
 typedef struct {
     int64_t rows, columns;
@@ -135,6 +155,7 @@ typedef struct {
     // As gemm, but a segment is one tap: a vector of channels that multiplies the weights lane by lane. The
     // second takes whole numbers, and has the bias and finish of an integer kernel.
     GemmKernel depthwise, depthwise_exact;
+    void (*slide)(const Slide *slide);
 
     // Packs `length` x `columns` floats, which are `k_stride` and `column_stride` apart, as part of one
     // panel.

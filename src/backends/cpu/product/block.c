@@ -11,9 +11,12 @@
 // successive panels lie that many rows apart in one tall buffer, each starting before the one it follows, and
 // all move down by a band at a time. So those rows are neither overwritten nor copied, nor computed twice.
 //
+// Floats that no expansion feeds need no planes: see slide.h.
+//
 // Quantised depthwise sums are small enough to be exact in floats, so every type shares the one kernel.
 #include "backends/cpu/product/conv.h"
 #include "backends/cpu/product/product.h"
+#include "backends/cpu/product/slide.h"
 
 #include <string.h>
 
@@ -29,12 +32,17 @@ typedef struct {
 typedef struct {
     Geometry geometry; // of the depthwise convolution
     bool expands, projects;
+    bool slides; // over the input in place, with no planes
+
     Conv expand;
+    bool streams; // its input is too large to come from L2
     Linear depthwise, project;
+
     Schedule schedule;
     int64_t pixel_bytes, row_bytes; // of the plane
     int64_t halo,
-        buffer_rows; // rows of a plane that the next band needs too; of the buffer that holds the planes
+        buffer_rows;    // rows of a plane that the next band needs too; of the buffer that holds the planes
+    int64_t sink_pitch; // of the depthwise results, in the band or in the output
     int64_t drift, planes, band; // offsets in the thread's scratch
     const int32_t *plane_pixels, *windows, *taps, *band_rows, *output_rows;
 } Bottleneck;
@@ -158,7 +166,7 @@ static const char *fill_plane(const Bottleneck *block, const Fill *fill, int pan
     clear_rows(block, plane, fill->carried, fill->first);
     clear_rows(block, plane, fill->last, fill->rows);
     if (pixels && block->expands) {
-        linear_apply(&block->expand.linear, &fill->operand, panel,
+        linear_apply(&block->expand.linear, &fill->operand, panel, panel + 1,
                      &(Sink){to, block->plane_pixels, fill->first_pixel, &block->depthwise.operand});
     } else if (pixels) {
         const Tensor *input = geometry->input;
@@ -172,37 +180,49 @@ static const char *fill_plane(const Bottleneck *block, const Fill *fill, int pan
     return plane;
 }
 
-static void block_task(const void *state, const Work *work) {
-    const Bottleneck *block = state;
+// `sink` is at the first channel.
+static void through_planes(const Bottleneck *block, const Work *work, Sink sink) {
     const Linear *depthwise = &block->depthwise;
     const Fill fill = start_planes(block, work);
-    const int pixels = (int)(work->rows * block->geometry.width);
-    const int64_t first_pixel =
-        (work->image * block->geometry.height + work->first_row) * block->geometry.width;
-    Operand windows = {.rows = block->windows, .segments = block->taps, .count = pixels};
-
-    const Tensor *output = depthwise->epilogue.output;
-    Sink sink = {work->scratch + block->band, block->band_rows, first_pixel, &block->project.operand};
-    if (!block->projects)
-        sink = (Sink){.data = (char *)output->data + first_pixel * pitch_bytes(output),
-                      block->output_rows,
-                      first_pixel};
-    const size_t size = sink.inner ? (size_t)sink.inner->size : type_size(output->type);
+    Operand windows = {
+        .rows = block->windows, .segments = block->taps, .count = (int)(work->rows * block->geometry.width)};
+    const size_t size = sink.inner ? (size_t)sink.inner->size : type_size(depthwise->epilogue.output->type);
     char *start = sink.data;
     for (int panel = work->first_panel; panel < work->last_panel; panel++) {
         windows.data = fill_plane(block, &fill, panel);
-
         sink.data = start + depthwise->panels[panel].column * size;
-        linear_apply(depthwise, &windows, panel, &sink);
+        linear_apply(depthwise, &windows, panel, panel + 1, &sink);
     }
-    if (block->projects) {
-        const Operand band = {
-            .data = start, .rows = block->band_rows, .segments = PANEL_OF_ZEROS, .count = pixels};
-        linear_to_output(&block->project, &band, 0, block->project.panel_count, first_pixel,
-                         block->output_rows);
-    } else {
+}
+
+static void block_task(const void *state, const Work *work) {
+    const Bottleneck *block = state;
+    const Geometry *geometry = &block->geometry;
+    const Linear *depthwise = &block->depthwise;
+    const int pixels = (int)(work->rows * geometry->width);
+    const int64_t first_pixel = (work->image * geometry->height + work->first_row) * geometry->width;
+    Sink sink = {work->scratch + block->band, block->band_rows, first_pixel, &block->project.operand};
+    if (!block->projects)
+        sink = (Sink){.data = (char *)depthwise->epilogue.output->data + first_pixel * block->sink_pitch,
+                      block->output_rows,
+                      first_pixel};
+    if (block->slides)
+        slide_rows(depthwise, geometry, work, block->streams && !block->project.light, sink.data,
+                   block->sink_pitch);
+    else
+        through_planes(block, work, sink);
+
+    if (!block->projects) {
         linear_chain(depthwise, work->first_panel, work->last_panel, first_pixel, pixels);
+        return;
     }
+    if (block->slides && depthwise->epilogue.chain)
+        chain_apply(depthwise->epilogue.chain, &(Patch){sink.data, block->sink_pitch / (int64_t)sizeof(float),
+                                                        first_pixel, pixels, 0, geometry->channels});
+    Operand band = {.data = sink.data, .rows = block->band_rows, .segments = PANEL_OF_ZEROS, .count = pixels};
+    if (block->slides && block->streams && block->project.light)
+        band.next = geometry_next_band(geometry, work);
+    linear_to_output(&block->project, &band, 0, block->project.panel_count, first_pixel, block->output_rows);
 }
 
 static void projecting_task(const void *state, const Work *work) {
@@ -243,7 +263,7 @@ static int64_t band_pixel_bytes(const Bottleneck *block) {
     const int64_t size = block->projects ? block->project.operand.size
                                          : (int64_t)type_size(block->depthwise.epilogue.output->type);
     const int64_t bytes = round_up(block->geometry.channels, block->depthwise.kernels->lanes) * size;
-    return bytes % 256 ? bytes : bytes + BUFFER_ALIGNMENT;
+    return bytes % 256 ? bytes : spread(bytes);
 }
 
 static Workload block_workload(const Planner *planner, const Bottleneck *block, const Layers *layers) {
@@ -273,7 +293,7 @@ static Workload block_workload(const Planner *planner, const Bottleneck *block, 
                       .cycles = cycles};
 }
 
-static bool lay_out(Planner *planner, Bottleneck *block, Step *step) {
+static bool lay_out_planes(Planner *planner, Bottleneck *block, Step *step) {
     const Geometry *geometry = &block->geometry;
     const int64_t rows = block->schedule.band_rows, pixels = rows * geometry->width;
     const int64_t plane_rows = window_cover(&geometry->y, rows),
@@ -288,11 +308,6 @@ static bool lay_out(Planner *planner, Bottleneck *block, Step *step) {
                              MIN(DRIFT_BANDS, block->schedule.bands) * rows * geometry->y.stride;
     block->drift = reserve(&step->thread_scratch, sizeof(int64_t));
     block->planes = reserve(&step->thread_scratch, block->buffer_rows * block->row_bytes);
-    if (block->projects) {
-        block->band = reserve(&step->thread_scratch, pixels * band_pixel_bytes(block));
-        block->band_rows = row_offsets(planner, pixels, band_pixel_bytes(block));
-        if (!block->band_rows) return false;
-    }
     block->plane_pixels = pixel_offsets(planner, in_rows * geometry->in_width, geometry->in_width,
                                         block->pixel_bytes, block->row_bytes);
     block->windows = pixel_offsets(planner, pixels, geometry->width, geometry->x.stride * block->pixel_bytes,
@@ -300,8 +315,20 @@ static bool lay_out(Planner *planner, Bottleneck *block, Step *step) {
     block->taps =
         pixel_offsets(planner, block->depthwise.filter.segments, geometry->x.size,
                       geometry->x.dilation * block->pixel_bytes, geometry->y.dilation * block->row_bytes);
-    block->output_rows = row_offsets(planner, pixels, pitch_bytes(step_output(step)));
-    return block->plane_pixels && block->windows && block->taps && block->output_rows;
+    return block->plane_pixels && block->windows && block->taps;
+}
+
+static bool lay_out(Planner *planner, Bottleneck *block, Step *step) {
+    const int64_t pixels = block->schedule.band_rows * block->geometry.width,
+                  pitch = pitch_bytes(step_output(step));
+    block->sink_pitch = block->projects ? band_pixel_bytes(block) : pitch;
+    if (block->projects) {
+        block->band = reserve(&step->thread_scratch, pixels * block->sink_pitch);
+        block->band_rows = row_offsets(planner, pixels, block->sink_pitch);
+        if (!block->band_rows) return false;
+    }
+    block->output_rows = row_offsets(planner, pixels, pitch);
+    return block->output_rows && (block->slides || lay_out_planes(planner, block, step));
 }
 
 bool block_build(Planner *planner, Step *step) {
@@ -315,6 +342,8 @@ bool block_build(Planner *planner, Step *step) {
                           .projects = layers.project.count};
     Geometry *geometry = &block->geometry;
     if (!block->expands) geometry_transpose(geometry);
+    block->streams = (int64_t)tensor_bytes(step->nodes[0]->inputs[0]) > 2 * planner_machine(planner)->l2;
+    block->slides = !block->expands && slide_suits(geometry);
     if (!init_layers(planner, block, &layers)) return false;
     block->pixel_bytes =
         round_up(block->depthwise.panels->columns, block->depthwise.kernels->lanes) * (int64_t)sizeof(float);

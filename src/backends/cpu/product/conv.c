@@ -43,6 +43,17 @@ void geometry_transpose(Geometry *geometry) {
                            1,         row.channels,    row.x,      POINT_WINDOW};
 }
 
+Ahead geometry_next_band(const Geometry *geometry, const Work *work) {
+    const WindowAxis *y = &geometry->y;
+    const int64_t row_bytes =
+        geometry->in_width * geometry->pixel_pitch * (int64_t)type_size(geometry->input->type);
+    const int64_t first = work->first_row * y->stride - y->pad + window_cover(y, work->rows);
+    if (first < 0 || first >= geometry->in_height) return (Ahead){0};
+    return (Ahead){(const char *)geometry->input->data +
+                       (work->image * geometry->in_height + first) * row_bytes,
+                   MIN(work->rows * y->stride, geometry->in_height - first) * row_bytes};
+}
+
 static bool is_padded(const WindowAxis *axis, int64_t inputs, int64_t outputs) {
     return axis->pad || window_cover(axis, outputs) > inputs;
 }
@@ -88,11 +99,8 @@ bool conv_init(Planner *planner, Conv *conv, Layer layer, const Geometry *geomet
         if (!conv->ranges) return false;
     }
     Filter merged = *filter;
-    if (!lay_out_segments(planner, conv, &merged, element_bytes) ||
-        !linear_init(planner, &conv->linear, layer, &merged, USE_GEMM))
-        return false;
-    conv->light = conv->linear.bytes <= planner_machine(planner)->l2 / 4;
-    return true;
+    return lay_out_segments(planner, conv, &merged, element_bytes) &&
+           linear_init(planner, &conv->linear, layer, &merged, USE_GEMM);
 }
 
 bool conv_init_node(Planner *planner, Conv *conv, Layer layer, const Geometry *geometry) {
@@ -125,7 +133,7 @@ Workload conv_workload(const Planner *planner, const Conv *conv) {
     // Every panel reads the whole band. Weights that stay in L2 allow thin bands, which stay in L1; others
     // should come from further away as few times as possible.
 
-    const int64_t fitting = conv->light ? machine->l1 / (in_row + out_row) : machine->l2 / 2 / in_row;
+    const int64_t fitting = linear->light ? machine->l1 / (in_row + out_row) : machine->l2 / 2 / in_row;
     const int64_t halo = conv->staged ? window_extent(&geometry->y) / geometry->y.stride - 1 : 0;
     const int64_t least = divide_up(4L * tile, geometry->width);
     return (Workload){.images = geometry->images,
@@ -243,15 +251,4 @@ Operand conv_operand(const Conv *conv, Band band, char *scratch) {
                          (int64_t)(geometry->channels / linear->filter.groups) * linear->operand.size,
                      .scales = (const float *)(scratch + conv->scales),
                      .centres = (const int32_t *)(scratch + conv->centres)};
-}
-
-Ahead conv_next_band(const Conv *conv, Band band) {
-    const Geometry *geometry = &conv->geometry;
-    const WindowAxis *y = &geometry->y;
-    const int64_t row_bytes =
-        geometry->in_width * geometry->pixel_pitch * (int64_t)type_size(geometry->input->type);
-    const int64_t first = band.first_row * y->stride - y->pad + window_cover(y, band.rows);
-    if (first < 0 || first >= geometry->in_height) return (Ahead){0};
-    return (Ahead){band.image_data + first * row_bytes,
-                   MIN(band.rows * y->stride, geometry->in_height - first) * row_bytes};
 }

@@ -37,12 +37,14 @@ static inline int64_t geometry_padded_width(const Geometry *geometry) {
 bool geometry_is_pointwise(const Geometry *geometry);
 // A single row of pixels becomes a column, which bands can cut. The memory is the same.
 void geometry_transpose(Geometry *geometry);
+// The input that the band below reads, and this one does not.
+Ahead geometry_next_band(const Geometry *geometry, const Work *work);
 
 typedef struct {
     Linear linear;
     Geometry geometry;
     bool staged;
-    bool light;                     // its weights stay in L2
+
     int64_t pixel_bytes, row_bytes; // of the band that the kernel reads
     const int32_t *rows, *segments;
     int64_t staging, scales, centres; // offsets in the thread's scratch
@@ -76,8 +78,6 @@ static inline Band conv_band(const Conv *conv, const Work *work, int64_t first_r
 }
 
 Operand conv_operand(const Conv *conv, Band band, char *scratch);
-// The input that the band below reads, and this one does not.
-Ahead conv_next_band(const Conv *conv, Band band);
 
 // Quantises `count` floats within `range` as the node asks, to FORM_SHORTS, and gives their scale.
 float quantise_dynamic(const ProductKernels *kernels, const Node *node, const float range[2],

@@ -12,9 +12,8 @@ typedef struct {
 static void direct_task(const void *state, const Work *work) {
     const Direct *direct = state;
     const Conv *conv = &direct->conv;
-    const Band band = conv_band(conv, work, work->first_row, work->rows);
-    Operand operand = conv_operand(conv, band, work->scratch);
-    if (conv->light) operand.next = conv_next_band(conv, band);
+    Operand operand = conv_operand(conv, conv_band(conv, work, work->first_row, work->rows), work->scratch);
+    if (conv->linear.light) operand.next = geometry_next_band(&conv->geometry, work);
     const int64_t first_pixel =
         (work->image * conv->geometry.height + work->first_row) * conv->geometry.width;
     linear_to_output(&conv->linear, &operand, work->first_panel, work->last_panel, first_pixel,

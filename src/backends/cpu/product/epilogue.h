@@ -40,13 +40,18 @@ bool epilogue_init(Planner *planner, Epilogue *epilogue, Layer layer, int column
 // Call before each run: it reads a bias that is not constant.
 void epilogue_refresh(const Epilogue *epilogue);
 
-// The finish for results from this row and column on.
+// Points a copy of the finish at the results from this row and column on.
+static inline void epilogue_aim(const Epilogue *epilogue, int64_t row, int column, Finish *finish) {
+    const Finish *whole = &epilogue->finish;
+    if (epilogue->addend)
+        finish->addend = (const float *)epilogue->addend->data + row * whole->addend_pitch + column;
+    if (whole->slope) finish->slope = whole->slope + column;
+    if (whole->multipliers) finish->multipliers = whole->multipliers + column;
+}
+
 static inline Finish epilogue_finish(const Epilogue *epilogue, int64_t row, int column) {
     Finish finish = epilogue->finish;
-    if (epilogue->addend)
-        finish.addend = (const float *)epilogue->addend->data + row * finish.addend_pitch + column;
-    if (finish.slope) finish.slope += column;
-    if (finish.multipliers) finish.multipliers += column;
+    epilogue_aim(epilogue, row, column, &finish);
     return finish;
 }
 

@@ -92,6 +92,8 @@ bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *fi
     *linear = (Linear){.kernels = kernels,
                        .filter = *filter,
                        .operand = operand_form(kernels, layer.nodes[0], filter, use),
+
+                       .output_size = (int)type_size(layer_output(layer)->type),
                        .shared = planner->threads > 1,
                        .panels = PLANNER_NEW(planner, Panel, count)};
     if (!linear->panels ||
@@ -102,14 +104,17 @@ bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *fi
         row_offsets(planner, chunk, kernels->panel * (int64_t)sizeof(int32_t) * CHUNK / chunk);
     if (!linear->buffer_rows) return false;
     choose_kernel(planner_machine(planner), linear, use);
+    linear->length = packed_length(kernels, filter, linear->packing);
     for (int group = 0; group < filter->groups; group++) {
         for (int column = 0; column < filter->columns; column += kernels->panel) {
             const int columns = MIN(kernels->panel, filter->columns - column);
+            const int64_t bytes = packed_bytes(kernels, filter, linear->packing, columns);
             linear->panels[linear->panel_count++] =
-                (Panel){group * filter->columns + column, columns, group, linear->bytes};
-            linear->bytes += packed_bytes(kernels, filter, linear->packing, columns);
+                (Panel){group * filter->columns + column, columns, group, linear->bytes, bytes};
+            linear->bytes += bytes;
         }
     }
+    linear->light = linear->bytes <= planner_machine(planner)->l2 / 4;
     return true;
 }
 
@@ -171,9 +176,7 @@ static void chain_into(const Linear *linear, const Panel *panel, const Gemm *gem
 // Sums in int64, from runs of products that are short enough for int32.
 static void apply_int16(const Linear *linear, const Panel *panel, const Gemm *whole, const Sink *sink) {
     const int stride = linear->kernels->panel;
-    const int64_t element_bytes =
-        packed_bytes(linear->kernels, &linear->filter, linear->packing, panel->columns) /
-        ((int64_t)whole->segments * whole->length);
+    const int64_t element_bytes = panel->bytes / ((int64_t)whole->segments * whole->length);
     const int together = MAX(SAFE_PRODUCTS / whole->length, 1);
     int64_t totals[CHUNK * MAX_PANEL];
     memset(totals, 0, (size_t)whole->rows * stride * sizeof *totals);
@@ -205,8 +208,7 @@ static void apply_int16(const Linear *linear, const Panel *panel, const Gemm *wh
 
 static const int32_t *column_sums(const Linear *linear, const Panel *panel, const char *weights) {
     if (linear->packing != PACK_DOT) return NULL;
-    return (const int32_t *)(weights +
-                             packed_weight_bytes(linear->kernels, &linear->filter, PACK_DOT, panel->columns));
+    return (const int32_t *)(weights + panel->bytes) - round_up(panel->columns, linear->kernels->lanes);
 }
 
 // For results that need more than the kernel's own finish. `gemm` is aimed at a buffer, and its sink is
@@ -237,7 +239,6 @@ static void apply_in_chunks(const Linear *linear, const Panel *panel, Gemm *gemm
     Finish *finish = &gemm->finish;
     finish->column_sums = column_sums(linear, panel, gemm->weights);
 
-    gemm->cold_bytes = 0;
     for (int row = 0; row < operand->count; row += gemm->rows) {
         const int left = operand->count - row;
         gemm->rows = left <= chunk ? left : left < chunk * 3 / 2 ? chunk / 2 : chunk;
@@ -261,61 +262,68 @@ static Ahead look_ahead(const Linear *linear, const Operand *operand, int panel)
         const int64_t share = operand->next.bytes / linear->panel_count;
         return (Ahead){operand->next.start + panel * share, share};
     }
-    if (operand->panel) return (Ahead){0};
+    if (operand->panel || (linear->light && operand->count == 1)) return (Ahead){0};
     const Panel *next = &linear->panels[panel + 1 < linear->panel_count ? panel + 1 : 0];
-    return (Ahead){linear->packed + next->offset,
-                   packed_bytes(linear->kernels, &linear->filter, linear->packing, next->columns)};
+    return (Ahead){linear->packed + next->offset, next->bytes};
 }
 
-void linear_apply(const Linear *linear, const Operand *operand, int panel, const Sink *sink) {
-    const Panel *part = &linear->panels[panel];
+// A dot product cannot take the centre off each byte, so the bias takes it off the whole sum.
+static void centre_bias(const Linear *linear, const Panel *panel, Gemm *gemm, uint32_t bias[MAX_PANEL]) {
+    const int32_t *sums = column_sums(linear, panel, gemm->weights);
+    for (int c = 0; c < round_up(panel->columns, linear->kernels->lanes); c++)
+        bias[c] = ((const uint32_t *)gemm->bias)[c] - (uint32_t)sums[c] * (uint32_t)linear->operand.centre;
+    gemm->bias = bias;
+}
+
+// Sets the members of `gemm` one by one: clearing it would take longer than a small product.
+void linear_apply(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
+                  const Sink *sink) {
     const Epilogue *epilogue = &linear->epilogue;
-    Gemm gemm = {.rows = operand->count,
-                 .columns = part->columns,
-                 .segments = linear->filter.segments,
-                 .length = packed_length(linear->kernels, &linear->filter, linear->packing),
-                 .a = operand->data + part->group * operand->group_stride,
-                 .a_rows = operand->rows,
-                 .a_segments = operand->segments,
-                 .weights = operand->panel ? operand->panel : linear->packed + part->offset,
-                 .bias = (const float *)epilogue->bias + part->column,
-                 .c = sink->data,
-                 .c_rows = sink->rows,
-                 .ahead = look_ahead(linear, operand, panel),
-                 .cold_bytes = sink->inner || !linear->shared
-                                   ? 0
-                                   : part->columns * (int)type_size(epilogue->output->type),
-                 .finish = epilogue_finish(epilogue, sink->first_row, part->column)};
-    // A dot product cannot take the centre off each byte, so the bias takes it off the whole sum.
+    const bool finishes = (epilogue->arithmetic == MATH_FLOAT || epilogue->arithmetic == MATH_INT8) &&
+                          !(sink->inner && epilogue->chain);
+    const int size = sink->inner ? sink->inner->size : linear->output_size;
+    Sink part = *sink;
     uint32_t bias[MAX_PANEL];
-    if (linear->packing == PACK_DOT && epilogue->arithmetic == MATH_INT8) {
-        const int32_t *sums = column_sums(linear, part, gemm.weights);
-        for (int c = 0; c < round_up(part->columns, linear->kernels->lanes); c++)
-            bias[c] = ((const uint32_t *)gemm.bias)[c] - (uint32_t)sums[c] * (uint32_t)linear->operand.centre;
-        gemm.bias = bias;
+    Gemm gemm;
+    gemm.segments = linear->filter.segments;
+    gemm.length = linear->length;
+    gemm.a_segments = operand->segments;
+    gemm.c_segments = NULL;
+    gemm.finish = epilogue->finish;
+    if (finishes && sink->inner) {
+        gemm.finish.form = sink->inner->form;
+        gemm.finish.rounding.zero_point = sink->inner->centre;
     }
-    if ((epilogue->arithmetic == MATH_FLOAT || epilogue->arithmetic == MATH_INT8) &&
-        !(sink->inner && epilogue->chain)) {
-        if (sink->inner) {
-            gemm.finish.form = sink->inner->form;
-            gemm.finish.rounding.zero_point = sink->inner->centre;
-        }
-        linear->kernel(&gemm);
-        return;
+    for (int i = first_panel; i < last_panel; i++) {
+        const Panel *panel = &linear->panels[i];
+        gemm.rows = operand->count;
+        gemm.columns = panel->columns;
+        gemm.a = operand->data + panel->group * operand->group_stride;
+        gemm.a_rows = operand->rows;
+        gemm.weights = operand->panel ? operand->panel : linear->packed + panel->offset;
+        gemm.bias = (const float *)epilogue->bias + panel->column;
+        gemm.c = part.data;
+        gemm.c_rows = part.rows;
+        gemm.ahead = look_ahead(linear, operand, i);
+        gemm.cold_bytes = finishes && linear->shared && !sink->inner ? panel->columns * size : 0;
+        epilogue_aim(epilogue, sink->first_row, panel->column, &gemm.finish);
+        if (linear->packing == PACK_DOT && epilogue->arithmetic == MATH_INT8)
+            centre_bias(linear, panel, &gemm, bias);
+        if (finishes)
+            linear->kernel(&gemm);
+        else
+            apply_in_chunks(linear, panel, &gemm, operand, &part);
+        part.data += (int64_t)panel->columns * size;
     }
-    apply_in_chunks(linear, part, &gemm, operand, sink);
 }
 
 void linear_to_output(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
                       int64_t first_row, const int32_t *output_rows) {
     const Tensor *output = linear->epilogue.output;
-    const size_t size = type_size(output->type);
-    char *data = (char *)output->data + first_row * pitch_bytes(output);
-    for (int panel = first_panel; panel < last_panel; panel++) {
-        const Sink sink = {
-            .data = data + linear->panels[panel].column * size, .rows = output_rows, .first_row = first_row};
-        linear_apply(linear, operand, panel, &sink);
-    }
+    char *data = (char *)output->data +
+                 (first_row * output->pitch + linear->panels[first_panel].column) * linear->output_size;
+    linear_apply(linear, operand, first_panel, last_panel,
+                 &(Sink){.data = data, .rows = output_rows, .first_row = first_row});
     linear_chain(linear, first_panel, last_panel, first_row, operand->count);
 }
 

@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
     int column, columns, group;
-    int64_t offset; // of its packed weights
+    int64_t offset, bytes; // of its packed weights
 } Panel;
 
 typedef struct {
@@ -28,6 +28,12 @@ typedef struct {
     OperandForm operand;
     Panel *panels;
     int panel_count;
+    bool light; // its weights stay in L2
+
+    int output_size; // of an element
+
+    int length; // of a packed segment
+
     bool shared; // between threads, so that another core may hold the lines that results go to
 
     int64_t bytes;      // of all the panels
@@ -48,10 +54,10 @@ typedef struct {
     Ahead next;             // the input of the next band, if the weights need no fetching
 } Operand;
 
-// Where one panel's results go. The caller applies the epilogue's chain to a tensor, on whole rows; results
+// Where some panels' results go. The caller applies the epilogue's chain to a tensor, on whole rows; results
 // that stay inside the step get it here.
 typedef struct {
-    char *data; // at the panel's first column
+    char *data; // at their first column
     const int32_t *rows;
     int64_t first_row;        // in the layer's output
     const OperandForm *inner; // if they stay inside the step, as the operand of its next layer
@@ -78,7 +84,9 @@ void linear_refresh(const Linear *linear);
 // Packs one panel of the weights that start at `origin`.
 void linear_pack(const Linear *linear, int64_t origin, int panel, char *to);
 
-void linear_apply(const Linear *linear, const Operand *operand, int panel, const Sink *sink);
+// Applies panels [first, last).
+void linear_apply(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
+                  const Sink *sink);
 // Applies panels [first, last) and then the chain, giving the layer's output from `first_row` on.
 void linear_to_output(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
                       int64_t first_row, const int32_t *output_rows);

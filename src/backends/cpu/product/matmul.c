@@ -64,7 +64,7 @@ static void matmul_task(const void *state, const Work *work) {
                         work->scratch + matmul->panel);
         }
         char *to = (char *)output->data + (first + linear->panels[panel].column) * type_size(output->type);
-        linear_apply(linear, &operand, panel,
+        linear_apply(linear, &operand, panel, panel + 1,
                      &(Sink){.data = to, .rows = matmul->output_rows, .first_row = first_row});
     }
     linear_chain(linear, work->first_panel, work->last_panel, first_row, work->rows);

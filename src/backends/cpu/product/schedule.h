@@ -41,3 +41,8 @@ static inline int64_t reserve(size_t *scratch, int64_t bytes) {
     *scratch += (size_t)round_up(bytes + SCRATCH_SLACK, BUFFER_ALIGNMENT);
     return offset;
 }
+
+// Rounds up to an odd number of cache lines, so that rows this far apart fall in different sets.
+static inline int64_t spread(int64_t bytes) {
+    return (divide_up(bytes, BUFFER_ALIGNMENT) | 1) * BUFFER_ALIGNMENT;
+}

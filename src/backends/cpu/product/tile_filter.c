@@ -6,7 +6,7 @@ static bool has_floats(const TileFilter *filter) {
 
 static int64_t part_bytes(const TileFilter *filter, const Panel *panel) {
     const Linear *linear = &filter->linear;
-    return round_up(panel->columns, linear->kernels->lanes) * filter->length * linear->operand.size;
+    return round_up(panel->columns, linear->kernels->lanes) * filter->linear.length * linear->operand.size;
 }
 
 static int64_t panel_offset(const TileFilter *filter, const Panel *panel) {
@@ -22,7 +22,7 @@ void tile_filter_multiply(const TileFilter *filter, const Panel *panel, Gemm gem
     for (int i = 0; i < filter->stretch_count; i++) {
         const Stretch *stretch = &filter->stretches[i];
         gemm.segments = stretch->count;
-        gemm.length = stretch->parts * filter->length;
+        gemm.length = stretch->parts * filter->linear.length;
         gemm.a_segments = filter->segments + stretch->first;
         if (has_floats(filter))
             gemm.c_segments = filter->product_segments + stretch->first;
@@ -57,7 +57,7 @@ static bool part_uses(const TileFilter *filter, const TilePart *part, int positi
 // Gives a position the next segment of a tile's row, and of a panel.
 static void add_segment(const Machine *machine, TileFilter *filter, int position, int segment) {
     const ProductKernels *kernels = filter->linear.kernels;
-    const int64_t run = (int64_t)filter->length * filter->linear.operand.size,
+    const int64_t run = (int64_t)filter->linear.length * filter->linear.operand.size,
                   vector = kernels->lanes * (int64_t)sizeof(float);
     int parts = 0;
     for (TilePart *part = filter->parts; part < filter->parts + filter->part_count; part++) {
@@ -88,7 +88,8 @@ static void lay_out_segments(const Machine *machine, TileFilter *filter) {
         for (int i = 0; i < filter->part_count; i++)
             users[position] += part_uses(filter, &filter->parts[i], position);
     if (users[filter->positions - 1] < filter->part_count) // only a part of three by three taps uses them all
-        filter->row_bytes = round_up((int64_t)filter->length * filter->linear.operand.size, BUFFER_ALIGNMENT);
+        filter->row_bytes =
+            round_up((int64_t)filter->linear.length * filter->linear.operand.size, BUFFER_ALIGNMENT);
     for (int segment = 0; segment < filter->positions; segment++) {
         int most = 0;
         for (int position = 0; position < filter->positions; position++)
@@ -168,7 +169,7 @@ bool tile_filter_init(Planner *planner, TileFilter *filter, Layer layer, const T
         !linear_init(planner, &filter->linear, layer, &plain, USE_TRANSFORMED) ||
         !find_parts(planner, filter))
         return false;
-    filter->length = packed_length(kernels, &plain, filter->linear.packing);
+
     lay_out_segments(machine, filter);
     return pack_weights(planner, filter);
 }

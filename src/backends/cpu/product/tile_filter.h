@@ -25,8 +25,8 @@ typedef struct {
     const WinogradKernels *transforms;
     bool turned;
     TileAxis axes[2];
-    int positions, length; // the latter of one part's channels
-    bool has_idle;         // positions that no part uses, whose products are never written
+    int positions;
+    bool has_idle; // positions that no part uses, whose products are never written
     TilePart *parts;
     int part_count, stretch_count;
     Stretch stretches[MAX_POSITIONS];

@@ -63,10 +63,8 @@ static void transposed_task(const void *state, const Work *work) {
         const Linear *linear = &part->conv.linear;
         const Operand operand = conv_operand(
             &part->conv, conv_band(&part->conv, work, work->first_row, work->rows), work->scratch);
-        for (int panel = 0; panel < linear->panel_count; panel++) {
-            char *to = work->scratch + t->results + linear->panels[panel].column * type_size(t->output->type);
-            linear_apply(linear, &operand, panel, &(Sink){.data = to, .rows = t->result_rows});
-        }
+        linear_apply(linear, &operand, 0, linear->panel_count,
+                     &(Sink){.data = work->scratch + t->results, .rows = t->result_rows});
         scatter(t, part, work);
     }
     const WindowAxis *y = &t->node->window.y;

@@ -145,11 +145,6 @@ static void chain_pixels(const Winograd *w, const Work *work, const TilePlace *p
         linear_chain(&w->filter.linear, work->first_panel, work->last_panel, first, last - first);
 }
 
-// An odd number of cache lines, so that the tiles of a band fall in different sets.
-static int64_t spread(int64_t bytes) {
-    return (divide_up(bytes, BUFFER_ALIGNMENT) | 1) * BUFFER_ALIGNMENT;
-}
-
 static int64_t product_row_bytes(const Winograd *w) {
     return spread(w->filter.positions * (int64_t)sizeof(float) * w->filter.linear.kernels->panel);
 }
