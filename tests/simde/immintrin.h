@@ -23,6 +23,8 @@
     typedef long long Whole __attribute__((vector_size(sizeof(sum))));                                       \
     (sum) = (VecInt)instruction((Whole)(sum))((Whole)(sum), (Whole)(a), (Whole)(b))
 
+#define KEEP_IN_ORDER(sum) (void)(sum)
+
 // C's conversions extend by the source's sign, and truncate.
 #define CONVERT(x, From, To, count, Result)                                                                  \
     ((Result) __builtin_convertvector((From __attribute__((vector_size((count) * sizeof(From)))))(x),        \
@@ -53,6 +55,21 @@ static inline __m512 load_masked(uint16_t mask, const float *from) {
 static inline void store_masked(float *to, uint16_t mask, __m512 x) {
     for (int i = 0; i < 16; i++)
         if (mask >> i & 1) to[i] = x[i];
+}
+
+#define _mm512_maskz_loadu_epi8 load_masked_bytes
+static inline __m512i load_masked_bytes(uint64_t mask, const void *from) {
+    char bytes __attribute__((vector_size(64))) = {0};
+    for (int i = 0; i < 64; i++)
+        if (mask >> i & 1) bytes[i] = ((const char *)from)[i];
+    return (__m512i)bytes;
+}
+
+#define _mm512_mask_storeu_epi8(to, mask, x) store_low_bytes(to, mask, x, 1)
+#define _mm512_mask_cvtepi32_storeu_epi8(to, mask, x) store_low_bytes(to, mask, x, 4)
+static inline void store_low_bytes(void *to, uint64_t mask, __m512i x, int lane_bytes) {
+    for (int i = 0; i < 64 / lane_bytes; i++)
+        if (mask >> i & 1) ((char *)to)[i] = ((const char *)&x)[i * lane_bytes];
 }
 
 #define _mm512_reduce_add_ps(x) reduce_halves(x, false)

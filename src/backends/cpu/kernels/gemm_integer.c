@@ -9,44 +9,48 @@ INLINE int weight_vector_bytes(Variant variant) {
 }
 
 INLINE VecInt load_weights(const int8_t *from, Variant variant) {
-    if (variant == BYTES_BY_I8) return vec_load_i32((const int32_t *)from);
-    return (VecInt)vec_order_pairs(variant == PAIRS_BY_I8 ? vec_widen_i8(from)
-                                                          : (VecShort)vec_load_i32((const int32_t *)from));
+    return variant == PAIRS_BY_I8 ? (VecInt)vec_widen_i8(from) : vec_load_i32((const int32_t *)from);
 }
 
-INLINE VecInt multiply_add(VecInt x, int lane, VecInt w, VecInt sum, Variant variant) {
-#if DOT_GROUP == 4
-    if (variant == BYTES_BY_I8) return vec_dot_bytes(x, lane, w, sum);
-#endif
-    (void)variant;
-    return vec_dot_pairs((VecShort)x, lane, (VecShort)w, sum);
+INLINE VecInt broadcast_word(const char *from) {
+    int32_t word = 0;
+    memcpy(&word, from, sizeof word);
+    return (VecInt){0} + word;
 }
 
-INLINE void add_turn(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights, int rows,
-                     int vectors, Variant variant) {
-    START_TURN();
-    VecInt w[PANEL_VECTORS];
-    EACH_VECTOR (v) w[v] = load_weights(weights + v * weight_vector_bytes(variant), variant);
-    EACH_ROW (r) {
-        int32_t word = 0;
-        memcpy(&word, a[r] + at, sizeof word);
-        EACH_VECTOR (v) sums[r][v] = multiply_add((VecInt){0} + word, 0, w[v], sums[r][v], variant);
-    }
-}
-
+#if BY_LANE
+// Each stage is done for every vector before the next starts, so that a core that runs in order seldom waits.
 INLINE void add_lane(IntegerSums sums, const VecInt *x, int lane, const int8_t *weights, int rows,
                      int vectors, Variant variant) {
     START_TURN();
     VecInt w[PANEL_VECTORS];
     EACH_VECTOR (v)
         w[v] = load_weights(weights + (lane * vectors + v) * weight_vector_bytes(variant), variant);
+    EACH_VECTOR (v) KEEP_WHOLE(w[v]);
+#if DOT_GROUP == 4
     EACH_VECTOR (v)
-        EACH_ROW (r) sums[r][v] = multiply_add(x[r], lane, w[v], sums[r][v], variant);
+        EACH_ROW (r) sums[r][v] = vec_dot_bytes(x[r], lane, w[v], sums[r][v]);
+#else
+    VecShort halves[PANEL_VECTORS];
+    EACH_VECTOR (v) halves[v] = vec_order_pairs((VecShort)w[v]);
+    EACH_VECTOR (v) KEEP_WHOLE(halves[v]);
+    EACH_VECTOR (v)
+        EACH_ROW (r) sums[r][v] = vec_dot_half((VecShort)x[r], lane, false, halves[v], sums[r][v]);
+    EACH_VECTOR (v)
+        EACH_ROW (r) sums[r][v] = vec_dot_half((VecShort)x[r], lane, true, halves[v], sums[r][v]);
+#endif
+}
+
+INLINE void add_turn(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights, int rows,
+                     int vectors, Variant variant) {
+    VecInt x[MAX_TILE_ROWS];
+    EACH_ROW (r) x[r] = broadcast_word(a[r] + at);
+    add_lane(sums, x, 0, weights, rows, vectors, variant);
 }
 
 // Written out, as Clang finds a loop over the lanes too large to unroll.
-INLINE void add_turns_by_lane(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights,
-                              int rows, int vectors, Variant variant) {
+INLINE void add_turns(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights, int rows,
+                      int vectors, Variant variant) {
     VecInt x[MAX_TILE_ROWS];
     EACH_ROW (r) x[r] = vec_load_i32((const int32_t *)(a[r] + at));
     EACH_ROW (r) KEEP_WHOLE(x[r]);
@@ -55,6 +59,33 @@ INLINE void add_turns_by_lane(IntegerSums sums, const char *const *a, int64_t at
     add_lane(sums, x, 2, weights, rows, vectors, variant);
     add_lane(sums, x, 3, weights, rows, vectors, variant);
 }
+#else
+INLINE VecInt multiply_add(VecInt x, VecInt w, VecInt sum, Variant variant) {
+#if DOT_GROUP
+    if (variant == BYTES_BY_I8) return vec_dot_bytes(x, w, sum);
+#endif
+    (void)variant;
+    return vec_dot_pairs((VecShort)x, (VecShort)w, sum);
+}
+
+INLINE void add_turn(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights, int rows,
+                     int vectors, Variant variant) {
+    START_TURN();
+    VecInt w[PANEL_VECTORS];
+    EACH_VECTOR (v) w[v] = load_weights(weights + v * weight_vector_bytes(variant), variant);
+    EACH_ROW (r) {
+        const VecInt x = broadcast_word(a[r] + at);
+        EACH_VECTOR (v) sums[r][v] = multiply_add(x, w[v], sums[r][v], variant);
+    }
+}
+
+INLINE void add_turns(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights, int rows,
+                      int vectors, Variant variant) {
+    const int64_t turn_bytes = vectors * weight_vector_bytes(variant);
+    UNROLL for (int64_t turn = 0; turn < TURNS; turn++) add_turn(
+        sums, a, at + turn * (int64_t)sizeof(int32_t), weights + turn * turn_bytes, rows, vectors, variant);
+}
+#endif
 
 // The matrix extension has a tile of its own.
 INLINE __attribute__((unused)) void integer_tile(const Gemm *gemm, Prefetch *prefetch, int first_row,
@@ -72,10 +103,7 @@ INLINE __attribute__((unused)) void integer_tile(const Gemm *gemm, Prefetch *pre
         const int64_t end = at + gemm->length * (variant == BYTES_BY_I8 ? 1L : 2L);
         const bool unrolled = is_unrolled(rows, vectors);
         for (; unrolled && at <= end - TURNS_BYTES; at += TURNS_BYTES) {
-            if (BY_LANE) add_turns_by_lane(sums, a, at, weights, rows, vectors, variant);
-            UNROLL for (int64_t turn = 0; turn < TURNS; turn++) if (!BY_LANE)
-                add_turn(sums, a, at + turn * (int64_t)sizeof(int32_t), weights + turn * turn_bytes, rows,
-                         vectors, variant);
+            add_turns(sums, a, at, weights, rows, vectors, variant);
             prefetch_turns(prefetch, TURNS);
             weights += TURNS * turn_bytes;
         }
@@ -102,9 +130,12 @@ typedef VecInt Squares[MAX_TILE_ROWS / 2][2 * PANEL_VECTORS];
 
 // A matrix instruction multiplies two rows by two columns, eight bytes deep.
 INLINE void add_squares(Squares squares, const VecInt *pairs, const int32_t *weights, int rows, int vectors) {
+    START_TURN();
+    VecInt next = vec_load_i32(weights); // a turn early, for the cores that run in order
     EACH_COLUMN_PAIR(c) {
+        const VecInt w = next;
+        if (c + 1 < 2 * vectors) next = vec_load_i32(weights + (c + 1) * LANES);
         START_TURN();
-        const VecInt w = vec_load_i32(weights + c * LANES);
         EACH_ROW_PAIR(p) squares[p][c] = vec_dot_matrices(pairs[p], w, squares[p][c]);
     }
 }

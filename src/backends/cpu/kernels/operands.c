@@ -5,11 +5,6 @@ INLINE char *staged_row(const Stage *stage, int64_t row) {
     return (char *)stage->to + (stage->to_rows ? stage->to_rows[row] : row * stage->to_pitch);
 }
 
-INLINE int32_t read_integer(const char *from, int64_t index, Type type) {
-    if (type == TYPE_I16) return ((const int16_t *)from)[index];
-    return type == TYPE_I8 ? ((const int8_t *)from)[index] : ((const uint8_t *)from)[index];
-}
-
 // Converts as many values as fill one vector of the staged form.
 INLINE void stage_vector(const char *from, char *to, int64_t at, Type type, Form form, int32_t zero_point) {
     const int8_t *i8 = (const int8_t *)from + at;
@@ -27,6 +22,35 @@ INLINE void stage_vector(const char *from, char *to, int64_t at, Type type, Form
         memcpy((int16_t *)to + at, &values, sizeof values);
     }
 }
+
+// Converts fewer values than that. Only floats are filled up to a whole vector.
+#ifdef MASKS_BYTES
+INLINE void stage_part(const char *from, char *to, int64_t count, Type type, Form form, int32_t zero_point) {
+    const VecByte values = vec_load_first_bytes(from, type == TYPE_I16 ? 2 * count : count);
+    VecByte staged;
+    stage_vector((const char *)&values, form == FORM_FLOATS ? to : (char *)&staged, 0, type, form,
+                 zero_point);
+    if (form != FORM_FLOATS) vec_store_first_bytes(to, staged, form == FORM_SHORTS ? 2 * count : count);
+}
+#else
+INLINE int32_t read_integer(const char *from, int64_t index, Type type) {
+    if (type == TYPE_I16) return ((const int16_t *)from)[index];
+    return type == TYPE_I8 ? ((const int8_t *)from)[index] : ((const uint8_t *)from)[index];
+}
+
+INLINE void stage_part(const char *from, char *to, int64_t count, Type type, Form form, int32_t zero_point) {
+    if (form == FORM_FLOATS) vec_store((float *)to, vec_splat(0));
+    for (int64_t at = 0; at < count; at++) {
+        const int32_t value = read_integer(from, at, type) - zero_point;
+        if (form == FORM_FLOATS)
+            ((float *)to)[at] = (float)value;
+        else if (form == FORM_SHORTS)
+            ((int16_t *)to)[at] = (int16_t)value;
+        else
+            to[at] = (char)value;
+    }
+}
+#endif
 
 INLINE void stage_integers(Stage stage, Type type, Form form) {
     const int step = form == FORM_FLOATS ? LANES : form == FORM_SHORTS ? 2 * LANES : 4 * LANES;
@@ -52,16 +76,7 @@ INLINE void stage_integers(Stage stage, Type type, Form form) {
             stage_vector(from, to, stage.columns - step, type, form, stage.zero_point);
             continue;
         }
-        if (form == FORM_FLOATS) vec_store((float *)to, vec_splat(0));
-        for (int64_t at = 0; at < stage.columns; at++) {
-            const int32_t value = read_integer(from, at, type) - stage.zero_point;
-            if (form == FORM_FLOATS)
-                ((float *)to)[at] = (float)value;
-            else if (form == FORM_SHORTS)
-                ((int16_t *)to)[at] = (int16_t)value;
-            else
-                to[at] = (char)value;
-        }
+        stage_part(from, to, stage.columns, type, form, stage.zero_point);
     }
 }
 

@@ -131,6 +131,12 @@ INLINE Vec scale_into(Vec x, Vec multiplier, Rounding rounding) {
 
 // The first min(count, LANES) lanes of scale_into's result, in FORM_BYTES.
 INLINE void store_some_bytes(char *to, Vec scaled, int32_t zero_point, int count) {
+#ifdef MASKS_BYTES
+    if (count < LANES) {
+        vec_store_bytes_part((uint8_t *)to, vec_round_to_int(scaled) + zero_point, count);
+        return;
+    }
+#endif
     uint8_t spare[LANES] = {0};
     vec_store_bytes(count >= LANES ? (uint8_t *)to : spare, vec_round_to_int(scaled) + zero_point);
     for (int i = 0; count < LANES && i < count; i++) to[i] = (char)spare[i];

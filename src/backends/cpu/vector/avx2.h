@@ -122,18 +122,13 @@ INLINE VecShort vec_widen_u8(const uint8_t *from) {
     return (VecShort)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)from));
 }
 
-INLINE VecShort vec_order_pairs(VecShort b) {
-    return b;
-}
-
 // Given VNNI's intrinsics, GCC copies each sum to another register and back.
 #ifndef ACCUMULATE
 #define ACCUMULATE(instruction, sum, a, b)                                                                   \
     __asm__("%{vex%} " #instruction " %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
 #endif
 
-INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
-    (void)lane;
+INLINE VecInt vec_dot_pairs(VecShort a, VecShort b, VecInt sum) {
 #if DOT_GROUP
     ACCUMULATE(vpdpwssd, sum, a, b);
     return sum;
@@ -147,8 +142,7 @@ INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
 }
 
 #if DOT_GROUP
-INLINE VecInt vec_dot_bytes(VecInt a, int lane, VecInt b, VecInt sum) {
-    (void)lane;
+INLINE VecInt vec_dot_bytes(VecInt a, VecInt b, VecInt sum) {
     ACCUMULATE(vpdpbusd, sum, a, b);
     return sum;
 }

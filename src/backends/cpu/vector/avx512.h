@@ -33,6 +33,21 @@ INLINE void vec_store_part(float *to, Vec v, int count) {
     _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), v);
 }
 
+// The first `count` bytes, fewer than a vector's. With these, narrow rows need no loop over their elements.
+#define MASKS_BYTES 1
+
+INLINE VecByte vec_load_first_bytes(const void *from, int64_t count) {
+    return (VecByte)_mm512_maskz_loadu_epi8((1ULL << count) - 1, from);
+}
+
+INLINE void vec_store_first_bytes(void *to, VecByte v, int64_t count) {
+    _mm512_mask_storeu_epi8(to, (1ULL << count) - 1, (__m512i)v);
+}
+
+INLINE void vec_store_bytes_part(uint8_t *to, VecInt v, int count) {
+    _mm512_mask_cvtepi32_storeu_epi8(to, (__mmask16)((1U << count) - 1), (__m512i)v);
+}
+
 INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
     return _mm512_fmadd_ps(a, b, c);
 }
@@ -107,28 +122,25 @@ INLINE VecShort vec_widen_u8(const uint8_t *from) {
     return (VecShort)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)from));
 }
 
-INLINE VecShort vec_order_pairs(VecShort b) {
-    return b;
-}
-
 // As in avx2.h.
 #ifndef ACCUMULATE
 #define ACCUMULATE(instruction, sum, a, b) __asm__(#instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define KEEP_IN_ORDER(sum) __asm__ volatile("" : "+v"(sum))
 #endif
 
-INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
-    (void)lane;
+INLINE VecInt vec_dot_pairs(VecShort a, VecShort b, VecInt sum) {
 #if DOT_GROUP
     ACCUMULATE(vpdpwssd, sum, a, b);
     return sum;
 #else
-    return (VecInt)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16((__m512i)a, (__m512i)b));
+    sum = (VecInt)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16((__m512i)a, (__m512i)b));
+    KEEP_IN_ORDER(sum);
+    return sum;
 #endif
 }
 
 #if DOT_GROUP
-INLINE VecInt vec_dot_bytes(VecInt a, int lane, VecInt b, VecInt sum) {
-    (void)lane;
+INLINE VecInt vec_dot_bytes(VecInt a, VecInt b, VecInt sum) {
     ACCUMULATE(vpdpbusd, sum, a, b);
     return sum;
 }

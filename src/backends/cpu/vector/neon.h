@@ -10,6 +10,8 @@ enum { LANES = 4 };
 #define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : 5)
 #define BY_LANE 1
 #define KEEP_WHOLE(v) __asm__ volatile("" : "+w"(v))
+// GCC loads a memcpy's 16 bytes as an integer, which costs an addition for the address and often a move.
+#define COPY_VECTOR(to, from) vst1q_u8((uint8_t *)(to), vld1q_u8((const uint8_t *)(from)))
 #define FMA_CYCLES 0.5F
 #define PAIR_CYCLES 1.0F
 #define DOT_CYCLES 0.5F
@@ -133,12 +135,15 @@ INLINE VecShort vec_order_pairs(VecShort b) {
     default: STATEMENT(3); break;                                                                            \
     }
 
-INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
-#define PAIR(i)                                                                                              \
-    __asm__("smlal %0.4s, %1.4h, %2.h[2 * " #i "]\n\tsmlal2 %0.4s, %1.8h, %2.h[2 * " #i " + 1]"              \
-            : "+&w"(sum)                                                                                     \
-            : "w"(b), "x"(a))
-    WITH_LANE(lane, PAIR)
+// vec_dot_pairs is two instructions: one for the first of each pair, and one for the second.
+INLINE VecInt vec_dot_half(VecShort a, int lane, bool second, VecShort b, VecInt sum) {
+#define FIRST(i) __asm__("smlal %0.4s, %1.4h, %2.h[2 * " #i "]" : "+w"(sum) : "w"(b), "x"(a))
+#define SECOND(i) __asm__("smlal2 %0.4s, %1.8h, %2.h[2 * " #i " + 1]" : "+w"(sum) : "w"(b), "x"(a))
+    if (second) {
+        WITH_LANE(lane, SECOND)
+    } else {
+        WITH_LANE(lane, FIRST)
+    }
     return sum;
 }
 

@@ -132,15 +132,9 @@ INLINE VecShort vec_widen_u8(const uint8_t *from) {
     return vec_widen_i8((const int8_t *)from) & 0xff;
 }
 
-// Puts a vector of pairs in the order that vec_dot_pairs wants for `b`.
-INLINE VecShort vec_order_pairs(VecShort b) {
-    return b;
-}
-
-// sum + a.first * b.first + a.second * b.second in each lane, wrapping. BY_LANE, only that lane of `a` is
-// read; otherwise all its lanes are the same.
-INLINE VecInt vec_dot_pairs(VecShort a, int lane, VecShort b, VecInt sum) {
-    (void)lane;
+// sum + a.first * b.first + a.second * b.second in each lane, wrapping. All lanes of `a` are the same.
+// A set that multiplies BY_LANE has its own form: see neon.h.
+INLINE VecInt vec_dot_pairs(VecShort a, VecShort b, VecInt sum) {
     typedef uint32_t Wrapping __attribute__((vector_size(16)));
     const VecInt first = ((VecInt)((Wrapping)a << 16) >> 16) * ((VecInt)((Wrapping)b << 16) >> 16);
     const VecInt second = ((VecInt)a >> 16) * ((VecInt)b >> 16);

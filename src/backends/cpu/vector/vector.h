@@ -33,6 +33,10 @@
 #define KEEP_WHOLE(v) (void)(v)
 #endif
 
+#ifndef COPY_VECTOR
+#define COPY_VECTOR(to, from) memcpy(to, from, sizeof(Vec))
+#endif
+
 // Kernel sources are compiled once for each set: PER_ISA(add_gemm) is add_gemm_avx2, and so on.
 #define PASTE_(name, isa) name##_##isa
 #define PASTE(name, isa) PASTE_(name, isa)
@@ -40,22 +44,22 @@
 
 INLINE Vec vec_load(const float *from) {
     Vec v;
-    memcpy(&v, from, sizeof v);
+    COPY_VECTOR(&v, from);
     return v;
 }
 
 INLINE void vec_store(float *to, Vec v) {
-    memcpy(to, &v, sizeof v);
+    COPY_VECTOR(to, &v);
 }
 
 INLINE VecInt vec_load_i32(const int32_t *from) {
     VecInt v;
-    memcpy(&v, from, sizeof v);
+    COPY_VECTOR(&v, from);
     return v;
 }
 
 INLINE void vec_store_i32(int32_t *to, VecInt v) {
-    memcpy(to, &v, sizeof v);
+    COPY_VECTOR(to, &v);
 }
 
 INLINE Vec vec_from_int(VecInt v) {
