@@ -97,5 +97,10 @@ bool machine_detect(Machine *machine, const char *cap, Error *error) {
     *machine = (Machine){.isa = TABLE[set].name, .l1 = caches.l1, .l2 = caches.l2};
     TABLE[set].add_kernels(&machine->kernels);
     if (TABLE[set].extend) TABLE[set].extend(&machine->kernels);
+#ifdef __x86_64__
+    Kernels avx2 = {0};
+    add_kernels_avx2(&avx2);
+    if (machine->kernels.products.lanes > avx2.products.lanes) machine->narrow = avx2.products;
+#endif
     return true;
 }

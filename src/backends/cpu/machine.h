@@ -6,7 +6,8 @@
 typedef struct {
     const char *isa;
     Kernels kernels;
-    int64_t l1, l2; // bytes of data cache that one core can count on
+    ProductKernels narrow; // with vectors half as wide, or with no lanes if the set has no such sibling
+    int64_t l1, l2;        // bytes of data cache that one core can count on
 } Machine;
 
 // The best instruction set that this processor has, up to `cap`, which may be empty.

@@ -60,4 +60,30 @@ static bool conv_build(Planner *planner, Step *step) {
                                                            : direct_build(planner, step);
 }
 
-const CpuOp CPU_CONV = {product_supports, conv_joins, product_takes_pitch, conv_build};
+// Whether the step's layers would leave half of each vector empty, which many cores take twice as long over
+// as a narrow one. Wide vectors still serve a dot product of bytes, and the dots kernel.
+static bool suits_narrow_vectors(const Machine *machine, const Step *step) {
+    for (int i = 0; i < step->node_count; i++) {
+        const Node *node = step->nodes[i];
+        if (node->op == OP_ELEMENTWISE) continue;
+        const int columns = tensor_columns(node->outputs[0]), lanes = machine->narrow.lanes;
+        const bool wide_pays = node_arithmetic(node) == MATH_FLOAT
+                                   ? columns <= lanes / 2
+                                   : machine->kernels.products.gemm_i8 != NULL;
+        if (!lanes || columns > lanes || (wide_pays && node->op != OP_DEPTHWISE)) return false;
+    }
+    return true;
+}
+
+static bool conv_build_at_best_width(Planner *planner, Step *step) {
+    if (!suits_narrow_vectors(planner_machine(planner), step)) return conv_build(planner, step);
+    Machine *machine = PLANNER_NEW(planner, Machine, 1);
+    if (!machine) return false;
+    *machine = *planner_machine(planner);
+    machine->kernels.products = machine->narrow;
+    Planner narrow = *planner;
+    narrow.device = machine;
+    return conv_build(&narrow, step);
+}
+
+const CpuOp CPU_CONV = {product_supports, conv_joins, product_takes_pitch, conv_build_at_best_width};
