@@ -2,6 +2,7 @@
 
 import platform
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -13,12 +14,15 @@ import pytest
 import host
 from cases import CASES
 from instruction_sets import NATIVE
+from layers import Network
 from models import MODELS
+from quantiser import quantise
 from random_graphs import random_graph
 from small_models import classifier, save
 
 BUILD = host.LIBRARY.parent
 EMULATED, AARCH64 = BUILD / "emulated", BUILD.with_name(BUILD.name + "-aarch64")
+INNER_LOOPS = host.ROOT / "tools" / "inner_loops.py"
 EMULATED_SETS = ("avxvnni", "avx512", "avx512vnni")
 ARM_CORES = {"cortex-a53": "neon", "cortex-a76": "dotprod", "max": "i8mm"}
 
@@ -45,6 +49,7 @@ GRAPHS = list(MODELS) + [
     for seed in range(count)
 ]
 GRAPHS += [f"extreme_{form}_{seed}" for form in ("i8", "u8") for seed in range(100, 104)]
+GRAPHS += ["narrow_f32", "narrow_i8", "narrow_u8"]
 
 
 def has_integer_products(case):
@@ -78,13 +83,27 @@ def run_here(content, inputs, **options):
     return host.run(host.delegated(content, **options), inputs)
 
 
+def narrow_layers(form):
+    """Each algorithm, on rows that end inside a vector or fill only half of AVX-512's."""
+    net = Network(7)
+    image = net.input((1, 11, 13, 3))
+    for channels in (3, 8, 12, 24, 40):
+        x = net.conv(image, channels, 3)
+        net.output(net.conv(x, channels, 3))
+        net.output(net.depthwise(x))
+        net.output(net.conv(net.depthwise(net.conv(x, channels)), channels))
+    if form != "f32":
+        quantise(net, form, host.seeded_inputs(net))
+    return net
+
+
 def graph(name):
     """Its bytes, its inputs, and a check of its outputs. Integers must be the same bits as CpuRef's."""
     kind, form, *seed = name.split("_")
     if seed:
         model, inputs = random_graph(int(*seed), form, extreme=kind == "extreme")
     else:
-        model = MODELS[name]()
+        model = narrow_layers(form) if kind == "narrow" else MODELS[name]()
         inputs = host.seeded_inputs(model)
     content = bytes(model)
     expected = run_here(content, inputs, backends="CpuRef")
@@ -155,6 +174,16 @@ def test_emulated_graph(name, monkeypatch):
         check(run_here(content, inputs, isa=isa, threads=threads))
 
 
+@needs_simde
+def test_avx512_leaves_eight_channels_to_avx2(monkeypatch):
+    """With so long a row AVX-512's own kernel would sum along k, and round differently."""
+    monkeypatch.setattr(host, "LIBRARY", EMULATED / "libablegate.so")
+    net = Network(7)
+    net.output(net.conv(net.input((1, 6, 6, 512)), 8))
+    wide, narrow = (run_here(bytes(net), host.seeded_inputs(net), isa=isa) for isa in ("avx512", "avx2"))
+    np.testing.assert_array_equal(wide, narrow)
+
+
 @needs_arm
 @pytest.mark.parametrize(
     ("core", "kernels", "sets"),
@@ -189,4 +218,19 @@ def test_arm_graph(name, tmp_path):
 @pytest.mark.skipif(not shutil.which("llvm-mca-19"), reason="the inner loops' check needs llvm-19")
 @pytest.mark.parametrize("build", [BUILD, pytest.param(AARCH64, marks=needs_arm)], ids=["native", "aarch64"])
 def test_inner_loops(build):
-    call(sys.executable, host.ROOT / "tools" / "inner_loops.py", build)
+    call(sys.executable, INNER_LOOPS, build)
+
+
+@pytest.mark.parametrize(
+    ("isa", "instruction", "wrong"),
+    [
+        ("avxvnni", "{vex} vpdpbusd %ymm0, %ymm1, %ymm2", False),
+        ("avxvnni", "{vex} vpdpbusd %ymm1, %ymm0, %ymm2", True),
+        ("avxvnni", "vpdpbusd %ymm0, %ymm1, %ymm2", True),
+        ("avx512vnni", "vpdpbusd %ymm0, %ymm1, %ymm2", False),
+        ("avx512vnni", "vpdpbusd %ymm2, %ymm1, %ymm1", True),
+    ],
+)
+def test_the_check_of_vnni_finds_a_wrong_instruction(isa, instruction, wrong):
+    loop = ["vmovdqu (%rdx), %ymm0", "vpbroadcastd (%rbx,%rax), %ymm1", instruction]
+    assert runpy.run_path(str(INNER_LOOPS))["misuses_vnni"](isa, loop) == wrong

@@ -1,10 +1,11 @@
 """Checks the inner loops that a compiler made of the GEMM and depthwise kernels, without running them.
 
-    python tools/inner_loops.py BUILD_FOLDER [--show]
+    python tools/inner_loops.py BUILD_FOLDER [--show] [--all-cores]
 
-No loop may spill a vector; those that reload a pointer or a bound are counted. By llvm-mca's model of a core
-that has the set, the loop of each GEMM's largest tile must keep the multipliers at least 85% busy, unless
-SHORTFALLS lists it. --show prints the loops that fail.
+No loop may spill a vector; those that reload a pointer or a bound are counted. VNNI's instructions must have
+the right encoding and operands. By llvm-mca's model of a core that has the set, the loop of each GEMM's
+largest tile must keep the multipliers at least 85% busy, unless SHORTFALLS lists it. Where a multiply-add is
+two instructions, a second figure compares the loop with those instructions alone.
 """
 
 import argparse
@@ -23,14 +24,15 @@ SHORTFALLS = {
     ("avx512", "gemm_i16_by_i8"): 0.5,
     ("avx512vnni", "gemm_i16_by_i8"): 0.75,
 }
+# A set is held to the first of its cores.
 CORES = {
-    "avx2": ("x86_64", "znver3"),
+    "avx2": ("x86_64", "znver3", "skylake"),
     "avxvnni": ("x86_64", "alderlake"),
-    "avx512": ("x86_64", "skylake-avx512"),
-    "avx512vnni": ("x86_64", "icelake-server"),
-    "neon": ("aarch64", "neoverse-n1"),
-    "dotprod": ("aarch64", "neoverse-n1"),
-    "i8mm": ("aarch64", "neoverse-n2"),
+    "avx512": ("x86_64", "skylake-avx512", "znver4"),
+    "avx512vnni": ("x86_64", "icelake-server", "sapphirerapids", "znver4"),
+    "neon": ("aarch64", "neoverse-n1", "cortex-a53", "cortex-a72"),
+    "dotprod": ("aarch64", "neoverse-n1", "cortex-a55"),
+    "i8mm": ("aarch64", "neoverse-n2", "neoverse-v1", "cortex-a510"),
 }
 MULTIPLY = re.compile(r"(vfmadd\w+|vpmaddwd|(\{vex\} )?vpdp\w+|fmla|smlal2?|sdot|smmla) ")
 BRANCH = re.compile(r"(j\w+|b|b\.\w+|[ct]bn?z) (.*, )?0x(?P<target>\w+)$")
@@ -79,36 +81,64 @@ def spills_vectors(loop: list[str], code: Code) -> bool:
     return any(re.search(r"%[yz]mm| q\d| \{ v", line) for line in stack_traffic(loop, code))
 
 
-def simulate(isa: str, loop: list[str], figure: str) -> float:
+def misuses_vnni(isa: str, loop: list[str]) -> bool:
+    """SIMDe replaces this assembly. vpdpbusd must take the broadcast row as its unsigned operand. Without
+    {vex}, an assembler makes the AVX-512 form, which a processor with only AVX-VNNI refuses."""
+    broadcast = set()
+    for line in loop:
+        mnemonic, *operands = line.removeprefix("{vex} ").replace(",", "").split()
+        if mnemonic.startswith("vpdp"):
+            weights, row, total = operands
+            if line.startswith("{vex}") != (isa == "avxvnni"):
+                return True
+            if row not in broadcast or {weights, total} & broadcast:
+                return True
+        elif "broadcast" in mnemonic:
+            broadcast.add(operands[-1])
+        elif operands:
+            broadcast.discard(operands[-1])
+    return False
+
+
+def simulate(triple: str, core: str, loop: list[str], figure: str) -> float:
     """For 100 turns."""
-    triple, core = CORES[isa]
     flags = [f"-mtriple={triple}", f"-mcpu={core}", "-iterations=100", "-all-views=false", "-summary-view"]
     report = output_of("llvm-mca-19", *flags, text="\n".join(["top:", *loop, ""]))
     return float(report.split(figure + ":")[1].split()[0])
 
 
-def share_of_peak(isa: str, loop: list[str]) -> float:
-    """The time that the ports need for the multiply-adds alone, on registers, over the loop's time."""
-    arithmetic = [line for line in loop if MULTIPLY.match(line) or line.startswith("vpaddd")]
-    arithmetic = [re.sub(r"\S*\(.*\)\S* (%\w+)", r"\1, \1", line) for line in arithmetic]
-    return 100 * simulate(isa, arithmetic, "Block RThroughput") / simulate(isa, loop, "Total Cycles")
+def shares(triple: str, core: str, loop: list[str]) -> list[float]:
+    """Of the loop's time, what the ports need for the multiplies; then, if they need additions, for both."""
+    products = [re.sub(r"\S*\(.*\)\S* (%\w+)", r"\1, \1", line) for line in loop if MULTIPLY.match(line)]
+    needed = [100 * simulate(triple, core, products, "Block RThroughput")]
+    if pair := re.match(r"vpmaddwd (%\wmm)", products[0]):
+        both = "vpmaddwd {0}0, {0}0, {0}1\nvpaddd {0}1, {0}0, {0}2".format(pair[1])
+        needed.append(simulate(triple, core, [both] * len(products), "Total Cycles"))
+    cycles = simulate(triple, core, loop, "Total Cycles")
+    return [part / cycles for part in needed]
 
 
-def check(isa: str, name: str, code: Code, show: bool) -> bool:
+def check(isa: str, name: str, code: Code, arguments: argparse.Namespace) -> bool:
     loops = list(inner_loops(code))
     failed = [loop for loop in loops if spills_vectors(loop, code)]
     reloading = sum(bool(stack_traffic(loop, code)) for loop in loops) - len(failed)
     report = (
         f"{isa:11}{name:17}{len(loops):3} loops, {len(failed)} spill vectors, {reloading:2} reload scalars"
     )
+    if misusing := [loop for loop in loops if misuses_vnni(isa, loop)]:
+        report += f", {len(misusing)} misuse VNNI"
+        failed += misusing
     if loops and name.startswith("gemm"):
         largest = max(loops, key=multiplies)
-        share = share_of_peak(isa, largest)
-        report += f", {share:.0%} of {CORES[isa][1]}"
-        failed += [largest] * (share < SHORTFALLS.get((isa, name), LEAST_SHARE))
+        triple, *cores = CORES[isa]
+        for core in cores if arguments.all_cores else cores[:1]:
+            share, *limit = shares(triple, core, largest)
+            report += f", {share:.0%} of {core}" + "".join(f" ({x:.0%} with the additions)" for x in limit)
+            if core == cores[0] and share < SHORTFALLS.get((isa, name), LEAST_SHARE):
+                failed.append(largest)
     passed = bool(loops) and not failed
     print(report + ("" if passed else "  FAILED"))
-    for loop in failed if show else []:
+    for loop in failed if arguments.show else []:
         print("", *loop, "", sep="\n    ")
     return passed
 
@@ -116,10 +146,11 @@ def check(isa: str, name: str, code: Code, show: bool) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("build", type=Path)
-    parser.add_argument("--show", action="store_true")
+    parser.add_argument("--show", action="store_true", help="print the loops that fail")
+    parser.add_argument("--all-cores", action="store_true", help="also give the figures of other cores")
     arguments = parser.parse_args()
     results = [
-        check(isa, name, code, arguments.show)
+        check(isa, name, code, arguments)
         for isa in CORES
         for path in sorted(arguments.build.glob(f"CMakeFiles/kernels_{isa}.dir/**/gemm*.o"))
         for name, code in kernels(path)
