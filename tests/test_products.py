@@ -120,3 +120,13 @@ def test_a_depthwise_convolution_with_no_expansion(shape, size, options, threads
     assert kernels(build("f32", shape, layers), tmp_path, threads=threads) == ["depthwise"]
     projected = build("f32", shape, lambda net, x: net.conv(layers(net, x), 19))
     assert kernels(projected, tmp_path, threads=1) == ["depthwise + project"]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("form", ["i8", "u8", "dyn"])
+def test_one_row_of_integers_takes_several_panels_at_a_time(form, threads, tmp_path):
+    def layers(net, x):
+        y = net.dense(x, 1003, activation="RELU")
+        return net.binary("ADD", net.dense(y, 1003), y)
+
+    assert kernels(build(form, (1, 301), layers), tmp_path, threads=threads) == ["gemm", "gemm"]

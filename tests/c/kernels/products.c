@@ -251,6 +251,52 @@ static void check_depthwise(const Bench *bench, int exact, int timed_taps) {
 }
 
 // At most the narrowest panel wide, so that every instruction set takes it in one call.
+// Dequantises with scales of one, so that the results are the sums.
+static void check_one_row(const Bench *bench, int timed_length, int timed_columns) {
+    const ProductKernels *kernels = bench->products;
+    const int length = 8 * pick(bench, 1, 10, timed_length / 8),
+              columns = MAX_PANEL * pick(bench, 1, 5, timed_columns / MAX_PANEL);
+    const int32_t centre = pick(bench, 0, 100, 0);
+    const Grid values = random_grid(bench, TYPE_U8, 1, length, 127),
+               weights = random_grid(bench, TYPE_I8, length, columns, 128);
+
+    const bool dot = kernels->gemm_i8;
+    const int64_t panel = kernels->panel, panel_bytes = panel * (length + 4 * dot);
+    const char *panels = pack_panels(bench, &weights, dot ? kernels->dot_group : 2);
+    char *packed = take(bench, columns / panel * panel_bytes), *a = take(bench, (dot ? 1L : 2L) * length);
+    float *ones = take(bench, columns * 4L), *results = take(bench, columns * 4L),
+          *wanted = take(bench, columns * 4L);
+    for (int64_t c = 0; c < columns; c++) {
+        char *to = packed + c / panel * panel_bytes;
+        int32_t sum = 0, product = 1;
+        for (int k = 0; k < length; k++) {
+            const int32_t x = values.data[k] & 127, w = (int32_t)grid_value(&weights, k, c);
+            if (dot)
+                a[k] = (char)x;
+            else
+                ((int16_t *)a)[k] = (int16_t)(x - centre);
+            sum += w;
+            product += (x - centre) * w;
+        }
+        if (c % panel == 0) memcpy(to, panels + c * length, (size_t)(panel * length));
+        if (dot) ((int32_t *)(to + panel * length))[c % panel] = sum;
+        ones[c] = 1;
+        wanted[c] = (float)product;
+    }
+    const Gemm gemm = {.columns = columns,
+                       .length = length,
+                       .a = a,
+                       .weights = packed,
+                       .bias = ones,
+                       .c = (char *)results,
+                       .ahead = {packed},
+                       .finish = {.multipliers = ones, .row_scales = ones, .row_centres = &centre}};
+    record(bench, &(Grid){TYPE_F32, 1, columns, 0, (char *)wanted}, 0);
+    if (!kernels->one_row) return;
+    RUN(bench, length * columns, kernels->one_row(&gemm));
+    for (int c = 0; c < columns; c++) expect(bench, results[c], wanted[c], 0);
+}
+
 // Every other tap of the window.
 static void check_slide(const Bench *bench, int timed_pixels, int timed_taps) {
     const int pixels = pick(bench, 1, 20, timed_pixels), columns = pick(bench, 1, 150, 64),
@@ -449,6 +495,7 @@ void try_products(void) {
         try_kernel(check_gemm, WEIGHTS[i], 1, "gemm %s one row", type_name(WEIGHTS[i]));
     }
     try_kernel(check_byte_gemm, 48, 256, "gemm int8 by int8");
+    try_kernel(check_one_row, 128, 256, "one_row");
     try_kernel(check_dots, 48, 256, "dots");
     try_kernel(check_depthwise, false, 9, "depthwise");
     try_kernel(check_depthwise, true, 9, "depthwise_exact");

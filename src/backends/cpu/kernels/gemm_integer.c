@@ -1,6 +1,6 @@
 // Integer GEMM. Each turn of the inner loop takes four bytes of every row: a pair of int16, widened once
 // before the loop, or four bytes for a dot-product instruction. No step saturates.
-#include "backends/cpu/kernels/tiles.h"
+#include "backends/cpu/kernels/finish.h"
 
 typedef enum { PAIRS_BY_I16, PAIRS_BY_I8, BYTES_BY_I8 } Variant;
 
@@ -118,6 +118,76 @@ INLINE __attribute__((unused)) void integer_tile(const Gemm *gemm, Prefetch *pre
     finish_integer_tile(gemm, sums, first_row, rows, vectors, FORM_FLOATS);
 }
 
+enum { ONE_ROW_PANELS = PANEL_VECTORS < 8 ? 8 / PANEL_VECTORS : 1 };
+
+// The sums of one row in the panel at `column`, whose weights end at `end`.
+INLINE void finish_one_row(const Gemm *gemm, const VecInt *row, int64_t column, const int8_t *end,
+                           Variant variant) {
+    const Finish *finish = &gemm->finish;
+    const int vectors = PANEL_VECTORS;
+    Sums values;
+    EACH_VECTOR (v) {
+        const int64_t at = column + v * LANES;
+        VecWrapping whole = (VecWrapping)row[v];
+        if (variant == BYTES_BY_I8)
+            whole -=
+                (VecWrapping)vec_load_i32((const int32_t *)end + v * LANES) * (uint32_t)*finish->row_centres;
+        const Vec multiplier = vec_load(finish->multipliers + at);
+        if (finish->row_scales) {
+            values[0][v] = vec_fma(vec_from_int((VecInt)whole), multiplier * *finish->row_scales,
+                                   vec_load((const float *)gemm->bias + at));
+            continue;
+        }
+        const VecInt sum = vec_add_wrapping((VecInt)whole, vec_load_i32((const int32_t *)gemm->bias + at));
+        values[0][v] = scale_into(vec_from_int(sum), multiplier, finish->rounding);
+    }
+    if (!finish->row_scales) {
+        EACH_VECTOR (v)
+            store_some_bytes(gemm->c + column + v * LANES, values[0][v], finish->rounding.zero_point, LANES);
+        return;
+    }
+    apply_finish(finish, values, 0, column, 1, vectors, LANES);
+    EACH_VECTOR (v) vec_store((float *)gemm->c + column + v * LANES, values[0][v]);
+}
+
+// A single row has too few sums in one panel, so the `rows` of this tile are panels. Takes as many such
+// tiles as are left, and gives the column after them.
+INLINE int64_t one_row_tiles(const Gemm *gemm, int64_t column, int rows, Variant variant) {
+    const int vectors = PANEL_VECTORS;
+    const int64_t turns = gemm->length / (variant == BYTES_BY_I8 ? 4 : 2),
+                  turn_bytes = vectors * weight_vector_bytes(variant);
+    const int64_t panel_bytes =
+        turns * turn_bytes + (variant == BYTES_BY_I8 ? PANEL * (int64_t)sizeof(int32_t) : 0);
+    const bool fetches = gemm->ahead.start;
+    const char *a = gemm->a;
+    for (; column + rows * PANEL <= gemm->columns; column += rows * PANEL) {
+        const int8_t *weights = (const int8_t *)gemm->weights + column / PANEL * panel_bytes;
+        const int8_t *next = weights + rows * panel_bytes;
+        IntegerSums sums;
+        EACH_ACCUMULATOR (r, v) sums[r][v] = (VecInt){0};
+        for (int64_t turn = 0; turn < turns; turn++, weights += turn_bytes) {
+            const VecInt x = broadcast_word(a + turn * sizeof(int32_t));
+            const char *word = (const char *)&x;
+            EACH_ROW (r) add_turn(sums + r, &word, 0, weights + r * panel_bytes, 1, vectors, variant);
+            UNROLL for (int i = 0; i < ONE_ROW_PANELS * (int)sizeof(Vec) * vectors;
+                        i += CACHE_LINE) if (i < rows * turn_bytes && fetches)
+                __builtin_prefetch(next + turn * rows * turn_bytes + i, 0, 2);
+        }
+        VecInt spilled[ONE_ROW_PANELS][PANEL_VECTORS];
+        EACH_ACCUMULATOR (r, v) spilled[r][v] = sums[r][v];
+        for (int r = 0; r < rows; r++)
+            finish_one_row(gemm, spilled[r], column + r * PANEL, weights + r * panel_bytes, variant);
+    }
+    return column;
+}
+
+#if DOT_GROUP != 8
+static void one_row(const Gemm *gemm) {
+    const Variant variant = DOT_GROUP ? BYTES_BY_I8 : PAIRS_BY_I8;
+    one_row_tiles(gemm, one_row_tiles(gemm, 0, ONE_ROW_PANELS, variant), 1, variant);
+}
+#endif
+
 #if DOT_GROUP == 4
 static void gemm_i8(const Gemm *gemm) {
     run_tiles(gemm, integer_tile, BYTES_BY_I8, 4);
@@ -208,6 +278,11 @@ void PER_ISA(add_gemm_integer)(Kernels *kernels) {
     products->gemm_i16[0] = gemm_i16_by_i16;
     products->gemm_i16[1] = gemm_i16_by_i8;
     products->i16_cycles = PAIR_CYCLES / 2;
+#endif
+#if DOT_GROUP != 8
+    products->one_row = one_row;
+#else
+    products->one_row = NULL;
 #endif
 #if DOT_GROUP
     products->gemm_i8 = gemm_i8;

@@ -1,5 +1,5 @@
 // Conversions on the way into and out of the products: staging, requantisation and dynamic quantisation.
-#include "backends/cpu/kernels/tiles.h"
+#include "backends/cpu/kernels/finish.h"
 
 INLINE char *staged_row(const Stage *stage, int64_t row) {
     return (char *)stage->to + (stage->to_rows ? stage->to_rows[row] : row * stage->to_pitch);

@@ -30,7 +30,7 @@ typedef struct {
     const float *multipliers;
     Rounding rounding;
 
-    // For dequantise alone. The sums and centres are NULL unless it follows gemm_i8.
+    // For dequantise and one_row. The sums and centres count only with gemm_i8's operands.
     const float *row_scales;
     const int32_t *column_sums, *row_centres;
 } Finish;
@@ -147,6 +147,10 @@ typedef struct {
     // Where the processor has a dot product of bytes, else NULL: bytes to int32, `length` a multiple of
     // dot_group; int8 weights [k / dot_group][column][dot_group].
     GemmKernel gemm_i8;
+    // NULL, or one row at `a` times any number of whole panels of bytes: gemm_i8's if there is one, else
+    // those of gemm_i16[1]. It has one segment and no tables. The results are bytes or, with a row's scale,
+    // dequantised.
+    GemmKernel one_row;
     int dot_group;
     bool dot_is_unsigned; // in its left operand
     // For the cost model: the time of one k of one vector, in gemm, gemm_i16 and gemm_i8.

@@ -104,6 +104,9 @@ bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *fi
         row_offsets(planner, chunk, kernels->panel * (int64_t)sizeof(int32_t) * CHUNK / chunk);
     if (!linear->buffer_rows) return false;
     choose_kernel(planner_machine(planner), linear, use);
+    linear->takes_one_row =
+        kernels->one_row && linear->packing == (kernels->gemm_i8 ? PACK_DOT : PACK_BYTES) &&
+        linear->epilogue.arithmetic != MATH_INT16 && filter->segments == 1 && filter->groups == 1;
     linear->length = packed_length(kernels, filter, linear->packing);
     for (int group = 0; group < filter->groups; group++) {
         for (int column = 0; column < filter->columns; column += kernels->panel) {
@@ -275,6 +278,27 @@ static void centre_bias(const Linear *linear, const Panel *panel, Gemm *gemm, ui
     gemm->bias = bias;
 }
 
+// Takes the whole panels, moves the sink past them, and gives the next panel.
+static int apply_to_one_row(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
+                            Gemm *gemm, Sink *sink) {
+    const Epilogue *epilogue = &linear->epilogue;
+    const Panel *first = &linear->panels[first_panel];
+    const bool dynamic = epilogue->arithmetic == MATH_DYNAMIC;
+    if (linear->panels[last_panel - 1].columns < linear->kernels->panel) last_panel--;
+    gemm->columns = (last_panel - first_panel) * linear->kernels->panel;
+    gemm->a = operand->data + operand->rows[0] + operand->segments[0];
+    gemm->weights = linear->packed + first->offset;
+    gemm->bias = (const float *)epilogue->bias + first->column;
+    gemm->c = sink->data + sink->rows[0];
+    gemm->ahead.start = linear->light ? NULL : linear->packed;
+    gemm->finish.row_scales = dynamic ? operand->scales : NULL;
+    gemm->finish.row_centres = dynamic ? operand->centres : &linear->operand.centre;
+    epilogue_aim(epilogue, sink->first_row, first->column, &gemm->finish);
+    linear->kernels->one_row(gemm);
+    sink->data += (int64_t)gemm->columns * linear->output_size;
+    return last_panel;
+}
+
 // Sets the members of `gemm` one by one: clearing it would take longer than a small product.
 void linear_apply(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
                   const Sink *sink) {
@@ -294,6 +318,8 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
         gemm.finish.form = sink->inner->form;
         gemm.finish.rounding.zero_point = sink->inner->centre;
     }
+    if (operand->count == 1 && linear->takes_one_row && !sink->inner && !operand->panel)
+        first_panel = apply_to_one_row(linear, operand, first_panel, last_panel, &gemm, &part);
     for (int i = first_panel; i < last_panel; i++) {
         const Panel *panel = &linear->panels[i];
         gemm.rows = operand->count;

@@ -28,7 +28,8 @@ typedef struct {
     OperandForm operand;
     Panel *panels;
     int panel_count;
-    bool light; // its weights stay in L2
+    bool takes_one_row; // by the kernel of that name
+    bool light;         // its weights stay in L2
 
     int output_size; // of an element
 
