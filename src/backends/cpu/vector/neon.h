@@ -135,10 +135,11 @@ INLINE VecShort vec_order_pairs(VecShort b) {
     default: STATEMENT(3); break;                                                                            \
     }
 
-// vec_dot_pairs is two instructions: one for the first of each pair, and one for the second.
+// vec_dot_pairs is two instructions: one for the first of each pair, and one for the second. Unless
+// they are volatile, Clang reorders them and spills.
 INLINE VecInt vec_dot_half(VecShort a, int lane, bool second, VecShort b, VecInt sum) {
-#define FIRST(i) __asm__("smlal %0.4s, %1.4h, %2.h[2 * " #i "]" : "+w"(sum) : "w"(b), "x"(a))
-#define SECOND(i) __asm__("smlal2 %0.4s, %1.8h, %2.h[2 * " #i " + 1]" : "+w"(sum) : "w"(b), "x"(a))
+#define FIRST(i) __asm__ volatile("smlal %0.4s, %1.4h, %2.h[2 * " #i "]" : "+w"(sum) : "w"(b), "x"(a))
+#define SECOND(i) __asm__ volatile("smlal2 %0.4s, %1.8h, %2.h[2 * " #i " + 1]" : "+w"(sum) : "w"(b), "x"(a))
     if (second) {
         WITH_LANE(lane, SECOND)
     } else {
