@@ -70,6 +70,13 @@ INLINE void fetch_results(const Gemm *gemm, int first_row, int rows) {
 // `rows`, `vectors` and `variant` are constants.
 typedef void (*Tile)(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors, int variant);
 
+// GCC takes the short tiles for cold code, and on x86 would leave their pointers on the stack.
+#if defined(__x86_64__) && !defined(__clang__) && __GNUC__ >= 9
+#define AS_IF_HOT(condition) __builtin_expect_with_probability(condition, 1, 0.98)
+#else
+#define AS_IF_HOT(condition) (condition)
+#endif
+
 // `turn_length` is how many elements of a row one turn of the inner loop takes.
 INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int turn_length, int height) {
     Prefetch prefetch = {gemm->weights, 0};
@@ -86,7 +93,7 @@ INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int 
         fetch_results(gemm, row, height);
         tile(gemm, &prefetch, row, height, vectors, variant);
     }
-    while (row < gemm->rows) {
+    while (AS_IF_HOT(row < gemm->rows)) {
         const int left = gemm->rows - row, rows = left > height ? (left + 1) / 2 : left;
         fetch_results(gemm, row, rows);
         WITH_CONSTANT(size, height - 1, rows, tile(gemm, &prefetch, row, size, vectors, variant));
