@@ -198,6 +198,22 @@ def test_enlarged_channels_are_convolved_apart(before, after, source, form):
     assert rewritten(*in_form(net, form)) == ["CONV_2D", *resize, *join, "CONV_2D", "ADD"]
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "swaps"),
+    [
+        ("AVERAGE_POOL_2D", {}, True),
+        ("AVERAGE_POOL_2D", {"activation": "RELU"}, False),
+        ("AVERAGE_POOL_2D", {"size": 3}, False),
+        ("MAX_POOL_2D", {}, False),
+    ],
+)
+def test_average_pool_goes_before_a_pointwise_convolution(name, options, swaps):
+    net, x = start()
+    net.output(net.pool(name, net.conv(x, 16, **options), 3, stride=2, activation="RELU"))
+    assert rewritten(net) == ([name, "CONV_2D"] if swaps else ["CONV_2D", name])
+    assert rewritten(*in_form(net, "i8")) == ["CONV_2D", name]
+
+
 def test_weights_behind_a_dequantise_are_cut_with_their_scales():
     net = Network(0)
     joined = net.concatenate([net.input((2, 6, 9, 4)), enlarged(net, "RESIZE_NEAREST_NEIGHBOR")], 3)

@@ -232,7 +232,7 @@ def test_transposes_that_leave_nothing_adjacent_stay():
     assert rewritten(net) == ["TRANSPOSE", "BATCH_MATMUL", "TRANSPOSE"]
 
 
-def attention(scale="after", mask=None, flat=False, beta=1.0, batch=2, expose=False):
+def attention(scale="after", mask=None, flat=False, beta=1.0, batch=2, expose=False, select=None):
     """Three heads of 8 over 10 positions, cut from one projection."""
     net, x = start(batch, 10, 72)
     parts = net.transpose(net.reshape(x, batch, 10, 3, 3, 8), 2, 0, 3, 1, 4)
@@ -247,6 +247,8 @@ def attention(scale="after", mask=None, flat=False, beta=1.0, batch=2, expose=Fa
         scores = net.binary("MUL", 0.35, scores)
     if mask is not None:
         scores = net.binary("ADD", net.input(mask), scores)
+    if select:
+        scores = select(net, scores)
     if scale == "last":
         scores = net.binary("MUL", scores, 0.35)
     shares = net.unary("SOFTMAX", scores, beta=beta)
@@ -275,3 +277,34 @@ def test_attention_takes_the_softmax_temperature():
 )
 def test_near_miss_of_attention(options):
     assert "SOFTMAX" in rewritten(attention(**options))
+
+
+CAUSAL = np.tril(np.ones((10, 10), bool))
+FLAGS = {
+    "causal": CAUSAL,
+    "for_each_head": np.broadcast_to(CAUSAL, (2, 3, 10, 10)),
+    "heads_differ": np.stack([CAUSAL, CAUSAL, CAUSAL.T]),
+    "hidden_queries": CAUSAL[:, 5:6],
+    "input": None,
+}
+
+
+def selecting(flags, fill, swap=False):
+    def select(net, scores):
+        given = net.input((2, 1, 10, 10), "bool") if flags is None else net.constant(flags, "bool")
+        choices = [scores, fill][:: -1 if swap else 1]
+        return net.op("SELECT_V2", [given, *choices], scores.type, shape=scores.shape)
+
+    return attention(select=select)
+
+
+@pytest.mark.parametrize("swap", [False, True])
+@pytest.mark.parametrize("case", FLAGS)
+def test_attention_with_a_mask_that_selects(case, swap):
+    assert rewritten(selecting(FLAGS[case], -2.4e38, swap)) == ["SELECT_V2"] * (case == "input") + [
+        "ATTENTION"
+    ]
+
+
+def test_selected_value_that_scores_would_change_is_no_mask():
+    assert "SOFTMAX" in rewritten(selecting(FLAGS["hidden_queries"], -1e4))

@@ -1,5 +1,6 @@
 // softmax(scale * q k + mask) v becomes one node, so that the scores never leave the cache. Reshapes between
 // the parts may group the batch differently. A scale on q or k is left to fold_layouts.
+#include "graph/constant.h"
 #include "passes/rewrite.h"
 #include "passes/strides.h"
 
@@ -9,7 +10,7 @@ enum { MOST_SCALES = 3 };
 
 typedef struct {
     const Node *product; // q k
-    const Node *add;     // of the mask, or NULL
+    const Node *masking; // adds the mask, or selects by it; or NULL
     Tensor *mask;
     double scale;
 } Scores;
@@ -25,23 +26,57 @@ static bool find_product(Tensor *tensor, Scores *scores) {
     return false;
 }
 
+// Whether adding the value to any score gives the value, so that it may as well be added as selected.
+static bool swamps_scores(const Tensor *tensor) {
+    float value = 0;
+    return read_scalar(tensor, &value) && value < -1e20f && tensor->constant->stored_quant.scale == 0;
+}
+
 static bool find_scores(const Node *softmax, Scores *scores) {
     *scores = (Scores){.scale = softmax->alpha};
     if (find_product(softmax->inputs[0], scores)) return true;
-    const Node *add = privately_written_by(behind_views(softmax->inputs[0]), OP_ELEMENTWISE);
-    if (!computes(add, FN_ADD) || softmax->alpha != 1) return false;
+    const Node *node = privately_written_by(behind_views(softmax->inputs[0]), OP_ELEMENTWISE);
+    const bool selects = node && node->function == FN_SELECT;
+    if ((!selects && !computes(node, FN_ADD)) || softmax->alpha != 1) return false;
     for (int i = 0; i < 2; i++) {
-        *scores = (Scores){.add = add, .mask = add->inputs[1 - i], .scale = 1};
-        if (tensor_count(add->inputs[i]) == tensor_count(add->outputs[0]) &&
-            find_product(add->inputs[i], scores))
+        Tensor *masked = node->inputs[selects + i], *other = node->inputs[selects + 1 - i];
+        *scores = (Scores){.masking = node, .mask = selects ? node->inputs[0] : other, .scale = 1};
+        if ((!selects || swamps_scores(other)) && tensor_count(masked) == tensor_count(node->outputs[0]) &&
+            find_product(masked, scores))
             return true;
     }
     return false;
 }
 
+// Keras repeats a constant mask for every head. One matrix of it is enough.
+static Tensor *without_repeats(Rewriter *rewriter, Node *before, Tensor *flags) {
+    Shape shape = flags->shape;
+    for (int d = 0; d < shape.rank - 2; d++) shape.dim[d] = 1;
+    const int64_t matrix = shape_count(&shape), rest = tensor_count(flags) - matrix;
+    const char *stored = flags->constant ? flags->constant->stored : NULL;
+    if (!stored || !rest || memcmp(stored, stored + matrix, (size_t)rest) != 0) return flags;
+    Node first = draft_node(before, OP_COPY, &flags, 1);
+    first.copy = dense_box(&shape);
+    return add_result(rewriter, before, first, &shape);
+}
+
+// The selection, with zeros in place of the scores.
+static Tensor *mask_to_add(Rewriter *rewriter, Node *before, const Node *select) {
+    const int kept = select->inputs[1]->constant ? 2 : 1;
+    Tensor *inputs[] = {without_repeats(rewriter, before, select->inputs[0]), select->inputs[1],
+                        select->inputs[2]};
+    char *zero = NULL;
+    inputs[kept] = add_constant(rewriter, inputs[3 - kept], &(Shape){0}, &zero);
+    if (!inputs[0] || !inputs[kept]) return NULL;
+    Node draft = *select;
+    draft.inputs = inputs;
+    const Shape shape = shape_with_rank(&inputs[0]->shape, select->outputs[0]->shape.rank);
+    return add_result_like(rewriter, before, draft, select->outputs[0], &shape);
+}
+
 // The mask, as the addition broadcasts it.
 static bool lay_out_mask(const Scores *scores, Shape *batch, MatrixLayout *layout) {
-    const Shape *sum = &scores->add->outputs[0]->shape, *mask = &scores->mask->shape;
+    const Shape *sum = &scores->masking->outputs[0]->shape, *mask = &scores->mask->shape;
     const Product *product = &scores->product->product;
     const int rank = sum->rank;
     if (rank < 2 || sum->dim[rank - 2] != product->m || sum->dim[rank - 1] != product->n) return false;
@@ -99,6 +134,9 @@ void recognise_attention(Rewriter *rewriter, Node *node) {
         return;
     Scores scores;
     if (!find_scores(softmax, &scores) || scores.product->product.k == 0) return;
+    if (scores.mask && scores.masking->function == FN_SELECT &&
+        !(scores.mask = mask_to_add(rewriter, node, scores.masking)))
+        return;
 
     Tensor *inputs[] = {scores.product->inputs[0], scores.product->inputs[1], node->inputs[1], scores.mask};
     Node draft = draft_node(node, OP_ATTENTION, inputs, 4);

@@ -6,6 +6,7 @@
 static Pass *const PASSES[] = {
     restore_dilation,           // before its copies are merged with their neighbours
     convolve_before_upsampling, // before a resize of one pixel becomes a copy
+    pool_before_convolving,
     simplify_moves,
     merge_duplicates,
     recognise_activation,

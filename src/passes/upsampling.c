@@ -135,3 +135,23 @@ void convolve_before_upsampling(Rewriter *rewriter, Node *node) {
         return;
     }
 }
+
+// An average pool mixes pixels too, and leaves fewer: between DenseNet's blocks it can go first.
+void pool_before_convolving(Rewriter *rewriter, Node *node) {
+    if (node->op != OP_POOL || node->reduction != REDUCE_MEAN) return;
+    const Node *conv = privately_written_by(node->inputs[0], OP_CONV);
+    if (!conv || !is_pointwise(conv) || node_clamps(conv) || node_reads_variable(conv) ||
+        tensor_rows(node->outputs[0]) > tensor_rows(node->inputs[0]) / 2 ||
+        tensor_columns(node->outputs[0]) < FEWEST_CHANNELS)
+        return;
+    Node pool = *node, second = *conv;
+    pool.inputs = conv->inputs;
+    pool.low = conv->low;
+    pool.high = conv->high;
+    second.low = node->low;
+    second.high = node->high;
+    const Shape shape = with_channels(node->outputs[0], tensor_columns(conv->inputs[0]));
+    second.inputs =
+        (Tensor *[]){add_result(rewriter, node, pool, &shape), conv->inputs[1], node_input(conv, 2)};
+    if (second.inputs[0]) rewrite(rewriter, node, second);
+}
