@@ -14,6 +14,7 @@ struct Importer {
     // For each tensor of the view:
     Tensor **tensors; // NULL until a node names it
     bool *known;      // planning will know its values: it follows from constants and shapes alone
+    bool *shifting;   // its shape follows values, so it may differ in every run
 };
 
 Importer *importer_create(const SubgraphView *view, Budget budget, NodeFilter filter, void *context,
@@ -26,8 +27,9 @@ Importer *importer_create(const SubgraphView *view, Budget budget, NodeFilter fi
                                context,
                                .graph = graph_create(budget),
                                .tensors = calloc(count, sizeof(Tensor *)),
-                               .known = calloc(count, sizeof(bool))};
-        if (importer->graph && importer->tensors && importer->known) return importer;
+                               .known = calloc(count, sizeof(bool)),
+                               .shifting = calloc(count, sizeof(bool))};
+        if (importer->graph && importer->tensors && importer->known && importer->shifting) return importer;
     }
     importer_destroy(importer);
     error_set(error, "out of memory");
@@ -39,6 +41,7 @@ void importer_destroy(Importer *importer) {
     graph_destroy(importer->graph);
     free(importer->tensors);
     free(importer->known);
+    free(importer->shifting);
     free(importer);
 }
 
@@ -96,8 +99,15 @@ static bool is_known(const Importer *importer, const Tensor *tensor) {
 static bool accepts(const Importer *importer, const Node *node, Error *reason) {
     for (uint32_t left = importer->trusts_inputs ? 0 : node->shape_operands; left; left &= left - 1) {
         const Tensor *operand = node->inputs[__builtin_ctz(left)];
-        if (!is_known(importer, operand))
-            return FAIL(reason, "its output's shape depends on the values of tensor %d", operand->source);
+        if (is_known(importer, operand)) continue;
+        if (node->outputs[0]->source >= 0) importer->shifting[node->outputs[0]->source] = true;
+        return FAIL(reason, "its output's shape depends on the values of tensor %d", operand->source);
+    }
+    // A loop stores each result by joining it to slices of the others. Planning that anew outweighs the copy.
+    for (int i = 0; node->op == OP_CONCAT && i < node->input_count; i++) {
+        const int source = node->inputs[i]->source;
+        if (source >= 0 && importer->shifting[source])
+            return FAIL(reason, "the shape of tensor %d may change in every run", source);
     }
     return !importer->filter || importer->filter(importer->context, node, reason);
 }
