@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import host
 from builder import Type
 from layers import Network
 from plans import rewritten, steps
@@ -303,6 +304,14 @@ def test_repeated_nodes_run_once():
     others = [net.unary("LEAKY_RELU", x, alpha=alpha) for alpha in (0.1, 0.2)]
     net.output(*twice, net.mean(x, [2]), *others)
     assert rewritten(net) == ["MEAN", "EXP", "LEAKY_RELU", "LEAKY_RELU", "MEAN"]
+
+
+def test_concatenation_of_a_slice_sized_at_run_time_stays_with_the_host():
+    net, x = start(5, 4)
+    head = net.op("SLICE", [x, [0, 0], net.input((2,), "int32")], shape=(2, 4))
+    net.output(net.concatenate([head, net.unary("NEG", x)], 0))
+    inputs = [host.seeded_inputs(net)[0], np.array([2, 4], np.int32)]
+    host.check(net, inputs, left=["SLICE", "CONCATENATION"])
 
 
 # ---- Channels first

@@ -308,3 +308,23 @@ def test_attention_with_a_mask_that_selects(case, swap):
 
 def test_selected_value_that_scores_would_change_is_no_mask():
     assert "SOFTMAX" in rewritten(selecting(FLAGS["hidden_queries"], -1e4))
+
+
+def jax_attention(turn):
+    """The second product is v' softmax', whose operand `turn` transposes: a flag, a node or nothing."""
+    net, q = start(2, 3, 7, 4)
+    keys = 7 if turn is None else 5
+    shares = net.unary("SOFTMAX", net.matmul(q, net.input((2, 3, 4, keys))), beta=1.0)
+    v = net.transpose(net.input((2, keys, 3, 6)), 0, 2, 3, 1)
+    shares = net.transpose(shares, 0, 1, 3, 2) if turn == "node" else shares
+    mixed = net.op("BATCH_MATMUL", [v, shares], shape=(2, 3, 6, 7), adj_y=turn == "flag")
+    return net.output(net.transpose(mixed, 0, 3, 1, 2))
+
+
+@pytest.mark.parametrize("turn", ["flag", "node"])
+def test_attention_the_other_way_round(turn):
+    assert rewritten(jax_attention(turn)) == ["ATTENTION"]
+
+
+def test_softmax_across_the_second_product_is_no_attention():
+    assert "SOFTMAX" in rewritten(jax_attention(None))

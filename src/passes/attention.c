@@ -124,8 +124,7 @@ static bool describe(const Scores *scores, const Product *second, Attention *att
            regroup(&attention->v, &second->batch, batch) && regroup(&attention->out, &second->batch, batch);
 }
 
-void recognise_attention(Rewriter *rewriter, Node *node) {
-    if (node->op != OP_MATMUL || !is_float(node) || node_clamps(node)) return;
+static void try_attention(Rewriter *rewriter, Node *node) {
     const Product *product = &node->product;
     const Tensor *weights = behind_views(node->inputs[0]);
     const Node *softmax = privately_written_by(weights, OP_SOFTMAX);
@@ -143,4 +142,46 @@ void recognise_attention(Rewriter *rewriter, Node *node) {
     draft.name = "ATTENTION";
     draft.alpha = (float)scores.scale;
     if (describe(&scores, product, &draft.attention)) rewrite(rewriter, node, draft);
+}
+
+static MatrixLayout transposed(MatrixLayout layout) {
+    const int64_t row = layout.row;
+    layout.row = layout.column;
+    layout.column = row;
+    return layout;
+}
+
+// JAX multiplies the other way round, and gets the transpose: v' softmax' = (softmax v)'. Returns the product
+// in the usual order, of which the node has become a copy; or NULL.
+static Node *swap_operands(Rewriter *rewriter, Node *node) {
+    const Product *old = &node->product;
+    const int64_t matrices = shape_count(&old->batch);
+    Tensor *inputs[] = {behind_views(node->inputs[1]), node->inputs[0]};
+    Node draft = *node;
+    draft.inputs = inputs;
+    Product *swapped = &draft.product;
+    *swapped = (Product){old->batch, old->n, old->m, old->k, transposed(old->b), transposed(old->a), old->c};
+    swapped->c.row = old->m;
+
+    const Node *copy = privately_written_by(inputs[0], OP_COPY);
+    const StridedCopy turn = transposition(matrices, old->n, old->k);
+    if (copy && old->b.column == 1 && copies_match(&copy->copy, &turn) &&
+        tensor_count(copy->inputs[0]) == tensor_count(inputs[0])) {
+        inputs[0] = behind_views(copy->inputs[0]);
+        swapped->a.row = old->k;
+        swapped->a.column = 1;
+    }
+    if (!privately_written_by(inputs[0], OP_SOFTMAX) || swapped->a.column != 1 || node_reads_variable(node))
+        return NULL;
+    Tensor *result = add_result(rewriter, node, draft, &(Shape){3, {(int32_t)matrices, old->n, old->m}});
+    Node back = draft_node(node, OP_COPY, &result, 1);
+    back.name = "TRANSPOSE";
+    back.copy = transposition(matrices, old->n, old->m);
+    return result && rewrite(rewriter, node, back) ? result->writer : NULL;
+}
+
+void recognise_attention(Rewriter *rewriter, Node *node) {
+    if (node->op != OP_MATMUL || !is_float(node) || node_clamps(node)) return;
+    Node *swapped = swap_operands(rewriter, node);
+    try_attention(rewriter, swapped ? swapped : node);
 }

@@ -9,7 +9,7 @@ void groups_to_depthwise(Rewriter *rewriter, Node *node) {
     if (!weights->constant || channels == 1 || dim[0] != channels || dim[3] != 1) return;
 
     Node turn = draft_node(node, OP_COPY, &weights, 1);
-    turn.copy = transposition(channels, (int64_t)dim[1] * dim[2]);
+    turn.copy = transposition(1, channels, (int64_t)dim[1] * dim[2]);
     Tensor *turned = add_result(rewriter, node, turn, &(Shape){4, {1, dim[1], dim[2], channels}});
     if (!turned) return;
     turned->quant.axis = 3;

@@ -81,7 +81,7 @@ static Match find_last_node(const Symbols *symbols, Norm norm) {
 static Tensor *before_transposing(Tensor *x) {
     if (tensor_columns(x) == 1) return x;
     const Node *copy = written_by(x, OP_COPY);
-    const StridedCopy wanted = transposition(tensor_columns(x), tensor_rows(x));
+    const StridedCopy wanted = transposition(1, tensor_columns(x), tensor_rows(x));
     return copy && !node_reads_variable(copy) && copies_match(&copy->copy, &wanted) ? copy->inputs[0] : NULL;
 }
 
@@ -91,7 +91,7 @@ static bool rewrite_transposed(Rewriter *rewriter, Node *last, Node draft, Tenso
     draft.inputs[0] = add_view(rewriter, last, before_transposing(x), 0, &shape);
     Tensor *result = draft.inputs[0] ? add_result(rewriter, last, draft, &shape) : NULL;
     Node copy = draft_node(last, OP_COPY, &result, 1);
-    copy.copy = transposition(shape.dim[0], shape.dim[1]);
+    copy.copy = transposition(1, shape.dim[0], shape.dim[1]);
     return result && rewrite(rewriter, last, copy);
 }
 

@@ -12,6 +12,7 @@ static Pass *const PASSES[] = {
     recognise_activation,
     recognise_norm,
     recognise_attention, // while its products still have their plain layouts
+    simplify_moves,
     fold_layouts,
     fold_padding, // before it is parted from its convolution
     hoist_slice,

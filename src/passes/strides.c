@@ -28,8 +28,8 @@ StridedCopy dense_box(const Shape *shape) {
     return box;
 }
 
-StridedCopy transposition(int64_t rows, int64_t columns) {
-    return (StridedCopy){2, 0, {columns, rows}, {1, columns}};
+StridedCopy transposition(int64_t matrices, int64_t rows, int64_t columns) {
+    return (StridedCopy){3, 0, {matrices, columns, rows}, {rows * columns, 1, columns}};
 }
 
 StridedCopy copy_simplified(const StridedCopy *copy) {

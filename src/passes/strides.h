@@ -12,8 +12,8 @@ Shape reduced_shape(const Shape *shape, uint32_t axes);
 void box_push(StridedCopy *box, int64_t extent, int64_t stride);
 // Every element of the shape, in order.
 StridedCopy dense_box(const Shape *shape);
-// The copy that transposes a matrix of this size.
-StridedCopy transposition(int64_t rows, int64_t columns);
+// The copy that transposes each of a stack of matrices of this size.
+StridedCopy transposition(int64_t matrices, int64_t rows, int64_t columns);
 
 // The same elements in the same order, with as few dimensions as can be.
 StridedCopy copy_simplified(const StridedCopy *copy);

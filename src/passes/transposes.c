@@ -23,9 +23,8 @@ static Shape turned_back(const Shape *shape, Turn turn) {
 
 // The copy whose result has this shape.
 static StridedCopy turning(const Shape *shape, Turn turn) {
-    const int64_t rows = shape_span(shape, turn.first, turn.middle);
-    const int64_t columns = shape_span(shape, turn.middle, turn.rank);
-    return (StridedCopy){3, 0, {shape_span(shape, 0, turn.first), rows, columns}, {rows * columns, 1, rows}};
+    return transposition(shape_span(shape, 0, turn.first), shape_span(shape, turn.middle, turn.rank),
+                         shape_span(shape, turn.first, turn.middle));
 }
 
 static bool moves_elements(const StridedCopy *turn) {
