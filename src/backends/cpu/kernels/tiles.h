@@ -86,17 +86,24 @@ INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int 
                                                             (float)gemm->segments * (float)gemm->length)) +
                                                      1};
     int row = 0;
-    // Too few accumulators cannot hide their latency, so a short last tile takes rows from the one before.
+    // Too few accumulators cannot hide their latency, so a short last tile takes rows from the one before. A
+    // narrow panel, of which a layer has at most one, makes do with half tiles and single rows: less code.
+    const bool narrow = vectors < PANEL_VECTORS;
     const int spare = gemm->rows % height;
-    const int whole = gemm->rows - spare - (spare && spare < height - 2 && gemm->rows > height ? height : 0);
+    const int whole =
+        gemm->rows - spare - (!narrow && spare && spare < height - 2 && gemm->rows > height ? height : 0);
     for (; row < whole; row += height) {
         fetch_results(gemm, row, height);
         tile(gemm, &prefetch, row, height, vectors, variant);
     }
     while (AS_IF_HOT(row < gemm->rows)) {
-        const int left = gemm->rows - row, rows = left > height ? (left + 1) / 2 : left;
+        const int left = gemm->rows - row;
+        int rows = left > height ? (left + 1) / 2 : left;
+        if (narrow) rows = left >= height / 2 ? height / 2 : 1;
         fetch_results(gemm, row, rows);
-        WITH_CONSTANT(size, height - 1, rows, tile(gemm, &prefetch, row, size, vectors, variant));
+        WITH_CONSTANT(size, height - 1, rows,
+                      if (!narrow || size == 1 || size == height / 2)
+                          tile(gemm, &prefetch, row, size, vectors, variant));
         row += rows;
     }
 }
