@@ -130,3 +130,27 @@ def test_one_row_of_integers_takes_several_panels_at_a_time(form, threads, tmp_p
         return net.binary("ADD", net.dense(y, 1003), y)
 
     assert kernels(build(form, (1, 301), layers), tmp_path, threads=threads) == ["gemm", "gemm"]
+
+
+def hiding(queries, keys, kind):
+    rows, columns = np.ogrid[:queries, :keys]
+    visible = {
+        "causal": columns <= rows,
+        "padding": columns < 37,
+        "window": (columns <= rows) & (columns > rows - 20),
+        "reverse": columns < keys - rows,
+        "a blind row": (columns <= rows) & (rows != 30),
+        "blind": columns < 0,
+    }[kind]
+    return np.where(visible, 0, -1e9).astype(np.float32)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("queries", [1, 150])
+@pytest.mark.parametrize("kind", ["causal", "padding", "window", "reverse", "a blind row", "blind"])
+def test_attention_skips_only_the_keys_that_every_row_hides(kind, queries, threads, tmp_path):
+    def layers(net, q):
+        scores = net.binary("ADD", net.matmul(q, net.input((2, 24, 150))), hiding(queries, 150, kind))
+        return net.matmul(net.unary("SOFTMAX", scores, beta=1.0), net.input((2, 150, 21)))
+
+    assert kernels(build("f32", (2, queries, 24), layers), tmp_path, threads=threads) == ["attention"]

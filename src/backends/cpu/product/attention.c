@@ -25,23 +25,43 @@ static void pack_matrix(const ProductKernels *kernels, const float *from, const 
 }
 
 // Completes `gemm` for each panel of a packed matrix.
-static void multiply(const ProductKernels *kernels, Gemm gemm, const float *packed, int columns, float *to) {
+static void multiply(const ProductKernels *kernels, Gemm gemm, const float *packed, int packed_rows,
+                     int columns, float *to) {
     gemm.segments = 1;
     gemm.bias = gemm.a_segments = PANEL_OF_ZEROS;
     for (int64_t column = 0; column < columns; column += kernels->panel) {
         gemm.columns = (int)MIN(kernels->panel, columns - column);
-        gemm.weights = packed + column * gemm.length;
+        gemm.weights = packed + column * packed_rows;
         gemm.c = (char *)(to + column);
         kernels->gemm(&gemm);
     }
 }
 
-static void apply_softmax(const Attend *attend, const Work *work, float *scores) {
+// How many of the keys matter to a band. Those after them are so far below another in every row of the mask
+// that their weight is zero: the future of a causal mask, padding, or the empty part of a cache.
+static int visible_keys(const Attend *attend, const Work *work, const float *mask) {
+    const float hidden = -1e8F, seen = -1e7F;
+    const Attention *shape = &attend->node->attention;
+    const ProductKernels *kernels = &attend->kernels->products;
+    if (!mask || shape->mask.column != 1) return shape->keys;
+    const int64_t rows = shape->mask.row ? work->rows : 1;
+    int count = shape->keys;
+    while (count && mask[(rows - 1) * shape->mask.row + count - 1] <= hidden) count--;
+    count = (int)MIN(round_up(count, kernels->panel), shape->keys);
+    for (int64_t row = 0; row < rows && count < shape->keys; row++, mask += shape->mask.row) {
+        float low = 0, before = -INFINITY, after = -INFINITY;
+        kernels->range(mask, count, &low, &before);
+        kernels->range(mask + count, shape->keys - count, &low, &after);
+        if (before < seen || after > hidden) return shape->keys;
+    }
+    return count;
+}
+
+static void apply_softmax(const Attend *attend, const Work *work, const float *mask, int keys,
+                          float *scores) {
     const Node *node = attend->node;
     const Attention *shape = &node->attention;
-    const Tensor *given = node_input(node, 3);
-    const float *mask = given ? matrix_at(shape, given, &shape->mask, work->image, work->first_row) : NULL;
-    const Rows rows = {work->rows, shape->keys, scores, attend->score_pitch, scores, attend->score_pitch};
+    const Rows rows = {work->rows, keys, scores, attend->score_pitch, scores, attend->score_pitch};
     if (!mask || shape->mask.column == 1) {
         attend->kernels->elements.softmax(&rows, node->alpha, mask, shape->mask.row);
         return;
@@ -62,11 +82,15 @@ static void attention_task(const void *state, const Work *work) {
     float *keys = (float *)(work->scratch + attend->keys),
           *values = (float *)(work->scratch + attend->values);
     float *scores = (float *)(work->scratch + attend->scores);
+    const Tensor *given = node_input(node, 3);
+    const float *mask = given ? matrix_at(shape, given, &shape->mask, work->image, work->first_row) : NULL;
+    const int visible = visible_keys(attend, work, mask),
+              packed = attend->schedule.bands > 1 ? shape->keys : visible;
     if (!work->next_band) {
         pack_matrix(kernels, matrix_at(shape, node->inputs[1], &shape->k, work->image, 0), &shape->k,
-                    shape->depth, shape->keys, keys);
-        pack_matrix(kernels, matrix_at(shape, node->inputs[2], &shape->v, work->image, 0), &shape->v,
-                    shape->keys, shape->width, values);
+                    shape->depth, packed, keys);
+        pack_matrix(kernels, matrix_at(shape, node->inputs[2], &shape->v, work->image, 0), &shape->v, packed,
+                    shape->width, values);
     }
     const float *queries = matrix_at(shape, node->inputs[0], &shape->q, work->image, work->first_row);
     multiply(kernels,
@@ -75,15 +99,15 @@ static void attention_task(const void *state, const Work *work) {
                     .a = (const char *)queries,
                     .a_rows = attend->query_rows,
                     .c_rows = attend->score_rows},
-             keys, shape->keys, scores);
-    apply_softmax(attend, work, scores);
+             keys, shape->depth, visible, scores);
+    apply_softmax(attend, work, mask, visible, scores);
     multiply(kernels,
              (Gemm){.rows = (int)work->rows,
-                    .length = shape->keys,
+                    .length = visible,
                     .a = (const char *)scores,
                     .a_rows = attend->score_rows,
                     .c_rows = attend->output_rows},
-             values, shape->width,
+             values, packed, shape->width,
              matrix_at(shape, node->outputs[0], &shape->out, work->image, work->first_row));
 }
 
