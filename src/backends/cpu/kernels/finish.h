@@ -29,7 +29,7 @@ INLINE void finish_tile(const Gemm *gemm, Sums sums, int first_row, int rows, in
     const int last = vectors - 1, tail = gemm->columns - last * LANES;
     apply_finish(&gemm->finish, sums, first_row, 0, rows, vectors, tail);
     char *c = gemm->c;
-    const int32_t *c_rows = gemm->c_rows + first_row;
+    const int32_t *c_rows = rows_from(gemm->c_rows, first_row);
     if (tail == LANES) {
         EACH_ROW (r) {
             float *to = (float *)(c + c_rows[r]);
@@ -75,7 +75,7 @@ typedef VecInt IntegerSums[MAX_TILE_ROWS][PANEL_VECTORS];
 INLINE void store_integer_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors,
                                Form form) {
     char *c = gemm->c;
-    const int32_t *c_rows = gemm->c_rows + first_row;
+    const int32_t *c_rows = rows_from(gemm->c_rows, first_row);
     const Rounding rounding = gemm->finish.rounding;
     Vec multipliers[PANEL_VECTORS];
     if (form != FORM_SUMS)

@@ -5,7 +5,7 @@
 enum { LINE_FLOATS = 16, STREAM_AHEAD = 512 }; // weights that are used once are fetched this far ahead
 
 INLINE void start_tile(const Gemm *gemm, Sums sums, const char **a, int first_row, int rows, int vectors) {
-    EACH_ROW (r) a[r] = gemm->a + gemm->a_rows[first_row + r];
+    find_rows(gemm, a, first_row, rows);
     EACH_ACCUMULATOR (r, v) sums[r][v] = vec_load((const float *)gemm->bias + v * LANES);
 }
 
@@ -47,7 +47,7 @@ INLINE void merge_ways(Sums sums, int rows, int vectors) {
 INLINE void store_segment(const Gemm *gemm, Sums sums, int64_t segment, int first_row, int rows,
                           int vectors) {
     char *c = gemm->c + gemm->c_segments[segment];
-    const int32_t *c_rows = gemm->c_rows + first_row;
+    const int32_t *c_rows = rows_from(gemm->c_rows, first_row);
     merge_ways(sums, rows, vectors);
     EACH_ROW (r) {
         float *to = (float *)(c + c_rows[r]);

@@ -92,7 +92,7 @@ INLINE __attribute__((unused)) void integer_tile(const Gemm *gemm, Prefetch *pre
                                                  int rows, int vectors, int variant) {
     IntegerSums sums;
     const char *a[MAX_TILE_ROWS];
-    EACH_ROW (r) a[r] = gemm->a + gemm->a_rows[first_row + r];
+    find_rows(gemm, a, first_row, rows);
     EACH_ACCUMULATOR (r, v) sums[r][v] = vec_load_i32((const int32_t *)gemm->bias + v * LANES);
 
     const int8_t *weights = gemm->weights;
@@ -216,7 +216,7 @@ INLINE void matrix_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int
     (void)variant;
     Squares squares;
     const char *a[MAX_TILE_ROWS];
-    EACH_ROW (r) a[r] = gemm->a + gemm->a_rows[first_row + r];
+    find_rows(gemm, a, first_row, rows);
     EACH_ROW_PAIR(p) EACH_COLUMN_PAIR(c) squares[p][c] = (VecInt){0};
 
     const int32_t *weights = gemm->weights, *segment = gemm->a_segments,

@@ -55,11 +55,12 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
                                 "-fschedule-insns;-fsched-pressure")
   endforeach()
   # The unrolled GEMM loops fill all 16 registers of AVX2, and spill unless GCC keeps them in their written order.
+  # Nor should it work out anew, after a loop, what the loop has left in its pointers.
   # Two sets have fewer copies between registers under the usual allocator.
   set(usual "$<IN_LIST:$<TARGET_PROPERTY:NAME>,kernels_avx512$<SEMICOLON>kernels_i8mm>")
   set(priority $<$<NOT:${usual}>:-fira-algorithm=priority>)
   set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/gemm.c ${extension} PROPERTIES COMPILE_OPTIONS
-                              "-fno-schedule-insns;-fno-tree-ter;-fno-tree-reassoc;${priority}")
+                              "-fno-schedule-insns;-fno-tree-ter;-fno-tree-reassoc;-fno-tree-scev-cprop;${priority}")
 endif()
 
 # Few processors need the portable set, so its two largest sources are built for size.

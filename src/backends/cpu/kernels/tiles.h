@@ -55,6 +55,18 @@ INLINE void prefetch_turns(Prefetch *prefetch, int turns) {
     prefetch->address += turns * prefetch->step;
 }
 
+// A tile's part of a table of rows. If GCC can see through this, it keeps each row's index on the stack.
+INLINE const int32_t *rows_from(const int32_t *table, int first_row) {
+    table += first_row;
+    __asm__("" : "+r"(table));
+    return table;
+}
+
+INLINE void find_rows(const Gemm *gemm, const char **a, int first_row, int rows) {
+    const int32_t *a_rows = rows_from(gemm->a_rows, first_row);
+    EACH_ROW (r) a[r] = gemm->a + a_rows[r];
+}
+
 // A store that misses the cache holds up those behind it, and longest if another core has the line.
 INLINE void fetch_for_writing(const char *base, int64_t offset, int bytes) {
     UNROLL for (int i = 0; i < PANEL * (int)sizeof(float); i += CACHE_LINE) if (i < bytes)
@@ -63,8 +75,9 @@ INLINE void fetch_for_writing(const char *base, int64_t offset, int bytes) {
 
 INLINE void fetch_results(const Gemm *gemm, int first_row, int rows) {
     const int bytes = gemm->cold_bytes;
-    if (bytes)
-        EACH_ROW (r) fetch_for_writing(gemm->c, gemm->c_rows[first_row + r], bytes);
+    if (!bytes) return;
+    const int32_t *c_rows = rows_from(gemm->c_rows, first_row);
+    EACH_ROW (r) fetch_for_writing(gemm->c, c_rows[r], bytes);
 }
 
 // `rows`, `vectors` and `variant` are constants.
