@@ -163,6 +163,12 @@ class Interpreter:
     def resize_tensor_input(self, index, shape):
         _succeed("InterpreterResizeInputTensor", self.handle, index, (c_int * len(shape))(*shape), len(shape))
 
+    def place_tensor(self, index, address, size):
+        """Has a tensor, by its index in the model, live in the caller's memory."""
+        allocation = (c_size_t * 2)(address, size)
+        _succeed("InterpreterSetCustomAllocationForTensor", self.handle, index, allocation, 0)
+        self.allocate_tensors()
+
     def set_tensor(self, index, values):
         _succeed(
             "TensorCopyFromBuffer", self._details("Input", index)["tensor"], values.tobytes(), values.nbytes

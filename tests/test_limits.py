@@ -1,5 +1,6 @@
 """Past a limit, a model is refused quickly and by name, before the memory is taken."""
 
+import struct
 import subprocess
 
 import numpy as np
@@ -124,14 +125,64 @@ def test_the_command_refuses_before_it_makes_up_inputs(tmp_path):
     assert "more than 8192 MB" in result.stderr
 
 
-def test_too_many_nodes():
-    """The list of operators is lengthened in place, and is refused before any of it is read."""
-    content = bytearray(bytes(single("NEG", (1,))) + bytes(500_000))
-    subgraph = host.schema.Model.GetRootAs(content).Subgraphs(0)._tab
-    start = subgraph.Vector(subgraph.Offset(10))
-    content[start - 4 : start] = (100_001).to_bytes(4, "little")
-    with pytest.raises(ablegate.Error, match="100001 nodes .* the limits are 100000"):
-        ablegate.Model(bytes(content))
+def negations(nodes, tensors=None):
+    """A chain of NEGs on a scalar. The builder would take too long, so new lists are appended to a file."""
+    content = bytearray(bytes(single("NEG", ())))
+    subgraph = host.schema.Model.GetRootAs(bytes(content)).Subgraphs(0)._tab
+
+    def replace_list(field, count, *words):
+        pointer = subgraph.Pos + subgraph.Offset(4 + 2 * field)
+        struct.pack_into("<I", content, pointer, len(content) - pointer)
+        content.extend(np.concatenate([[count], *words]).astype("<i4").tobytes())
+
+    # All tensors are one empty table, which is followed by its vtable.
+    count = tensors or nodes + 1
+    replace_list(0, count, 4 * np.arange(count, 0, -1), [-4, 4 | 4 << 16])
+    replace_list(2, 1, [nodes])
+    # An operator is seven words: its table and its two lists. One vtable follows them all.
+    i = np.arange(nodes)
+    operators = np.stack(np.broadcast_arrays(-28 * (nodes - i), 8, 12, 1, i, 1, i + 1), axis=1)
+    replace_list(3, nodes, 4 * (nodes - i) + 28 * i, operators.ravel(), [10 | 12 << 16, 4 << 16, 8])
+    return bytes(content)
+
+
+def test_a_file_at_the_limits_on_nodes_and_tensors_runs():
+    assert run_alone(negations(100_000, 1_000_000)) == [1]
+
+
+@pytest.mark.parametrize(("nodes", "tensors"), [(100_001, 100_002), (1, 1_000_001)])
+def test_a_file_past_them_is_refused(nodes, tensors):
+    reason = f"{nodes} nodes and {tensors} tensors; the limits are 100000 and 1000000"
+    with pytest.raises(ablegate.Error, match=reason):
+        ablegate.Model(negations(nodes, tensors))
+
+
+def test_the_delegate_leaves_nodes_past_the_limit_to_the_host(capfd):
+    interpreter = host.delegated(negations(100_003), logging_severity="info")
+    assert "(node 100000 and 2 more): the model has more than 100000 nodes" in capfd.readouterr().err
+    assert host.left_to_host(interpreter) == ["NEG"] * 3
+    interpreter.set_tensor(0, np.float32(2))
+    interpreter.invoke()
+    assert interpreter.get_tensor(100_003) == -2
+
+
+def many_signatures(count):
+    model = Model("first")
+    for graph in [model] + [model.subgraph(f"other{i}") for i in range(count - 1)]:
+        graph.output(graph.op("NEG", [graph.input([])]))
+    return model
+
+
+def many_outputs(count):
+    model = single("NEG", ())
+    return model.output(*model.outputs * (count - 1))
+
+
+@pytest.mark.parametrize(("build", "limit"), [(many_signatures, 256), (many_outputs, 4096)])
+def test_the_limits_on_signatures(build, limit):
+    assert run_alone(build(limit))[0] == -1
+    with pytest.raises(ablegate.Error, match=f"the model has more than {limit} "):
+        ablegate.Model(bytes(build(limit + 1)))
 
 
 def test_a_cycle_is_an_error():

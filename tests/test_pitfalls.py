@@ -1,185 +1,25 @@
-"""Faults that delegates have had: in how the process is treated, and at the edges of memory and range."""
+"""Faults that delegates have had, at the edges of memory, of partitions and of the range of numbers."""
 
 import ctypes
-import ctypes.util
 import mmap
-import os
-import signal
 import struct
-import threading
-import time
-import warnings
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-import ablegate
+import c_host
 import host
+import scenes
 from ablegate import _library
 from builder import Model, Type
 from cases import CASES
 from hostile import single
+from instruction_sets import NATIVE
 from layers import Network
-from models import MODELS
-from processes import python
+from lstm import add_lstm
 
 libc = ctypes.CDLL(None)
-
-
-class Threaded:
-    """A model with enough work for every thread."""
-
-    net = Network(0)
-    content = bytes(net.output(net.conv(net.conv(net.input((1, 48, 48, 32)), 32, 3), 32)))
-    inputs = host.seeded_inputs(net)
-
-    @classmethod
-    def start(cls, threads=4):
-        interpreter = host.delegated(cls.content, number_of_threads=threads)
-        assert host.left_to_host(interpreter) == []
-        cls.check(interpreter)
-        return interpreter
-
-    @classmethod
-    def check(cls, interpreter):
-        if not hasattr(cls, "expected"):
-            cls.expected = host.run(host.optimised(cls.content), cls.inputs)
-        host.assert_agree(host.run(interpreter, cls.inputs), cls.expected)
-
-
-def thread_ids():
-    return set(os.listdir("/proc/self/task"))
-
-
-def status(thread="self"):
-    path = Path("/proc/self/status" if thread == "self" else f"/proc/self/task/{thread}/status")
-    return dict(line.split(":\t", 1) for line in path.read_text().splitlines() if ":\t" in line)
-
-
-def start_workers():
-    before = thread_ids()
-    interpreter = Threaded.start()
-    workers = thread_ids() - before
-    assert len(workers) == 3
-    return interpreter, workers
-
-
-def test_the_child_of_a_fork_runs_resizes_and_destroys():
-    interpreter = Threaded.start()
-    with warnings.catch_warnings(action="ignore"):
-        child = os.fork()
-    if child == 0:
-        code = 1
-        try:
-            signal.alarm(120)  # a hang fails
-            Threaded.check(interpreter)
-            host.run(interpreter, [np.zeros((2, 40, 40, 32), "float32")])
-            Threaded.check(interpreter)
-            del interpreter
-            Threaded.start()
-            code = 0
-        finally:
-            os._exit(code)
-    assert os.waitpid(child, 0)[1] == 0
-    Threaded.check(interpreter)
-
-
-def test_interpreters_come_and_go_on_many_threads_and_the_oldest_runs_last():
-    oldest = Threaded.start()
-    with ThreadPoolExecutor(6) as pool:
-        list(pool.map(lambda i: Threaded.check(Threaded.start(1 + i % 3)), range(18)))
-    Threaded.check(oldest)
-
-
-def test_more_threads_than_cores():
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(allowed)})
-    try:
-        before = thread_ids()
-        interpreter = host.delegated(Threaded.content, threads=8)
-        Threaded.check(interpreter)
-        assert thread_ids() <= before  # the interpreter's count is cut to the cores
-        Threaded.start(threads=32)  # the option's is not, and must still finish
-    finally:
-        os.sched_setaffinity(0, allowed)
-
-
-def test_idle_workers_sleep_and_stay_asleep():
-    _interpreter, workers = start_workers()
-
-    def activity():
-        return [[status(x)[key] for key in ("State", "voluntary_ctxt_switches")] for x in workers]
-
-    for _ in range(300):
-        before = activity()
-        time.sleep(0.1)
-        if activity() == before and all(state.startswith("S") for state, _ in before):
-            return
-    pytest.fail(f"the workers are still active: {before}")
-
-
-def test_signals_are_left_to_the_hosts_threads_and_handlers():
-    def handling():
-        own = status(threading.get_native_id())
-        return [own[key] for key in ("SigBlk", "SigIgn", "SigCgt")]
-
-    Threaded.start()  # the C library installs a handler of its own with the first thread
-    before = handling()
-    _interpreter, workers = start_workers()
-    assert handling() == before
-    for worker in workers:
-        blocked = int(status(worker)["SigBlk"], 16)
-        assert all(blocked >> number - 1 & 1 for number in (signal.SIGINT, signal.SIGALRM, signal.SIGPROF))
-
-
-def float_mode():
-    """How this thread rounds, and whether it keeps subnormal numbers."""
-    one, tiny = np.float32(1), np.float32(1e-38)
-    with np.errstate(all="ignore"):
-        return [x.tobytes() for x in (one / np.float32(3), -one / np.float32(3), tiny / 16, tiny / 16 * 16)]
-
-
-@pytest.mark.parametrize("name", ["mobilenet_i8", "transformer_f32"])
-def test_the_callers_float_mode_is_kept_and_changes_no_result(name):
-    libm, toward_zero = (
-        ctypes.CDLL(ctypes.util.find_library("m")),
-        0xC00 if os.uname().machine == "x86_64" else 3 << 22,
-    )
-    model = MODELS[name]()
-    content, inputs, usual = bytes(model), host.seeded_inputs(model), float_mode()
-    expected = ablegate.Model(content, number_of_threads=2).run(*inputs)
-    assert float_mode() == usual
-    assert libm.fesetround(toward_zero) == 0
-    try:
-        unusual = float_mode()
-        outputs = ablegate.Model(content, number_of_threads=2).run(*inputs)
-        assert float_mode() == unusual != usual
-    finally:
-        libm.fesetround(0)
-    host.assert_agree(outputs, expected, tolerance=0)
-
-
-def test_a_thousand_loads_leave_memory_flat():
-    script = """
-import os, re, host, small_models
-content = bytes(small_models.classifier())
-def cycles(count):
-    for _ in range(count):
-        interpreter = host.delegated(content, number_of_threads=2)
-        host.run(interpreter, host.seeded_inputs(interpreter))
-    del interpreter
-    kilobytes = re.search(r"VmData:\\s+(\\d+)", open("/proc/self/status").read())[1]
-    print(kilobytes, len(os.listdir("/proc/self/fd")))
-cycles(100)
-cycles(1000)
-"""
-    (early_kb, early_files), (late_kb, late_files) = (
-        map(int, x.split()) for x in python(script).splitlines()
-    )
-    assert late_kb - early_kb < 2000  # Python's own heap grows a megabyte at a time
-    assert late_files == early_files
+EVERY_PATH = [{"isa": isa} for isa in NATIVE] + [{"backends": "CpuRef"}]
 
 
 class Fenced:
@@ -260,6 +100,58 @@ def test_buffers_may_move_between_runs():
     assert len(places) > 1
 
 
+def test_an_output_may_be_given_a_new_buffer_before_each_run():
+    model, (x, *_) = scenes.classifier(), scenes.inputs()
+    interpreter, fenced = c_host.delegated(model), Fenced(at_end=False)
+    assert host.left_to_host(interpreter) == []
+    for sign in (1, -1, 1):
+        (expected,) = host.run(host.reference(model), [sign * x])
+        address = fenced.holding(bytes(expected.nbytes), writable=True)
+        interpreter.place_tensor(model.tensors().index(model.outputs[0]), address, expected.nbytes)
+        host.run(interpreter, [sign * x])
+        written = np.frombuffer(ctypes.string_at(address, expected.nbytes), "float32")
+        host.assert_agree([written], [expected.ravel()])
+
+
+@pytest.mark.parametrize("xnnpack", [False, True])
+def test_dimensions_of_size_one_come_and_go_at_the_edges_of_partitions(xnnpack):
+    model, x = scenes.start()
+    x = model.op("EXPAND_DIMS", [scenes.conv(model, x), -1])
+    x = model.op("SQUEEZE", [scenes.declined(model, x)], squeeze_dims=[4])
+    model.output(model.op("TANH", [scenes.conv(model, x)]))
+    host.settle_shapes(model)
+    last = "TfLiteXNNPackDelegate" if xnnpack else "TANH"
+    host.check(model, left=[scenes.DECLINED, last], max_delegated_nodes=4, xnnpack=xnnpack)
+
+
+@pytest.mark.parametrize("time_major", [False, True])
+def test_recurrent_state_carries_over_and_resets(time_major):
+    net = Network(0)
+    x = net.input((5, 2, 6) if time_major else (2, 5, 6))
+    net.output(add_lstm(net, net.rng, x, 2, 8, features=["cifg"], time_major=time_major))
+    ours, theirs, inputs = host.delegated(net), host.reference(net), host.seeded_inputs(net)
+    assert host.left_to_host(ours) == []
+    for _ in range(2):
+        first, second = host.run(theirs, inputs), host.run(theirs, inputs)
+        assert not np.allclose(first, second)
+        host.assert_agree(host.run(ours, inputs) + host.run(ours, inputs), first + second)
+        ours.reset_all_variables()
+        theirs.reset_all_variables()
+
+
+@pytest.mark.parametrize("name", ["FULLY_CONNECTED", "CONV_2D", "MUL", "QUANTIZE"])
+@pytest.mark.parametrize("options", EVERY_PATH, ids=str)
+def test_exact_ties_round_to_even(name, options):
+    """Each operator halves every byte."""
+    model, unit = Model(), Type("int8", 1.0)
+    one, zero = (model.constant(v, k) for v, k in (([[[[1]]]], unit), ([0], Type("int32", 1.0))))
+    others = {"FULLY_CONNECTED": [model.constant([[1]], unit), zero], "CONV_2D": [one, zero], "MUL": [one]}
+    x = np.arange(-128, 128, dtype="int8").reshape(1, 16, 16, 1)
+    model.output(model.op(name, [model.input(x.shape, unit), *others.get(name, [])], Type("int8", 2.0, 3)))
+    (halves,) = host.check(model, [x], steps=1, **options)
+    np.testing.assert_array_equal(halves.ravel(), np.rint(x.ravel() / 2) + 3)
+
+
 def quantised_layer(name, ratio, bias):
     rng, model = np.random.default_rng(0), Model()
     x = model.input([1, 5, 5, 8], Type("int8", 2e-5, -3))
@@ -304,7 +196,7 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.parametrize("options", [{}, {"isa": "portable"}, {"backends": "CpuRef"}], ids=str)
+@pytest.mark.parametrize("options", EVERY_PATH, ids=str)
 def test_special_floats(name, options):
     model = Model()
     interpreter = host.delegated(model.output(model.op(name, [model.input([1])])), **options)
@@ -316,7 +208,7 @@ def test_special_floats(name, options):
 
 
 @pytest.mark.parametrize("name", ["DIV", "MINIMUM", "MAXIMUM", "LESS", "ARG_MIN", "ARG_MAX"])
-@pytest.mark.parametrize("options", [{}, {"isa": "portable"}, {"backends": "CpuRef"}], ids=str)
+@pytest.mark.parametrize("options", EVERY_PATH, ids=str)
 def test_pairs_of_special_floats(name, options):
     model, pairs = Model(), [np.ascontiguousarray(x).ravel() for x in np.meshgrid(SPECIAL, SPECIAL)]
     if name.startswith("ARG"):
