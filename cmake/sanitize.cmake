@@ -5,6 +5,13 @@ string(APPEND CMAKE_C_FLAGS " -fsanitize=${ABLEGATE_SANITIZE}")
 if(ABLEGATE_SANITIZE STREQUAL address)
   string(APPEND CMAKE_C_FLAGS " -fsanitize=undefined")
   add_compile_options(-fsanitize=fuzzer-no-link)
-  # Kernels are checked for addresses alone, as the rest multiplies their time to compile and to run.
-  set(kernel_options -fno-sanitize=undefined,fuzzer-no-link -fno-sanitize-address-use-after-scope)
+  # A kernel's branches would teach a fuzzer little, and watching them or its scopes makes it far slower.
+  set(kernel_options -fno-sanitize=fuzzer-no-link -fno-sanitize-address-use-after-scope)
+endif()
+
+# The largest kernels take the longest to instrument, which is wasted on a processor that cannot run them.
+file(STRINGS /proc/cpuinfo has_avx512 REGEX avx512vl LIMIT_COUNT 1)
+if(NOT has_avx512)
+  set(idle "$<IN_LIST:$<TARGET_PROPERTY:NAME>,kernels_avx512$<SEMICOLON>kernels_avx512vnni>")
+  list(APPEND kernel_options $<${idle}:-fno-sanitize=all> $<${idle}:-O0>)
 endif()

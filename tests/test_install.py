@@ -90,23 +90,14 @@ def test_the_debian_package_holds_a_working_command(model, tmp_path):
     }
 
 
-def built_wheel(folder):
-    call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, host.ROOT)
-    (wheel,) = folder.glob("ablegate-*-py3-none-linux_*.whl")
-    return wheel
-
-
-def git_url(_):
-    if not (host.ROOT / ".git").exists():
-        pytest.skip("this is not a git checkout")
-    return f"git+{host.ROOT.as_uri()}"
-
-
-@pytest.mark.parametrize("source", [built_wheel, git_url])
-def test_pip_installs_it_in_one_step(source, model, best, tmp_path):
+def test_pip_builds_one_wheel_that_installs_and_runs(model, best, tmp_path):
+    """From a git URL if it can, which also shows that every file that the build needs is committed."""
+    source = f"git+{host.ROOT.as_uri()}" if (host.ROOT / ".git").exists() else host.ROOT
+    call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+    (wheel,) = tmp_path.glob("ablegate-*-py3-none-linux_*.whl")
     venv.create(tmp_path / "env", with_pip=True)
     programs = tmp_path / "env" / "bin"
-    call(programs / "pip", "install", source(tmp_path))
+    call(programs / "pip", "install", wheel)
     script = f"""
 import ablegate, importlib.resources, numpy, sys
 assert ablegate.library_path().startswith(sys.prefix)

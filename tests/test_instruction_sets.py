@@ -16,6 +16,7 @@ from cases import CASES
 from instruction_sets import NATIVE
 from layers import Network
 from models import MODELS
+from processes import repeated
 from quantiser import quantise
 from random_graphs import random_graph
 from small_models import classifier, save
@@ -36,7 +37,7 @@ needs_arm = pytest.mark.skipif(
 
 # An extension replaces only the kernels that multiply by integer weights.
 PRODUCTS = re.compile("CONV|FULLY_CONNECTED|MATMUL|LSTM")
-# Starting QEMU takes longer than most cases, so it runs a fixed quarter of them. The command cannot run a
+# Emulation is slow, so QEMU runs only a fixed quarter of the cases. The command cannot run a
 # RANGE whose length is an input, which it has no host to leave to.
 ARM_CASES = [
     case
@@ -63,8 +64,8 @@ def call(*words):
     return done.stdout + done.stderr
 
 
-def on_core(core, program, *words):
-    return call("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", core, AARCH64 / program, *words)
+def on_core(core, program):
+    return "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", core, AARCH64 / program
 
 
 def run_on_core(core, content, inputs, folder, threads=1):
@@ -73,8 +74,8 @@ def run_on_core(core, content, inputs, folder, threads=1):
     for index, values in enumerate(inputs):
         np.save(folder / f"{index}.npy", values)
         flags += ["--input", folder / f"{index}.npy"]
-    assert f"CpuAcc uses {ARM_CORES[core]}," in on_core(
-        core, "ablegate", "run", folder / "model.tflite", *flags
+    assert f"CpuAcc uses {ARM_CORES[core]}," in repeated(
+        on_core(core, "repeat"), "run", folder / "model.tflite", *flags
     )
     return [np.load(folder / core / f"output_{i}.npy") for i in range(len(list((folder / core).iterdir())))]
 
@@ -194,7 +195,7 @@ def test_avx512_leaves_eight_channels_to_avx2(monkeypatch):
     ],
 )
 def test_arm_kernels(core, kernels, sets):
-    assert on_core(core, "kernels", kernels).endswith(f"0 failed, on portable {sets}\n")
+    assert call(*on_core(core, "kernels"), kernels).endswith(f"0 failed, on portable {sets}\n")
 
 
 @needs_arm
