@@ -328,3 +328,29 @@ def test_attention_the_other_way_round(turn):
 
 def test_softmax_across_the_second_product_is_no_attention():
     assert "SOFTMAX" in rewritten(jax_attention(None))
+
+
+def keras_2_attention(mask=None, early=False, order=(0, 1, 3, 2), q_order=(0, 2, 3, 1)):
+    """The first product is k' q', and a constant mask is added before it is transposed."""
+    net, q = start(2, 5, 5, 5)
+    k, v = (net.transpose(net.input((2, 7, 5, 5)), 0, 2, 1, 3) for _ in range(2))
+    scores = net.matmul(k, net.transpose(net.binary("MUL", q, 0.5), *q_order))
+    if early:
+        scores = net.binary("ADD", scores, net.vector(mask))
+    scores = net.transpose(scores, *order)
+    if mask and not early:
+        scores = net.binary("ADD", scores, net.input(mask))
+    return net.output(net.matmul(net.unary("SOFTMAX", scores, beta=1.0), v))
+
+
+@pytest.mark.parametrize(
+    ("mask", "early"),
+    [(None, False), ((2, 1, 5, 7), False), ((1, 1, 7, 5), True), ((7, 1), True), ((5,), True)],
+)
+def test_attention_with_transposed_scores(mask, early):
+    assert rewritten(keras_2_attention(mask, early)) == ["ATTENTION"]
+
+
+@pytest.mark.parametrize("options", [{"order": (0, 3, 1, 2)}, {"q_order": (0, 2, 1, 3)}])
+def test_near_miss_of_transposed_scores(options):
+    assert "SOFTMAX" in rewritten(keras_2_attention(**options))

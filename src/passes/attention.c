@@ -1,30 +1,22 @@
 // softmax(scale * q k + mask) v becomes one node, so that the scores never leave the cache. Reshapes between
 // the parts may group the batch differently. A scale on q or k is left to fold_layouts.
+#include "base/maths.h"
 #include "graph/constant.h"
 #include "passes/rewrite.h"
 #include "passes/strides.h"
 
 #include <string.h>
 
-enum { MOST_SCALES = 3 };
+enum { LONGEST_PATH = 6 }; // from the first product to the softmax
 
 typedef struct {
-    const Node *product; // q k
+    Node *product;       // q k
+    const Node *turn;    // a copy, if the product is k' q', as in Keras 2
     const Node *masking; // adds the mask, or selects by it; or NULL
+    bool masked_before_turn;
     Tensor *mask;
     double scale;
 } Scores;
-
-static bool find_product(Tensor *tensor, Scores *scores) {
-    for (int i = 0; i <= MOST_SCALES && tensor; i++) {
-        tensor = behind_views(tensor);
-        if (!tensor_is_private(tensor)) break;
-        scores->product = written_by(tensor, OP_MATMUL);
-        if (scores->product) return is_float(scores->product) && !node_clamps(scores->product);
-        tensor = scaled_operand(tensor->writer, &scores->scale);
-    }
-    return false;
-}
 
 // Whether adding the value to any score gives the value, so that it may as well be added as selected.
 static bool swamps_scores(const Tensor *tensor) {
@@ -32,17 +24,33 @@ static bool swamps_scores(const Tensor *tensor) {
     return read_scalar(tensor, &value) && value < -1e20f && tensor->constant->stored_quant.scale == 0;
 }
 
-static bool find_scores(const Node *softmax, Scores *scores) {
-    *scores = (Scores){.scale = softmax->alpha};
-    if (find_product(softmax->inputs[0], scores)) return true;
-    const Node *node = privately_written_by(behind_views(softmax->inputs[0]), OP_ELEMENTWISE);
-    const bool selects = node && node->function == FN_SELECT;
-    if ((!selects && !computes(node, FN_ADD)) || softmax->alpha != 1) return false;
+// NOLINTNEXTLINE(misc-no-recursion): the depth is bounded
+static bool find_scores(Tensor *tensor, Scores *scores, int depth) {
+    tensor = behind_views(tensor);
+    if (!tensor_is_private(tensor) || depth == LONGEST_PATH) return false;
+    Node *node = tensor->writer;
+    if (node->op == OP_MATMUL) {
+        scores->product = node;
+        return is_float(node) && !node_clamps(node) && node->product.k > 0;
+    }
+    if (node->op == OP_COPY && !scores->turn) {
+        scores->turn = node;
+        return find_scores(node->inputs[0], scores, depth + 1);
+    }
+    Tensor *unscaled = scaled_operand(node, &scores->scale);
+    if (unscaled) return find_scores(unscaled, scores, depth + 1);
+
+    const bool selects = node->op == OP_ELEMENTWISE && node->function == FN_SELECT;
+    if ((!selects && !computes(node, FN_ADD)) || scores->masking || scores->scale != 1) return false;
+    const Scores unmasked = *scores;
     for (int i = 0; i < 2; i++) {
         Tensor *masked = node->inputs[selects + i], *other = node->inputs[selects + 1 - i];
-        *scores = (Scores){.masking = node, .mask = selects ? node->inputs[0] : other, .scale = 1};
-        if ((!selects || swamps_scores(other)) && tensor_count(masked) == tensor_count(node->outputs[0]) &&
-            find_product(masked, scores))
+        *scores = unmasked;
+        scores->masking = node;
+        scores->masked_before_turn = scores->turn;
+        scores->mask = selects ? node->inputs[0] : other;
+        if ((!selects || swamps_scores(other)) && tensor_count(masked) == tensor_count(tensor) &&
+            find_scores(masked, scores, depth + 1))
             return true;
     }
     return false;
@@ -74,10 +82,51 @@ static Tensor *mask_to_add(Rewriter *rewriter, Node *before, const Node *select)
     return add_result_like(rewriter, before, draft, select->outputs[0], &shape);
 }
 
+static Shape transposed_shape(const Shape *given) {
+    Shape shape = shape_with_rank(given, MAX(given->rank, 2));
+    const int32_t rows = shape.dim[shape.rank - 2];
+    shape.dim[shape.rank - 2] = shape.dim[shape.rank - 1];
+    shape.dim[shape.rank - 1] = rows;
+    return shape;
+}
+
+static Tensor *add_transposed(Rewriter *rewriter, Node *before, Tensor *tensor) {
+    const Shape shape = transposed_shape(&tensor->shape);
+    const int last = shape.rank - 1;
+    Node draft = draft_node(before, OP_COPY, &tensor, 1);
+    draft.name = "TRANSPOSE";
+    draft.copy = transposition(shape_span(&shape, 0, last - 1), shape.dim[last], shape.dim[last - 1]);
+    return add_result(rewriter, before, draft, &shape);
+}
+
+// Whether the copy transposes each of a stack of matrices of this size.
+static bool transposes(const Node *copy, int64_t rows, int64_t columns) {
+    const StridedCopy wanted = transposition(tensor_count(copy->inputs[0]) / (rows * columns), rows, columns);
+    return copies_match(&copy->copy, &wanted) &&
+           tensor_count(copy->inputs[0]) == tensor_count(copy->outputs[0]);
+}
+
+static MatrixLayout transposed(MatrixLayout layout) {
+    const int64_t row = layout.row;
+    layout.row = layout.column;
+    layout.column = row;
+    return layout;
+}
+
+// b' a', which is (a b)'.
+static Product swapped(const Product *product) {
+    Product result = *product;
+    result.m = product->n;
+    result.c.row = result.n = product->m;
+    result.a = transposed(product->b);
+    result.b = transposed(product->a);
+    return result;
+}
+
 // The mask, as the addition broadcasts it.
-static bool lay_out_mask(const Scores *scores, Shape *batch, MatrixLayout *layout) {
-    const Shape *sum = &scores->masking->outputs[0]->shape, *mask = &scores->mask->shape;
-    const Product *product = &scores->product->product;
+static bool lay_out_mask(const Scores *scores, const Product *product, Shape *batch, MatrixLayout *layout) {
+    const Shape *given = &scores->masking->outputs[0]->shape, *mask = &scores->mask->shape;
+    const Shape whole = scores->masked_before_turn ? transposed_shape(given) : *given, *sum = &whole;
     const int rank = sum->rank;
     if (rank < 2 || sum->dim[rank - 2] != product->m || sum->dim[rank - 1] != product->n) return false;
     int64_t strides[MAX_RANK] = {0};
@@ -99,10 +148,10 @@ static bool regroup(MatrixLayout *layout, const Shape *from, const Shape *to) {
     return true;
 }
 
-static bool describe(const Scores *scores, const Product *second, Attention *attention) {
-    const Product *first = &scores->product->product;
-    if (second->m != first->m || second->k != first->n || second->a.column != 1 ||
-        (second->m > 1 && second->a.row != second->k) ||
+static bool describe(const Scores *scores, const Product *first, const Product *second,
+                     Attention *attention) {
+    if ((scores->turn && first->a.column != 1) || second->m != first->m || second->k != first->n ||
+        second->a.column != 1 || (second->m > 1 && second->a.row != second->k) ||
         shape_count(&first->batch) != shape_count(&second->batch))
         return false;
     *attention = (Attention){.batch = first->batch.rank > second->batch.rank ? first->batch : second->batch,
@@ -116,7 +165,7 @@ static bool describe(const Scores *scores, const Product *second, Attention *att
                              .out = second->c};
     Shape *batch = &attention->batch, mask_batch = {0};
     if (scores->mask) {
-        if (!lay_out_mask(scores, &mask_batch, &attention->mask)) return false;
+        if (!lay_out_mask(scores, first, &mask_batch, &attention->mask)) return false;
         if (mask_batch.rank > batch->rank) *batch = mask_batch;
         if (!regroup(&attention->mask, &mask_batch, batch)) return false;
     }
@@ -131,24 +180,25 @@ static void try_attention(Rewriter *rewriter, Node *node) {
     if (!softmax || !is_float(softmax) || tensor_columns(weights) != product->k ||
         tensor_rows(weights) != shape_count(&product->batch) * product->m)
         return;
-    Scores scores;
-    if (!find_scores(softmax, &scores) || scores.product->product.k == 0) return;
-    if (scores.mask && scores.masking->function == FN_SELECT &&
-        !(scores.mask = mask_to_add(rewriter, node, scores.masking)))
-        return;
+    Scores scores = {.scale = softmax->alpha};
+    if (!find_scores(softmax->inputs[0], &scores, 0)) return;
+    const Product *given = &scores.product->product;
+    const bool turned = scores.turn;
+    if (turned && !transposes(scores.turn, given->m, given->n)) return;
+    if (turned) fold_layouts(rewriter, scores.product); // which may make the columns of q adjacent
+    const Product first = turned ? swapped(given) : *given;
 
-    Tensor *inputs[] = {scores.product->inputs[0], scores.product->inputs[1], node->inputs[1], scores.mask};
+    if (scores.mask && scores.masking->function == FN_SELECT)
+        scores.mask = mask_to_add(rewriter, node, scores.masking);
+    if (scores.mask && scores.masked_before_turn) scores.mask = add_transposed(rewriter, node, scores.mask);
+    if (scores.masking && !scores.mask) return;
+
+    Tensor *const *operands = scores.product->inputs;
+    Tensor *inputs[] = {operands[turned], operands[!turned], node->inputs[1], scores.mask};
     Node draft = draft_node(node, OP_ATTENTION, inputs, 4);
     draft.name = "ATTENTION";
     draft.alpha = (float)scores.scale;
-    if (describe(&scores, product, &draft.attention)) rewrite(rewriter, node, draft);
-}
-
-static MatrixLayout transposed(MatrixLayout layout) {
-    const int64_t row = layout.row;
-    layout.row = layout.column;
-    layout.column = row;
-    return layout;
+    if (describe(&scores, &first, product, &draft.attention)) rewrite(rewriter, node, draft);
 }
 
 // JAX multiplies the other way round, and gets the transpose: v' softmax' = (softmax v)'. Returns the product
@@ -159,19 +209,15 @@ static Node *swap_operands(Rewriter *rewriter, Node *node) {
     Tensor *inputs[] = {behind_views(node->inputs[1]), node->inputs[0]};
     Node draft = *node;
     draft.inputs = inputs;
-    Product *swapped = &draft.product;
-    *swapped = (Product){old->batch, old->n, old->m, old->k, transposed(old->b), transposed(old->a), old->c};
-    swapped->c.row = old->m;
-
+    draft.product = swapped(old);
+    MatrixLayout *shares = &draft.product.a;
     const Node *copy = privately_written_by(inputs[0], OP_COPY);
-    const StridedCopy turn = transposition(matrices, old->n, old->k);
-    if (copy && old->b.column == 1 && copies_match(&copy->copy, &turn) &&
-        tensor_count(copy->inputs[0]) == tensor_count(inputs[0])) {
+    if (copy && old->b.column == 1 && transposes(copy, old->n, old->k)) {
         inputs[0] = behind_views(copy->inputs[0]);
-        swapped->a.row = old->k;
-        swapped->a.column = 1;
+        shares->row = old->k;
+        shares->column = 1;
     }
-    if (!privately_written_by(inputs[0], OP_SOFTMAX) || swapped->a.column != 1 || node_reads_variable(node))
+    if (!privately_written_by(inputs[0], OP_SOFTMAX) || shares->column != 1 || node_reads_variable(node))
         return NULL;
     Tensor *result = add_result(rewriter, node, draft, &(Shape){3, {(int32_t)matrices, old->n, old->m}});
     Node back = draft_node(node, OP_COPY, &result, 1);
@@ -182,6 +228,6 @@ static Node *swap_operands(Rewriter *rewriter, Node *node) {
 
 void recognise_attention(Rewriter *rewriter, Node *node) {
     if (node->op != OP_MATMUL || !is_float(node) || node_clamps(node)) return;
-    Node *swapped = swap_operands(rewriter, node);
-    try_attention(rewriter, swapped ? swapped : node);
+    Node *reordered = swap_operands(rewriter, node);
+    try_attention(rewriter, reordered ? reordered : node);
 }
