@@ -19,7 +19,6 @@ static Pass *const PASSES[] = {
     sink_transpose, // those that no product has taken
     pool_to_reduce,
     split_reduction,
-
     sink_view,
     simplify_moves,
     merge_clamp,
