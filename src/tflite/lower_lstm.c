@@ -1,10 +1,9 @@
 // LSTM and UNIDIRECTIONAL_SEQUENCE_LSTM, whose many optional inputs must agree with one another.
 #include "base/maths.h"
+#include "graph/lstm.h"
 #include "tflite/lower.h"
 
 #include <string.h>
-
-enum { INPUT_GATE, FORGET_GATE };
 
 // Which inputs there must be, as the first input gate's weights and each optional group's last input imply.
 static bool is_wanted(Tensor *const *inputs, int index) {

@@ -29,6 +29,12 @@ def old_hybrid(sketch, name, shape, features):
     sketch.disguise_as_uint8()
 
 
+def computed_weights(sketch, name):
+    lstm(sketch, name, (2, 3, 7), 19)
+    inputs = sketch.operators[-1].inputs
+    inputs[2] = sketch.operand(inputs[2].data, inputs[2].type)
+
+
 def basic(sketch, name, batch, depth, cells, *, scratch=False):
     """With `scratch`, the host's two working tensors are outputs of the model too."""
     fraction = cell = sums = matrix = bias = Type()
@@ -67,6 +73,7 @@ def cases():
         yield from variants(lstm, "float32", name, shape, 8, inputs=20)
         for activation in ("NONE", "RELU", "RELU6"):
             yield from variants(lstm, "float32", name, shape, 9, activation=activation)
+    yield from variants(computed_weights, FORMS, sequence)
     for features in (FEATURES[0], FEATURES[-1]):
         yield from variants(lstm, FORMS, sequence, (4, 3, 9), 17, features, time_major=True)
     for shape, cells in (((1, 1, 1), 1), ((1, 1, 257), 128), ((1, 28, 28), 20), ((9, 3, 16), 32)):

@@ -1,13 +1,13 @@
 // LSTM on floats, with float or 8-bit weights; ref/lstm.c gives the formulas. Only the product with the last
 // output has to wait for its time step, so the input's is done beforehand, for the whole sequence at once.
+// An integer LSTM is CpuRef's, with packed weights for its products.
+#include "backends/ref/lstm.h"
+
 #include "backends/cpu/elements.h"
 #include "backends/cpu/product/conv.h"
 
 #include <string.h>
 
-// Positions among the inputs; the first five are followed by the same tensor for the other gates.
-enum { WEIGHTS = 1, RECURRENT = 5, PEEPHOLES = 9, BIASES = 12, GAINS = 20 };
-enum { PROJECTION = 16, PROJECTION_BIAS = 17, OUTPUT_STATE = 18, CELL_STATE = 19 };
 enum { BAND = 96 }; // rows that meet a panel together
 
 static const int64_t SEGMENT_AT[1] = {0};
@@ -58,15 +58,13 @@ typedef struct {
 } Pass;
 
 static bool supports(const Node *node, Error *reason) {
-    if (node->inputs[0]->type != TYPE_F32) return FAIL(reason, "no vector kernel for an integer LSTM");
-    if (node->lstm.activation == FN_CLAMP && isinf(node->lstm.low))
+    if (node->inputs[0]->type == TYPE_F32 && node->lstm.activation == FN_CLAMP && isinf(node->lstm.low))
         return FAIL(reason, "no vector kernel for an LSTM without an activation");
-    for (int i = WEIGHTS; i < node->input_count; i++) {
+    for (int i = LSTM_INPUT_WEIGHTS; i < node->input_count; i++) {
         const Tensor *tensor = node->inputs[i];
-        if (!tensor || i == OUTPUT_STATE || i == CELL_STATE) continue;
+        if (!tensor || i == LSTM_OUTPUT_STATE || i == LSTM_CELL_STATE) continue;
         if (!tensor->constant) return FAIL(reason, "weights that are not constant");
-        if (tensor->type != TYPE_F32 && tensor->type != TYPE_I8)
-            return FAIL(reason, "%s weights", type_name(tensor->type));
+        if (tensor->quant.zero_point) return FAIL(reason, "weights with a zero point");
     }
     return true;
 }
@@ -154,11 +152,11 @@ static void normalise_gate(const Sequence *lstm, const Cells *cells, int gate, i
     if (lstm->peepholes[gate])
         lstm->kernels->elements.add_product(values, lstm->peepholes[gate] + first, cells->state,
                                             cells->count);
-    const Tensor *gain = node_input(lstm->node, GAINS + gate);
+    const Tensor *gain = node_input(lstm->node, LSTM_NORM_GAINS + gate);
     if (!gain) return;
     const Rows row = {.rows = 1, .columns = cells->count, .from = values, .to = values};
     lstm->kernels->elements.normalise(&row, NORM_LAYER, 1e-8F, gain->data,
-                                      lstm->node->inputs[BIASES + gate]->data);
+                                      lstm->node->inputs[LSTM_BIASES + gate]->data);
 }
 
 static int64_t sequence_row(const Pass *pass, int64_t batch) {
@@ -169,10 +167,10 @@ static void update_cells(const Pass *pass, int64_t batch, int first, int count) 
     const Sequence *lstm = pass->lstm;
     Cells cells = {.lstm = &lstm->node->lstm,
                    .count = count,
-                   .state = (float *)lstm->node->inputs[CELL_STATE]->data + batch * lstm->cells + first,
+                   .state = (float *)lstm->node->inputs[LSTM_CELL_STATE]->data + batch * lstm->cells + first,
                    .hidden =
                        (float *)(pass->run->shared_scratch + lstm->hidden_at) + batch * lstm->cells + first};
-    const float *h = (const float *)lstm->node->inputs[OUTPUT_STATE]->data + batch * lstm->outputs;
+    const float *h = (const float *)lstm->node->inputs[LSTM_OUTPUT_STATE]->data + batch * lstm->outputs;
     for (int gate = 0; gate < GATES; gate++) {
         if (lstm->input[gate].packed)
             cells.gates[gate] = gate_values(pass, sequence_row(pass, batch), gate) + first;
@@ -219,7 +217,7 @@ static void project(Pass *pass, float *h) {
 static bool run_sequence(const Step *step, const Run *run) {
     const Sequence *lstm = step->state;
     const Tensor *x = lstm->node->inputs[0];
-    float *h = lstm->node->inputs[OUTPUT_STATE]->data, *out = lstm->node->outputs[0]->data;
+    float *h = lstm->node->inputs[LSTM_OUTPUT_STATE]->data, *out = lstm->node->outputs[0]->data;
     Pass pass = {.lstm = lstm, .run = run};
     pass.factor = make_factor(&pass, x->data, &lstm->of_x, lstm->rows, tensor_columns(x));
     pool_run(run->pool, lstm->input_shares, multiply_inputs, &pass);
@@ -231,6 +229,31 @@ static bool run_sequence(const Step *step, const Run *run) {
             memcpy(out + sequence_row(&pass, batch) * lstm->outputs, h + batch * lstm->outputs,
                    (size_t)lstm->outputs * sizeof *h);
     }
+    return true;
+}
+
+// `context` has a Matrix for each of the node's inputs.
+static void multiply_integers(const void *context, int input, const int16_t *levels, int32_t *sums) {
+    const Matrix *matrix = (const Matrix *)context + input;
+    const ProductKernels *kernels = matrix->kernels;
+    Gemm gemm = {.rows = 1,
+                 .segments = 1,
+                 .length = matrix->length,
+                 .a = (const char *)levels,
+                 .a_rows = PANEL_OF_ZEROS,
+                 .a_segments = PANEL_OF_ZEROS,
+                 .bias = PANEL_OF_ZEROS,
+                 .c_rows = PANEL_OF_ZEROS};
+    for (int column = 0; column < matrix->filter.columns; column += kernels->panel) {
+        gemm.columns = MIN(kernels->panel, matrix->filter.columns - column);
+        gemm.weights = matrix->packed + column * matrix->column_bytes;
+        gemm.c = (char *)(sums + column);
+        kernels->gemm_i16[1](&gemm);
+    }
+}
+
+static bool run_integers(const Step *step, const Run *run) {
+    run_integer_lstm(step->nodes[0], run->shared_scratch, multiply_integers, step->state);
     return true;
 }
 
@@ -292,17 +315,18 @@ static bool init_biased(Planner *planner, Matrix *matrix, Tensor *weights, const
 
 static bool init_gate(Planner *planner, Sequence *lstm, int gate) {
     const Node *node = lstm->node;
-    if (!node->inputs[WEIGHTS + gate]) return true;
-    Tensor *gain = node_input(node, GAINS + gate), *bias = node->inputs[BIASES + gate];
-    const Tensor *peephole = gate == CELL_GATE ? NULL : node->inputs[PEEPHOLES + MIN(gate, 2)];
+    if (!node->inputs[LSTM_INPUT_WEIGHTS + gate]) return true;
+    Tensor *gain = node_input(node, LSTM_NORM_GAINS + gate), *bias = node->inputs[LSTM_BIASES + gate];
+    const Tensor *peephole = lstm_peephole(node, (Gate)gate);
     lstm->peepholes[gate] = peephole ? real_values(planner, peephole, lstm->cells) : NULL;
-    Tensor *recurrent = node->inputs[RECURRENT + gate];
+    Tensor *recurrent = node->inputs[LSTM_RECURRENT_WEIGHTS + gate];
     const bool diagonal = recurrent->shape.rank == 1;
     lstm->diagonals[gate] = diagonal ? real_values(planner, recurrent, lstm->cells) : NULL;
     // With a norm, the bias comes after it.
     return (!peephole || lstm->peepholes[gate]) && planner_keep(planner, gain) &&
            planner_keep(planner, bias) &&
-           init_biased(planner, &lstm->input[gate], node->inputs[WEIGHTS + gate], gain ? NULL : bias) &&
+           init_biased(planner, &lstm->input[gate], node->inputs[LSTM_INPUT_WEIGHTS + gate],
+                       gain ? NULL : bias) &&
            (diagonal ? lstm->diagonals[gate] != NULL
                      : init_matrix(planner, &lstm->recurrent[gate], recurrent));
 }
@@ -334,9 +358,9 @@ static bool lay_out(Planner *planner, Step *step, Sequence *lstm, int64_t longes
 static void measure(const Planner *planner, Sequence *lstm) {
     const Node *node = lstm->node;
     const Shape *shape = &node->inputs[0]->shape;
-    const bool time_major = shape->rank == 2 || node->lstm.time_major;
+    const bool time_major = lstm_is_time_major(node);
     const int panel = lstm->kernels->products.panel;
-    lstm->batches = shape->dim[time_major ? shape->rank - 2 : 0];
+    lstm->batches = lstm_sequences(node);
     lstm->step_stride = time_major ? lstm->batches : 1;
     lstm->batch_stride = time_major ? 1 : shape->dim[1];
     lstm->panels = (int)divide_up(lstm->cells, panel);
@@ -346,19 +370,36 @@ static void measure(const Planner *planner, Sequence *lstm) {
     const int input_threads = threads_for(planner, vectors * (double)tensor_count(node->inputs[0]) / 2);
     const int step_threads = threads_for(planner, 2 * vectors * lstm->outputs * lstm->batches);
     lstm->input_shares = MIN(input_threads, lstm->panels);
-    lstm->step_shares = node_input(node, GAINS + OUTPUT_GATE) ? 1 : MIN(step_threads, lstm->panels);
+    lstm->step_shares = node_input(node, LSTM_NORM_GAINS + OUTPUT_GATE) ? 1 : MIN(step_threads, lstm->panels);
+}
+
+static bool build_integers(Planner *planner, Step *step) {
+    _Static_assert(LSTM_PADDING % MAX_PANEL == 0, "the kernels write whole vectors");
+    const Node *node = step->nodes[0];
+    Matrix *matrices = PLANNER_NEW(planner, Matrix, LSTM_PROJECTION + 1);
+    for (int i = 0; matrices && i < node->input_count; i++) {
+        Tensor *input = node->inputs[i];
+        const bool is_matrix = input && i > 0 && (i < LSTM_PEEPHOLES || i == LSTM_PROJECTION);
+        if (!(is_matrix ? init_matrix(planner, &matrices[i], input) : planner_keep(planner, input)))
+            return false;
+    }
+    step->kernel = "lstm";
+    step->run = run_integers;
+    step->state = matrices;
+    step->shared_scratch = integer_lstm_scratch(node);
+    return matrices;
 }
 
 static bool build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
     const int64_t rows = tensor_rows(node->inputs[0]), inputs = tensor_columns(node->inputs[0]);
-    const int cells = node->inputs[WEIGHTS + OUTPUT_GATE]->shape.dim[0],
-              outputs = tensor_columns(node->outputs[0]);
+    const int cells = lstm_cells(node), outputs = tensor_columns(node->outputs[0]);
     const int64_t longest = MAX(MAX(inputs, outputs), cells);
     // The kernels' offsets and integer sums have 32 bits.
     if (!inputs || !cells || longest > UINT16_MAX ||
         rows > INT32_MAX / (longest + MAX_PANEL) / GATES / (int)sizeof(float))
         return CPU_REF.build(planner, step);
+    if (node->inputs[0]->type != TYPE_F32) return build_integers(planner, step);
     Sequence *lstm = PLANNER_NEW(planner, Sequence, 1);
     if (!lstm || !planner_keep(planner, node->inputs[0])) return false;
     *lstm = (Sequence){.node = node,
@@ -369,8 +410,9 @@ static bool build(Planner *planner, Step *step) {
     measure(planner, lstm);
     for (int gate = 0; gate < GATES; gate++)
         if (!init_gate(planner, lstm, gate)) return false;
-    Tensor *projection = node->inputs[PROJECTION];
-    if (projection && !init_biased(planner, &lstm->projection, projection, node->inputs[PROJECTION_BIAS]))
+    Tensor *projection = node->inputs[LSTM_PROJECTION];
+    if (projection &&
+        !init_biased(planner, &lstm->projection, projection, node->inputs[LSTM_PROJECTION_BIAS]))
         return false;
     step->kernel = "lstm";
     step->run = run_sequence;

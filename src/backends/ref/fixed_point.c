@@ -31,50 +31,60 @@ Multiplier inverse_root(int32_t x) {
     return (Multiplier){(int32_t)(times_wide(estimate, root_half) << MAX(exponent, 0)), MIN(exponent, 0)};
 }
 
-// Below, numbers have 15 fractional bits unless a comment says otherwise.
+// Below, numbers have 15 fractional bits unless a comment says otherwise. They stay within 16 bits and take
+// no branch, so that the loops over them vectorise.
 enum { ONE = INT16_MAX, ONE_Q13 = 1 << 13 };
 
 // Keeps the fractional bits of `a`, if `b` has 15.
-static int32_t times(int32_t a, int32_t b) {
-    return saturate_int16((a * b + (1 << 14)) >> 15);
+static inline int16_t times(int16_t a, int16_t b) {
+    return (int16_t)((a * b + (1 << 14)) >> 15);
 }
 
 // For x in [-1/4, 0): four terms of the Taylor series around -1/8.
-static int32_t exp_near_zero(int32_t x) {
-    const int32_t at_centre = 28918, third = 10923;
-    const int32_t d = x + (1 << 12), d2 = times(d, d), d3 = times(d2, d), d4 = times(d2, d2);
-    const int32_t tail = (int32_t)shift_rounding(times((int32_t)shift_rounding(d4, 2) + d3, third) + d2, 1);
-    return saturate_int16(at_centre + times(at_centre, d + tail));
-}
-
-// exp(-size), for a size above 0: the part below a quarter by series, and one factor for each higher bit.
-static int32_t exp_of_negated(int32_t size, int fraction_bits) {
-    static const int32_t FACTORS[] = {25520, 19875, 12055, 4435, 600, 11}; // exp(-1/4), exp(-1/2), exp(-1)...
-    const int32_t quarter = 1 << (fraction_bits - 2), quarters = (size - 1) / quarter;
-    if (quarters >> COUNT_OF(FACTORS)) return 0;
-    int32_t result = exp_near_zero((quarters * quarter - size) * (1 << (15 - fraction_bits)));
-    for (int bit = 0; bit < COUNT_OF(FACTORS); bit++)
-        if (quarters >> bit & 1) result = times(result, FACTORS[bit]);
-    return result;
+static inline int16_t exp_near_zero(int16_t x) {
+    const int16_t at_centre = 28918, third = 10923;
+    const int16_t d = (int16_t)(x + (1 << 12)), d2 = times(d, d), d3 = times(d2, d), d4 = times(d2, d2);
+    const int16_t doubled_tail = (int16_t)(times((int16_t)(((d4 + 2) >> 2) + d3), third) + d2);
+    const int16_t rise = times(at_centre, (int16_t)(d + ((doubled_tail + 1) >> 1)));
+    return (int16_t)(at_centre + MIN(rise, ONE - at_centre));
 }
 
 // 2 / (1 + x) with 13 fractional bits, for x in [0, 1], by Newton's method from the line 48/17 - 32/17 d.
-static int32_t two_over_one_plus(int32_t x) {
-    const int32_t d = (x + ONE + 1) / 2;
-    int32_t estimate = 23130 + times(d, -15420);
-    for (int i = 0; i < 3; i++) estimate += 4 * times(estimate, ONE_Q13 - times(d, estimate));
+static inline int16_t two_over_one_plus(int16_t x) {
+    const int16_t d = (int16_t)((x >> 1) + (1 << 14));
+    int16_t estimate = (int16_t)(23130 + times(d, -15420));
+    for (int i = 0; i < 3; i++)
+        estimate = (int16_t)(estimate + 4 * times(estimate, (int16_t)(ONE_Q13 - times(d, estimate))));
     return estimate;
 }
 
-int16_t sigmoid_fixed(int16_t x) {
-    if (x == 0) return 1 << 14;
-    const int16_t upper = saturate_int16((int64_t)2 * two_over_one_plus(exp_of_negated(abs(x), 12)));
-    return (int16_t)(x > 0 ? upper : ONE - upper);
+// 2 / (1 + exp(-|x|)) with 13 fractional bits. The exponential takes the part of x below a quarter by series,
+// and one factor for each higher bit.
+__attribute__((always_inline)) static inline int16_t doubled_sigmoid(int16_t x, int fraction_bits) {
+    static const int16_t FACTORS[] = {25520, 19875, 12055, 4435, 600, 11}; // exp(-1/4), exp(-1/2), exp(-1)...
+    const int16_t below = (int16_t)(x > 0 ? x - 1 : ~x);                   // |x| - 1
+    const int16_t quarters = (int16_t)(below >> (fraction_bits - 2)),
+                  step = (int16_t)(1 << (15 - fraction_bits));
+    int16_t result = exp_near_zero((int16_t)(-step - (int16_t)(below * step & ((1 << 13) - 1))));
+    for (int bit = 0; bit < COUNT_OF(FACTORS); bit++) {
+        const int16_t smaller = times(result, FACTORS[bit]);
+        result = (int16_t)(quarters & 1 << bit ? smaller : result);
+    }
+    return two_over_one_plus((int16_t)(quarters >> COUNT_OF(FACTORS) ? 0 : result));
 }
 
-int16_t tanh_fixed(int16_t x, int fraction_bits) {
-    if (x == 0) return 0;
-    const int32_t doubled_sigmoid = two_over_one_plus(exp_of_negated(abs(x), fraction_bits - 1));
-    const int16_t size = saturate_int16((int64_t)4 * (doubled_sigmoid - ONE_Q13));
-    return (int16_t)(x > 0 ? size : -size);
+void sigmoid_fixed(int16_t *values, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        const int16_t x = values[i], half = doubled_sigmoid(x, 12);
+        const int16_t upper = (int16_t)(half >= 2 * ONE_Q13 ? ONE : 2 * half);
+        values[i] = (int16_t)(x > 0 ? upper : x < 0 ? ONE - upper : 1 << 14);
+    }
+}
+
+void tanh_fixed(int16_t *values, int64_t count, int fraction_bits) {
+    for (int64_t i = 0; i < count; i++) {
+        const int16_t x = values[i], half = doubled_sigmoid(x, fraction_bits - 1);
+        const int16_t size = (int16_t)(half >= 2 * ONE_Q13 ? ONE : 4 * (half - ONE_Q13));
+        values[i] = (int16_t)(x > 0 ? size : x < 0 ? -size : 0);
+    }
 }

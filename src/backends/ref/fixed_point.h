@@ -33,6 +33,6 @@ static inline int16_t saturate_int16(int64_t x) {
     return (int16_t)CLAMP(x, INT16_MIN, INT16_MAX);
 }
 
-// The results have 15 fractional bits. The sigmoid's argument has 12.
-int16_t sigmoid_fixed(int16_t x);
-int16_t tanh_fixed(int16_t x, int fraction_bits);
+// Both work in place, and give 15 fractional bits. The sigmoid's argument has 12.
+void sigmoid_fixed(int16_t *values, int64_t count);
+void tanh_fixed(int16_t *values, int64_t count, int fraction_bits);

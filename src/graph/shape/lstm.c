@@ -1,4 +1,6 @@
 // Rules for nodes that keep state.
+#include "graph/lstm.h"
+
 #include "graph/shape/common.h"
 
 bool shape_assign(Node *node, Error *error) {
@@ -17,7 +19,7 @@ static bool expect_group(const Node *node, int first, int count, Dims dims, Erro
 
 // Each gate has a matrix like its other weights, or only the diagonal of one, in float32.
 static bool expect_recurrent(const Node *node, int64_t cells, int64_t width, Error *error) {
-    const Type type = node->inputs[LSTM_INPUT_WEIGHTS + 3]->type;
+    const Type type = node->inputs[LSTM_INPUT_WEIGHTS + OUTPUT_GATE]->type;
     for (int i = LSTM_RECURRENT_WEIGHTS; i < LSTM_PEEPHOLES; i++) {
         const Tensor *weights = node->inputs[i];
         const bool diagonal = weights && weights->type == TYPE_F32 && width == cells &&
@@ -29,11 +31,11 @@ static bool expect_recurrent(const Node *node, int64_t cells, int64_t width, Err
 }
 
 static bool shape_lstm(Node *node, int rank, Error *error) {
-    const Tensor *x = node->inputs[0], *weights = node->inputs[LSTM_INPUT_WEIGHTS + 3];
+    const Tensor *x = node->inputs[0], *weights = node->inputs[LSTM_INPUT_WEIGHTS + OUTPUT_GATE];
     if (!expect_rank(x, rank, "input", error) || !expect_rank(weights, 2, "weights", error)) return false;
-    const int64_t batch = x->shape.dim[node->lstm.time_major ? 1 : 0], depth = tensor_columns(x);
+    const int64_t batch = lstm_sequences(node), depth = tensor_columns(x);
     const int64_t cells = weights->shape.dim[0],
-                  width = tensor_columns(node->inputs[LSTM_RECURRENT_WEIGHTS + 3]);
+                  width = tensor_columns(node->inputs[LSTM_RECURRENT_WEIGHTS + OUTPUT_GATE]);
     if (!depth || !cells || !width) return FAIL(error, "the weights are empty");
     if (!node->inputs[LSTM_PROJECTION] && width != cells)
         return FAIL(error, "%d cells need a projection to give %d outputs", (int)cells, (int)width);

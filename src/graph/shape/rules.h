@@ -89,18 +89,3 @@ bool shape_resize(Node *node, Error *error); // x, size
 bool shape_assign(Node *node, Error *error);
 bool shape_lstm_step(Node *node, Error *error);
 bool shape_lstm_sequence(Node *node, Error *error);
-
-// Where each group of an LSTM's inputs starts. A group of four is for the input, forget, cell and output
-// gates; the cell gate has no peephole.
-enum {
-    LSTM_INPUT_WEIGHTS = 1,
-    LSTM_RECURRENT_WEIGHTS = 5,
-    LSTM_PEEPHOLES = 9,
-    LSTM_BIASES = 12,
-    LSTM_PROJECTION = 16,
-    LSTM_PROJECTION_BIAS,
-    LSTM_OUTPUT_STATE,
-    LSTM_CELL_STATE,
-    LSTM_NORM_GAINS,
-    LSTM_INPUT_COUNT = 24,
-};

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backends/scalar.h"
+#include "graph/lstm.h"
 
 // Tables are indexed by Type; only float32, int8, uint8 and int16 have entries.
 enum { KERNEL_TYPES = TYPE_I16 + 1 };
@@ -89,8 +90,6 @@ typedef struct {
     float *to;
     int64_t to_pitch;
 } Rows;
-
-enum { INPUT_GATE, FORGET_GATE, CELL_GATE, OUTPUT_GATE, GATES };
 
 // Some cells of an LSTM.
 typedef struct {
