@@ -35,6 +35,12 @@ def pool_3d(options):
     return single("MaxPool3D", (1, 3, 3, 3, 2), options=options)
 
 
+def blockwise(scales):
+    model = single("FULLY_CONNECTED", (1, 64), lambda m: m.constant(np.ones((4, 64)), "int4"))
+    model.operators[0].inputs[1].block_scales = model.constant(scales)
+    return model
+
+
 def lstm(drop=None, **options):
     model = Model()
     model.output(add_lstm(model, np.random.default_rng(0), model.input((1, 2, 3)), 1, 4, **options))
@@ -65,6 +71,8 @@ DECLINED = {
     "both align_corners and half_pixel_centers": single(
         "RESIZE_BILINEAR", (1, 2, 2, 1), [3, 3], align_corners=True, half_pixel_centers=True
     ),
+    "float16 scale for each block": blockwise(np.ones((5, 1), np.float16)),
+    "a block has a scale of inf": blockwise(np.full((4, 2), np.inf, np.float16)),
     "input 6 is absent": lstm(drop=6),
     "input 5 is out of place": lstm(drop=1),
     "its activation is not supported": lstm(activation="SIGN_BIT"),
@@ -207,6 +215,12 @@ def test_float16_activations(name):
     operands = [lambda m: m.input((7,), "float16")] * (name not in ("TANH", "FLOOR"))
     model = single(name, (5, 7), *operands, kind="float16", to="bool" if name == "LESS" else None)
     host.check(model, host=host.optimised, tolerance=2**-10)  # one step of a float16
+
+
+def test_a_large_embedding_table_is_not_expanded():
+    table = lambda m: m.constant(np.ones((4000, 500)), INT8)  # noqa: E731
+    model = single("EMBEDDING_LOOKUP", (3,), table, kind="int32", to="float32")
+    host.check(model, [np.int32([0, 3999, 7])], max_memory_mb=4)  # half of what it would take as float32
 
 
 def test_the_manual_holds_the_operator_table():

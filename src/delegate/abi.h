@@ -17,7 +17,7 @@ enum {
     ALLOCATION_SET_IN_PREPARE = 5, // and constant until the next prepare
     ALLOCATION_CUSTOM = 6,
 };
-enum { QUANTIZATION_NONE, QUANTIZATION_AFFINE };
+enum { QUANTIZATION_NONE, QUANTIZATION_AFFINE, QUANTIZATION_BLOCKWISE };
 
 // The delegate infers shapes itself. With any other flags some models fail, or silently keep stale shapes.
 enum { DELEGATE_ALLOWS_DYNAMIC_TENSORS = 1 };
@@ -37,6 +37,11 @@ typedef struct {
     const TfLiteIntArray *zero_points; // some releases keep just one when all channels share it
     int32_t axis;
 } TfLiteAffineQuantization;
+
+typedef struct {
+    int32_t scales, zero_points; // tensors
+    int32_t block_size;
+} TfLiteBlockwiseQuantization;
 
 typedef struct {
     int type;

@@ -14,8 +14,14 @@ static const Type TYPES[] = {
 
 static bool view_quantisation(TfLiteQuantization quantization, TensorView *view, Error *error) {
     if (quantization.type == QUANTIZATION_NONE) return true;
+    const TfLiteBlockwiseQuantization *blocks = quantization.parameters;
+    if (quantization.type == QUANTIZATION_BLOCKWISE && blocks && blocks->block_size > 0) {
+        view->block_size = blocks->block_size;
+        view->block_scales = blocks->scales;
+        return true;
+    }
     if (quantization.type != QUANTIZATION_AFFINE)
-        return FAIL(error, "tensor '%s' is quantised by blocks or along several axes", view->name);
+        return FAIL(error, "tensor '%s' is quantised along several axes", view->name);
     const TfLiteAffineQuantization *affine = quantization.parameters;
     if (!affine || !affine->scales || !affine->zero_points)
         return FAIL(error, "tensor '%s' lacks scales or zero points", view->name);

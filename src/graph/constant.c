@@ -8,6 +8,7 @@
 
 // Loops of a fixed length are the only ones that GCC vectorises at -O2.
 enum { BLOCK = 16 };
+enum { RUN = 256 }; // elements converted at a time, on the stack
 
 // Has no branch, so that it vectorises, and no subnormal operand, which would be slow or flushed to zero.
 static inline float widen_half(uint16_t half) {
@@ -42,16 +43,27 @@ void widen_halves(const uint16_t *restrict in, int64_t count, float *restrict ou
     CONVERT_ALL(widen_half, in, count, out);
 }
 
-static int8_t nibble(const uint8_t *pairs, int64_t index) {
-    return (int8_t)(((pairs[index / 2] >> (index % 2 * 4) & 15) ^ 8) - 8);
+static inline int32_t nibble(int bits) {
+    return ((bits & 15) ^ 8) - 8;
+}
+
+static void widen_nibbles(const uint8_t *restrict pairs, int64_t first, int64_t count,
+                          int32_t *restrict out) {
+    int64_t done = 0;
+    if (first % 2 == 0)
+        for (; done + (int64_t)2 * BLOCK <= count; done += (int64_t)2 * BLOCK)
+            for (int64_t i = 0; i < BLOCK; i++) {
+                const uint8_t pair = pairs[(first + done) / 2 + i];
+                out[done + 2 * i] = nibble(pair);
+                out[done + 2 * i + 1] = nibble(pair >> 4);
+            }
+    for (; done < count; done++) out[done] = nibble(pairs[(first + done) / 2] >> (first + done) % 2 * 4);
 }
 
 static void widen_integers(const void *restrict stored, Type type, int64_t first, int64_t count,
                            int32_t *restrict out) {
     switch (type) {
-    case TYPE_I4:
-        for (int64_t i = 0; i < count; i++) out[i] = (int32_t)nibble(stored, first + i);
-        break;
+    case TYPE_I4: widen_nibbles(stored, first, count, out); break;
     case TYPE_I8: CONVERT_ALL((int32_t), (const int8_t *)stored + first, count, out); break;
     case TYPE_U8: CONVERT_ALL((int32_t), (const uint8_t *)stored + first, count, out); break;
     case TYPE_I16: CONVERT_ALL((int32_t), (const int16_t *)stored + first, count, out); break;
@@ -59,24 +71,37 @@ static void widen_integers(const void *restrict stored, Type type, int64_t first
     }
 }
 
-void constant_read_integers(const Tensor *tensor, int64_t first, int64_t count, int32_t *out) {
-    widen_integers(tensor->constant->stored, tensor->constant->stored_type, first, count, out);
-}
-
-static void dequantise(const Constant *constant, int64_t first, int64_t count, float *out) {
+static void dequantise(const Constant *constant, int64_t first, int64_t count, float *restrict out) {
     const Quantisation *quant = &constant->stored_quant;
     const bool per_channel = quant->channels > 1;
-    int32_t values[256];
+    int32_t values[RUN];
     while (count > 0) {
         int64_t run = MIN(count, COUNT_OF(values));
         if (per_channel) run = MIN(run, constant->channel_stride - first % constant->channel_stride);
         const int64_t channel = per_channel ? first / constant->channel_stride % quant->channels : 0;
         const float scale = channel_scale(quant, channel), zero = (float)channel_zero_point(quant, channel);
         widen_integers(constant->stored, constant->stored_type, first, run, values);
-        for (int64_t i = 0; i < run; i++) out[i] = scale * ((float)values[i] - zero);
+#define REAL(level) (scale * ((float)(level)-zero))
+        CONVERT_ALL(REAL, values, run, out);
         first += run;
         count -= run;
         out += run;
+    }
+}
+
+// Adding 1.5 * 2^23 pushes the fraction out of a float.
+static inline int32_t nearest(float x) {
+    return (int32_t)(x + 0x1.8p23f - 0x1.8p23f);
+}
+
+void constant_read_integers(const Tensor *tensor, int64_t first, int64_t count, int32_t *out) {
+    const Constant *constant = tensor->constant;
+    if (!constant->regraded) widen_integers(constant->stored, constant->stored_type, first, count, out);
+    for (int64_t start = 0; constant->regraded && start < count; start += RUN) {
+        float scaled[RUN];
+        const int64_t run = MIN(RUN, count - start);
+        dequantise(constant, first + start, run, scaled);
+        CONVERT_ALL(nearest, scaled, run, out + start);
     }
 }
 
@@ -89,6 +114,15 @@ void constant_read_floats(const Tensor *tensor, int64_t first, int64_t count, fl
         widen_halves((const uint16_t *)constant->stored + first, count, out);
     else
         dequantise(constant, first, count, out);
+}
+
+static void read_bytes(const Tensor *tensor, int8_t *out) {
+    for (int64_t first = 0; first < tensor->constant->count; first += RUN) {
+        int32_t values[RUN] = {0};
+        const int64_t run = MIN(RUN, tensor->constant->count - first);
+        constant_read_integers(tensor, first, run, values);
+        for (int64_t i = 0; i < run; i++) out[first + i] = (int8_t)values[i];
+    }
 }
 
 static size_t expanded_bytes(const Constant *constant) {
@@ -106,7 +140,7 @@ const void *constant_data(const Tensor *tensor) {
     if (tensor->type == TYPE_F32)
         constant_read_floats(tensor, 0, constant->count, values);
     else
-        for (int64_t i = 0; i < constant->count; i++) ((int8_t *)values)[i] = nibble(constant->stored, i);
+        read_bytes(tensor, values);
     if (atomic_compare_exchange_strong(&constant->expanded, &known, values)) {
         constant->expanded_element = type_size(tensor->type);
         return values;

@@ -8,6 +8,7 @@ typedef struct Constant {
     const void *stored; // aligned to its element size
     Type stored_type;   // differs from the tensor's type behind a DEQUANTIZE
     Quantisation stored_quant;
+    bool regraded; // of an int8 tensor: its values are the stored ones times stored_quant's scales, rounded
     int64_t count;
     int64_t channel_stride;  // elements between the channels of a per-channel stored_quant
     void *_Atomic expanded;  // see constant_data

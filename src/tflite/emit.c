@@ -1,6 +1,8 @@
 // Adds an operation's nodes to the graph.
 #include "tflite/operation.h"
 
+#include "graph/constant.h"
+
 #include <math.h>
 
 enum { MAX_WINDOW_STEP = 1 << 24 };
@@ -79,6 +81,16 @@ bool take_part(const Operation *operation, int index, int count, Operation *part
     if (!part->settings) return OUT_OF_MEMORY(operation->error);
     part->settings->part = index;
     part->settings->parts = count;
+    return true;
+}
+
+bool share_values(Operation *operation, Tensor *tensor, const Tensor *source) {
+    tensor->shape = source->shape;
+    if (!graph_set_constant(operation->graph, tensor, source->constant->stored))
+        return OUT_OF_MEMORY(operation->error);
+    tensor->constant->stored_type = source->constant->stored_type;
+    tensor->constant->stored_quant = source->constant->stored_quant;
+    tensor->constant->channel_stride = source->constant->channel_stride;
     return true;
 }
 

@@ -8,16 +8,6 @@
 
 // ---- Constants, which need no node
 
-static bool share_values(Operation *operation, Tensor *tensor, const Tensor *source) {
-    tensor->shape = source->shape;
-    if (!graph_set_constant(operation->graph, tensor, source->constant->stored))
-        return OUT_OF_MEMORY(operation->error);
-    tensor->constant->stored_type = source->constant->stored_type;
-    tensor->constant->stored_quant = source->constant->stored_quant;
-    tensor->constant->channel_stride = source->constant->channel_stride;
-    return true;
-}
-
 bool lower_dequantize(Operation *operation) {
     if (operation->inputs[0]->constant)
         return share_values(operation, operation->outputs[0], operation->inputs[0]);
@@ -152,10 +142,10 @@ bool lower_gather(Operation *operation) {
 // A table of narrow integers can give float rows.
 bool lower_embedding(Operation *operation) {
     Tensor **table = &operation->inputs[0], *output = operation->outputs[0];
-    if ((output->type != TYPE_F32 && output->type != TYPE_F16) || !tensor_is_quantised(*table))
-        return lower_gather(operation);
-    if (!read_as_signed(operation, table)) return false;
-    if ((*table)->constant) {
+    if (output->type != TYPE_F32 && output->type != TYPE_F16) return lower_gather(operation);
+    if (!read_blocks(operation, TYPE_F32, table) || !read_as_signed(operation, table)) return false;
+    if ((*table)->type != TYPE_F32 && !tensor_is_quantised(*table)) return lower_gather(operation);
+    if ((*table)->constant && tensor_is_quantised(*table)) {
         Tensor *reals = add_tensor_like(operation, &FLOATS);
         if (!reals || !share_values(operation, reals, *table)) return false;
         *table = reals;

@@ -101,11 +101,16 @@ bool arrange_operands(Operation *operation) {
            reorder_inputs(operation, &inputs);
 }
 
-bool stated_quantisation(const Operation *operation, int index, Quantisation *quant) {
+bool view_tensor_at(const Operation *operation, int index, TensorView *view) {
     const SubgraphView *subgraph = operation->subgraph;
-    TensorView view = {0};
+    *view = (TensorView){0};
     if (index < 0 || index >= subgraph->tensor_count)
         return FAIL(operation->error, "there is no tensor %d", index);
-    return subgraph->tensor(subgraph, index, &view, operation->error) &&
+    return subgraph->tensor(subgraph, index, view, operation->error);
+}
+
+bool stated_quantisation(const Operation *operation, int index, Quantisation *quant) {
+    TensorView view;
+    return view_tensor_at(operation, index, &view) &&
            import_quantisation(&operation->graph->arena, &view, quant, operation->error);
 }

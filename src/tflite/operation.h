@@ -26,6 +26,8 @@ bool arrange_operands(Operation *operation);
 // Whether the tensor has one of these forms; if not, fails with "tensor N is T, which `problem`".
 bool expect_form(const Operation *operation, const Tensor *tensor, uint32_t forms, const char *problem);
 
+// The model's description of its tensor `index`.
+bool view_tensor_at(const Operation *operation, int index, TensorView *view);
 // The quantisation that the model gives tensor `index`, even one of a type that has none in the graph.
 bool stated_quantisation(const Operation *operation, int index, Quantisation *quant);
 
@@ -51,6 +53,10 @@ Node *emit_node(Operation *operation, Op op, ShapeRule rule, Tensor *const *inpu
                 Tensor *output);
 // A copy of the operation, for the node that makes one of several parts.
 bool take_part(const Operation *operation, int index, int count, Operation *part);
+// Makes `tensor` a constant over the stored values of another.
+bool share_values(Operation *operation, Tensor *tensor, const Tensor *source);
+// If the tensor is quantised by blocks, replaces it by one of float32, or of int8 with a scale for each row.
+bool read_blocks(Operation *operation, Type type, Tensor **tensor);
 // Weights under a float input that are typed uint8 hold int8 values: they date from before TFLite had that
 // type.
 bool read_as_signed(Operation *operation, Tensor **weights);

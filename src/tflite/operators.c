@@ -101,7 +101,7 @@ const Operator OPERATORS[] = {
     {"DIV", 2, "xx>x", REALS | INT32, MAP(FN_DIV), ACTIVATION, lower_div},
     {"DYNAMIC_UPDATE_SLICE", 6, "xxi>x", ANY, OP_UPDATE_SLICE, 0, shape_update_slice, NULL, NULL},
     {"ELU", 1, "x>x", FLOAT | QUANTISED(TYPE_I8), MAP(FN_ELU), NULL, NULL},
-    {"EMBEDDING_LOOKUP", 5, "iy>y", ANY | STORED, OP_GATHER, 0, shape_gather, NULL, lower_embedding},
+    {"EMBEDDING_LOOKUP", 5, "iy>y", ANY | NIBBLES, OP_GATHER, 0, shape_gather, NULL, lower_embedding},
     {"EQUAL", 5, "xx>c", ANY, MAP(FN_EQUAL), NULL, NULL},
     {"EXP", 2, "x>x", FLOAT | Q_SIGNED, MAP(FN_EXP), NULL, NULL},
     {"EXPAND_DIMS", 1, "xs>x", ANY, OP_VIEW, 0, shape_expand_dims, NULL, NULL},

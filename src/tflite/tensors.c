@@ -77,6 +77,8 @@ static bool describe(Graph *graph, Tensor *tensor, const TensorView *view, Error
     // Wider tensors may carry scales too, as biases do, but no kernel reads them.
     const bool narrow = view->type >= TYPE_I4 && view->type <= TYPE_I16;
     if (narrow && !import_quantisation(&graph->arena, view, &tensor->quant, error)) return false;
+    if (view->block_size && view->type != TYPE_I4)
+        return FAIL(error, "it is quantised by blocks, but not int4");
     if (view->is_constant && !view->is_variable) return import_values(graph, tensor, view, error);
     if (view->type == TYPE_I4) return FAIL(error, "it is int4 but not constant");
     return !view->sparsity.levels || FAIL(error, "it is sparse but not constant");

@@ -34,6 +34,8 @@ typedef struct {
     const float *scales;
     const void *zero_points;
     int zero_point_width; // 4 bytes in the host, 8 in a file
+    int block_size;       // if not 0, each run of this many values has a scale of its own,
+    int block_scales;     // in this tensor
     SparsityView sparsity;
 } TensorView;
 

@@ -65,6 +65,13 @@ class Sketch(Model):
     def random(self, shape, span=None, kind=None, *, constant=False):
         return self.operand(self.values(shape, span, kind), kind, constant=constant)
 
+    def blockwise(self, rows, columns, block):
+        """An int4 constant with a scale, of either sign, for each `block` values of a row."""
+        matrix = self.random((rows, columns), (-8, 7), "int4", constant=True)
+        scales = self.values((rows, columns // block), (0.002, 0.03), "float16")
+        matrix.block_scales = self.constant(scales * self.rng.choice([1, 1, -1], scales.shape), "float16")
+        return matrix
+
     def disguise_as_uint8(self):
         """Hybrid weights as the first converter wrote them: int8 values, under the type uint8."""
         for x in self.tensors():

@@ -48,8 +48,16 @@ def _gathers():
         yield from variants(one, "float32", "EMBEDDING_LOOKUP", below(9, 5), X(9, 21, kind=kind))
         yield from variants(one, "float16", "EMBEDDING_LOOKUP", below(9, 5), C(9, 21, kind=kind))
     yield from variants(old_embedding, "float32", "EMBEDDING_LOOKUP")
+    for sizes in ((9, 96, 32), (1, 6, 6), (1400, 192, 64)):
+        yield from variants(blockwise_embedding, "float32 float16", "EMBEDDING_LOOKUP", *sizes)
+    large = C(1000, 9, 33, kind=Type("int8", tuple(np.linspace(0.01, 0.05, 1000))))
+    yield from variants(one, "float32", "EMBEDDING_LOOKUP", below(1000, 7), large)
     nibbles = C(9, 6, span=(-8, 7), kind=Type("int4", 0.3))
     yield from move("float32", "GATHER", nibbles, below(9, 5), to=Type("int8", 0.3))
+
+
+def blockwise_embedding(sketch, name, rows, columns, block):
+    one(sketch, name, below(rows, 5), sketch.blockwise(rows, columns, block))
 
 
 def old_embedding(sketch, name):

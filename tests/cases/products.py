@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+import host
 from builder import Type
 
 from .case import ACTIVATIONS, C, X, one, variants
@@ -48,6 +49,16 @@ def widening_fully_connected(sketch, rows, depth, out, *, shuffled=False, **opti
     sketch.output(sketch.op("FULLY_CONNECTED", [x, w, bias], results, shape=x.shape, **options)[0])
 
 
+def blockwise_fully_connected(sketch, shape, out, block):
+    inputs = [
+        sketch.random(shape),
+        sketch.blockwise(out, shape[-1], block),
+        sketch.random([out], constant=True),
+    ]
+    sketch.op("FULLY_CONNECTED", inputs, keep_num_dims=True)
+    sketch.host = host.optimised  # the reference kernel ignores the scales
+
+
 def old_hybrid(sketch, name, shape, weights, **options):
     w = C(*weights, span=(-127, 127), kind=Type("int8", 0.002))
     one(sketch, name, X(*shape), w, C(weights[0]), **options)
@@ -61,6 +72,8 @@ def _fully_connected():
     yield from variants(widening_fully_connected, "uint8", 3, 37, 19, activation="RELU_N1_TO_1")
     for sizes in ((1, 16, 4), (4, 48, 20)):
         yield from variants(widening_fully_connected, "uint8", *sizes, shuffled=True)
+    for sizes in (((1, 32), 4, 32), ((3, 96), 19, 32), ((2, 5, 640), 33, 128), ((2, 48), 9, 6)):
+        yield from variants(blockwise_fully_connected, "hybrid", *sizes)
     yield from variants(old_hybrid, "hybrid", "FULLY_CONNECTED", (3, 37), (19, 37))
     yield from variants(old_hybrid, "hybrid", "CONV_2D", (2, 7, 6, 5), (9, 3, 2, 5), padding="SAME")
     weights = C(19, 37, span=(-127, 127), kind=Type("int8", 0.0005))

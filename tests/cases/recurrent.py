@@ -73,7 +73,7 @@ def cases():
         yield from variants(lstm, "float32", name, shape, 8, inputs=20)
         for activation in ("NONE", "RELU", "RELU6"):
             yield from variants(lstm, "float32", name, shape, 9, activation=activation)
-    yield from variants(computed_weights, FORMS, sequence)
+    yield from variants(computed_weights, "float32 hybrid", sequence)
     for features in (FEATURES[0], FEATURES[-1]):
         yield from variants(lstm, FORMS, sequence, (4, 3, 9), 17, features, time_major=True)
     for shape, cells in (((1, 1, 1), 1), ((1, 1, 257), 128), ((1, 28, 28), 20), ((9, 3, 16), 32)):

@@ -63,7 +63,7 @@ static bool run_step(const Step *step, const Run *run) {
 
 static bool build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
-    for (int i = 0; i < node->input_count; i++)
+    for (int i = gathers_as_stored(node) ? 1 : 0; i < node->input_count; i++)
         if (!planner_keep(planner, node->inputs[i])) return false;
     if (has_curve(node)) {
         step->state = ARENA_NEW(planner->arena, Curve, 1);

@@ -1,6 +1,7 @@
 #include "backends/ref/fixed_point.h"
 
 #include <math.h>
+#include <stdbool.h>
 
 Multiplier make_multiplier(double real) {
     if (!(real > 0x1p-32)) return (Multiplier){0, 0};
@@ -60,7 +61,7 @@ static inline int16_t two_over_one_plus(int16_t x) {
 
 // 2 / (1 + exp(-|x|)) with 13 fractional bits. The exponential takes the part of x below a quarter by series,
 // and one factor for each higher bit.
-__attribute__((always_inline)) static inline int16_t doubled_sigmoid(int16_t x, int fraction_bits) {
+static inline int16_t doubled_sigmoid(int16_t x, int fraction_bits) {
     static const int16_t FACTORS[] = {25520, 19875, 12055, 4435, 600, 11}; // exp(-1/4), exp(-1/2), exp(-1)...
     const int16_t below = (int16_t)(x > 0 ? x - 1 : ~x);                   // |x| - 1
     const int16_t quarters = (int16_t)(below >> (fraction_bits - 2)),
@@ -73,18 +74,22 @@ __attribute__((always_inline)) static inline int16_t doubled_sigmoid(int16_t x, 
     return two_over_one_plus((int16_t)(quarters >> COUNT_OF(FACTORS) ? 0 : result));
 }
 
-void sigmoid_fixed(int16_t *values, int64_t count) {
+// One loop serves both functions, as tanh(x) = 2 sigmoid(2x) - 1.
+__attribute__((noinline)) static void squash(int16_t *values, int64_t count, int fraction_bits,
+                                             bool is_tanh) {
+    const int16_t gain = is_tanh ? 4 : 2, base = is_tanh ? ONE_Q13 : 0;
+    const int16_t mirror = is_tanh ? 0 : ONE, centre = is_tanh ? 0 : 1 << 14;
     for (int64_t i = 0; i < count; i++) {
-        const int16_t x = values[i], half = doubled_sigmoid(x, 12);
-        const int16_t upper = (int16_t)(half >= 2 * ONE_Q13 ? ONE : 2 * half);
-        values[i] = (int16_t)(x > 0 ? upper : x < 0 ? ONE - upper : 1 << 14);
+        const int16_t x = values[i], doubled = doubled_sigmoid(x, fraction_bits);
+        const int16_t upper = (int16_t)(doubled >= 2 * ONE_Q13 ? ONE : gain * (doubled - base));
+        values[i] = (int16_t)(x > 0 ? upper : x < 0 ? mirror - upper : centre);
     }
 }
 
+void sigmoid_fixed(int16_t *values, int64_t count) {
+    squash(values, count, 12, false);
+}
+
 void tanh_fixed(int16_t *values, int64_t count, int fraction_bits) {
-    for (int64_t i = 0; i < count; i++) {
-        const int16_t x = values[i], half = doubled_sigmoid(x, fraction_bits - 1);
-        const int16_t size = (int16_t)(half >= 2 * ONE_Q13 ? ONE : 4 * (half - ONE_Q13));
-        values[i] = (int16_t)(x > 0 ? size : x < 0 ? -size : 0);
-    }
+    squash(values, count, fraction_bits - 1, true);
 }

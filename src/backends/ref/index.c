@@ -1,9 +1,12 @@
 // Operations on positions: gathering, scattering, and tensors made from indices.
 #include "backends/ref/kernels.h"
 #include "backends/ref/values.h"
+#include "graph/constant.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+enum { LARGE_TABLE_BYTES = 1 << 20 };
 
 static bool out_of_range(int64_t index, int32_t size, Error *error) {
     return FAIL(error, "index %" PRId64 " is out of range for a dimension of size %d", index, size);
@@ -40,6 +43,13 @@ static void pick_blocks(char *out, const char *in, const int64_t *blocks, int64_
     }
 }
 
+// An embedding table would grow several times over, for the sake of a few rows.
+bool gathers_as_stored(const Node *node) {
+    const Tensor *x = node_input(node, 0);
+    return node->op == OP_GATHER && x->type == TYPE_F32 && x->constant && !constant_is_plain(x) &&
+           node->gather.axis == 0 && tensor_bytes(x) > LARGE_TABLE_BYTES && tensor_columns(x) >= SHORT_ROW;
+}
+
 bool ref_gather(const Call *call) {
     const Tensor *indices = call->node->inputs[1];
     const Shape *shape = &call->x->shape;
@@ -54,9 +64,14 @@ bool ref_gather(const Call *call) {
             if (!find_blocks(indices, batch * picks + first, count, 1, &shape->dim[axis], blocks,
                              call->error))
                 return false;
-            for (int64_t row = batch * outer; row < (batch + 1) * outer; row++)
-                pick_blocks(element(call->out, (row * picks + first) * inner),
-                            element(call->x, row * shape->dim[axis] * inner), blocks, count, bytes);
+            if (gathers_as_stored(call->node))
+                for (int64_t i = 0; i < count; i++)
+                    constant_read_floats(call->x, blocks[i] * inner, inner,
+                                         element(call->out, (first + i) * inner));
+            else
+                for (int64_t row = batch * outer; row < (batch + 1) * outer; row++)
+                    pick_blocks(element(call->out, (row * picks + first) * inner),
+                                element(call->x, row * shape->dim[axis] * inner), blocks, count, bytes);
         }
     return true;
 }

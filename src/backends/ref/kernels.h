@@ -20,6 +20,7 @@ typedef size_t RefScratch(const Node *node);
 RefKernel ref_view, ref_copy, ref_concat, ref_pad, ref_dynamic_slice, ref_update_slice, ref_dynamic_reverse;
 // index.c
 RefKernel ref_gather, ref_gather_nd, ref_scatter_nd, ref_one_hot, ref_range, ref_shape, ref_broadcast_args;
+bool gathers_as_stored(const Node *node); // whether the first input needs no `data`
 // elementwise.c
 RefKernel ref_elementwise;
 // product.c
