@@ -31,7 +31,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/backends/cpu/kernels/")
 set(optimised $<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${ABLEGATE_SANITIZE}>>>)
 # Plain loops, which count on the compiler to vectorise them.
-file(GLOB plain_loops src/backends/ref/*.c src/backends/scalar.c)
+file(GLOB plain_loops src/backends/ref/*.c src/backends/scalar.c src/backends/fixed_point.c
+     src/backends/integer_lstm.c)
 list(FILTER plain_loops EXCLUDE REGEX "/(lstm|rank|reduce)\\.c$") # these would more than double in size
 set_source_files_properties(${plain_loops} PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;$<${optimised}:-O3>")
 # Code that runs once for each node, while a model loads, is built for size.

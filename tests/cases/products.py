@@ -55,7 +55,7 @@ def blockwise_fully_connected(sketch, shape, out, block):
         sketch.blockwise(out, shape[-1], block),
         sketch.random([out], constant=True),
     ]
-    sketch.op("FULLY_CONNECTED", inputs, keep_num_dims=True)
+    sketch.op("FULLY_CONNECTED", inputs, keep_num_dims=True, version=13)  # hosts without blocks refuse it
     sketch.host = host.optimised  # the reference kernel ignores the scales
 
 

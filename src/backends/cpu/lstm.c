@@ -1,10 +1,9 @@
 // LSTM on floats, with float or 8-bit weights; ref/lstm.c gives the formulas. Only the product with the last
 // output has to wait for its time step, so the input's is done beforehand, for the whole sequence at once.
-// An integer LSTM is CpuRef's, with packed weights for its products.
-#include "backends/ref/lstm.h"
-
+// An integer LSTM is integer_lstm.c's, with packed weights for its products.
 #include "backends/cpu/elements.h"
 #include "backends/cpu/product/conv.h"
+#include "backends/integer_lstm.h"
 
 #include <string.h>
 

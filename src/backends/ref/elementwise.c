@@ -1,6 +1,6 @@
 // Elementwise functions. The walker cuts the output into chunks and lines the operands up with each, so that
 // the loops that compute see nothing but adjacent elements.
-#include "backends/ref/fixed_point.h"
+#include "backends/fixed_point.h"
 #include "backends/ref/kernels.h"
 #include "backends/ref/values.h"
 #include "backends/walk.h"

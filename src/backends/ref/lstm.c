@@ -6,8 +6,7 @@
 //
 // Without weights for the input gate, it is 1 - forget. Peepholes, the norm and the projection are optional.
 // An R of rank 1 is a diagonal.
-#include "backends/ref/lstm.h"
-
+#include "backends/integer_lstm.h"
 #include "backends/ref/kernels.h"
 #include "backends/ref/values.h"
 

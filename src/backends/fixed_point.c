@@ -1,4 +1,4 @@
-#include "backends/ref/fixed_point.h"
+#include "backends/fixed_point.h"
 
 #include <math.h>
 #include <stdbool.h>

@@ -1,9 +1,9 @@
-// The LSTM of lstm.c with int8 x, h and weights, and int16 gates and cell. It feeds its results back into
+// The LSTM of ref/lstm.c with int8 x, h and weights, and int16 gates and cell. It feeds its results back into
 // itself, so it rounds exactly as TFLite does. Activations take 12 fractional bits and give 15.
-#include "backends/ref/fixed_point.h"
-#include "backends/ref/lstm.h"
-#include "backends/ref/values.h"
+#include "backends/integer_lstm.h"
+#include "backends/fixed_point.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { HIDDEN = GATES }; // among the intermediates
@@ -208,12 +208,12 @@ void run_integer_lstm(const Node *node, void *scratch, LstmMultiply *multiply, c
     find_multipliers(&cell);
     for (int64_t row = 0; row < tensor_rows(x); row++) {
         cell.sequence = lstm_sequence(node, row);
-        cell.cell = element(node->inputs[LSTM_CELL_STATE], cell.sequence * cell.cells);
-        cell.state = element(h, cell.sequence * cell.outputs);
-        widen(element(x, row * cell.inputs), cell.inputs, x, cell.x);
+        cell.cell = (int16_t *)node->inputs[LSTM_CELL_STATE]->data + cell.sequence * cell.cells;
+        cell.state = (int8_t *)h->data + cell.sequence * cell.outputs;
+        widen((const int8_t *)x->data + row * cell.inputs, cell.inputs, x, cell.x);
         widen(cell.state, cell.outputs, h, cell.h);
         update_cell(&cell);
         update_output(&cell);
-        memcpy(element(out, row * cell.outputs), cell.state, (size_t)cell.outputs);
+        memcpy((int8_t *)out->data + row * cell.outputs, cell.state, (size_t)cell.outputs);
     }
 }
