@@ -119,7 +119,7 @@ static bool attention_run(const Step *step, const Run *run) {
 
 static bool attention_build(Planner *planner, Step *step) {
     Node *node = step->nodes[0];
-    if (product_is_odd(node)) return CPU_REF.build(planner, step);
+    if (product_is_degenerate(node)) return CPU_REF.build(planner, step);
     for (int i = 0; i < node->input_count; i++)
         if (!planner_keep(planner, node->inputs[i])) return false;
     const Machine *machine = planner_machine(planner);

@@ -94,7 +94,7 @@ static bool matmul_joins(const Planner *planner, const Step *step, const Node *n
 static bool matmul_build(Planner *planner, Step *step) {
     static const int64_t ONE_SEGMENT = 0;
     Node *node = step->nodes[0];
-    if (product_is_odd(node)) return CPU_REF.build(planner, step);
+    if (product_is_degenerate(node)) return CPU_REF.build(planner, step);
     Product *product = &node->product;
     const bool one_right = is_evenly_stacked(&product->batch, &product->b, 0);
     if (one_right && shape_count(&product->batch) * product->m <= INT32_MAX &&

@@ -20,7 +20,7 @@ static bool window_sprawls(const Node *node) {
            16 * height * width + 0x1p18;
 }
 
-bool product_is_odd(const Node *node) {
+bool product_is_degenerate(const Node *node) {
     return !tensor_count(node->inputs[0]) || !tensor_count(node->inputs[1]) || window_sprawls(node);
 }
 
@@ -30,12 +30,14 @@ bool product_joins_elementwise(const Planner *planner, const Step *step, const N
     // A chain's columns must be the product's.
     if (node->op == OP_FULLY_CONNECTED && tensor_columns(node->outputs[0]) != node->inputs[1]->shape.dim[0])
         return false;
-    return !product_is_odd(node) && next->op == OP_ELEMENTWISE && chain_accepts(step_output(step), next);
+    return !product_is_degenerate(node) && next->op == OP_ELEMENTWISE &&
+           chain_accepts(step_output(step), next);
 }
 
 static bool conv_joins(const Planner *planner, const Step *step, const Node *next) {
     return product_joins_elementwise(planner, step, next) ||
-           (!product_is_odd(step->nodes[0]) && block_joins(planner, step, next) && !product_is_odd(next));
+           (!product_is_degenerate(step->nodes[0]) && block_joins(planner, step, next) &&
+            !product_is_degenerate(next));
 }
 
 bool product_takes_pitch(const Step *step, const Tensor *tensor) {
@@ -45,14 +47,14 @@ bool product_takes_pitch(const Step *step, const Tensor *tensor) {
         if (node->op != OP_ELEMENTWISE && (tensor == node->inputs[1] || tensor == node_input(node, 2)))
             return false;
     }
-    if (product_is_odd(first)) return false;
+    if (product_is_degenerate(first)) return false;
     if (tensor != first->inputs[0]) return true;
     return node_arithmetic(first) != MATH_DYNAMIC &&
            (first->op != OP_FULLY_CONNECTED || tensor_columns(tensor) == tensor_columns(first->inputs[1]));
 }
 
 static bool conv_build(Planner *planner, Step *step) {
-    if (product_is_odd(step->nodes[0])) return CPU_REF.build(planner, step);
+    if (product_is_degenerate(step->nodes[0])) return CPU_REF.build(planner, step);
     for (int i = 0; i < step->node_count; i++)
         if (block_takes_depthwise(step->nodes[i])) return block_build(planner, step);
     Tiling tiling;

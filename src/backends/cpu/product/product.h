@@ -6,7 +6,7 @@
 // Parts of their CpuOps.
 bool product_supports(const Node *node, Error *reason);
 // Whether an operand is empty or the window is far larger than the image. CpuRef's loops run these.
-bool product_is_odd(const Node *node);
+bool product_is_degenerate(const Node *node);
 bool product_joins_elementwise(const Planner *planner, const Step *step, const Node *next);
 bool product_takes_pitch(const Step *step, const Tensor *tensor);
 

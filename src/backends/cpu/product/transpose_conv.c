@@ -154,7 +154,7 @@ static bool lay_out(Planner *planner, Transposed *t, Step *step) {
 
 static bool transposed_build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
-    if (product_is_odd(node)) return CPU_REF.build(planner, step);
+    if (product_is_degenerate(node)) return CPU_REF.build(planner, step);
     const WindowAxis *y = &node->window.y, *x = &node->window.x;
     Transposed *t = PLANNER_NEW(planner, Transposed, 1);
     if (!t) return false;
