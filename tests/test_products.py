@@ -60,6 +60,19 @@ def test_winograd_takes_other_windows_in_pieces(shape, size, options, tile, form
     assert kernels(build(form, shape, layers), tmp_path, threads=threads, isa="portable") == [f"winograd {tile}"]
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("shape", "size"), [((1, 23, 18, 67), 3), ((1, 1, 101, 65), (1, 5))])
+def test_winograd_rounds_a_dynamic_range_input_as_the_direct_algorithm_does(shape, size, threads, tmp_path):
+    net = build("dyn", shape, lambda net, x: net.conv(x, 45, size, activation="RELU6"))
+    assert kernels(net, tmp_path, isa="portable")[0].startswith("winograd")
+    plain = host.delegated(bytes(net), backends="CpuRef")
+    fast = host.delegated(bytes(net), threads=threads, isa="portable")
+    assert host.left_to_host(fast) == []
+    for shift in (0, 2, -5):  # each run has its own zero point
+        inputs = [x + shift for x in host.seeded_inputs(net)]
+        np.testing.assert_allclose(host.run(fast, inputs)[0], host.run(plain, inputs)[0], atol=1e-5)
+
+
 def test_without_fast_math_a_float_convolution_is_direct(tmp_path):
     net = build("f32", (1, 16, 16, 64), lambda net, x: net.conv(x, 64, 3))
     assert kernels(net, tmp_path) == ["winograd 4x4"]

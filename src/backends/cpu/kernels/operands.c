@@ -136,16 +136,21 @@ static void range(const float *values, int64_t count, float *low, float *high) {
     }
 }
 
+INLINE void quantise_vector(Form form, Vec x, float multiplier, Rounding rounding, void *to, int64_t at) {
+    const Vec scaled = scale_into(x, vec_splat(multiplier), rounding);
+    if (form == FORM_SHORTS)
+        vec_store_i16((int16_t *)to + at, vec_round_to_int(scaled));
+    else
+        store_some_bytes((char *)to + at, scaled, rounding.zero_point, LANES);
+}
+
 INLINE void quantise_to(Form form, const float *values, int64_t count, float multiplier, Rounding rounding,
                         void *to) {
-    for (int64_t at = 0; at < count; at += LANES) {
-        const Vec x = vec_load_some(values + at, (int)MIN(count - at, LANES));
-        const Vec scaled = scale_into(x, vec_splat(multiplier), rounding);
-        if (form == FORM_SHORTS)
-            vec_store_i16((int16_t *)to + at, vec_round_to_int(scaled));
-        else
-            store_some_bytes((char *)to + at, scaled, rounding.zero_point, LANES);
-    }
+    int64_t at = 0;
+    for (; at + LANES <= count; at += LANES)
+        quantise_vector(form, vec_load(values + at), multiplier, rounding, to, at);
+    if (at < count)
+        quantise_vector(form, vec_load_part(values + at, (int)(count - at)), multiplier, rounding, to, at);
 }
 
 static void quantise(const float *values, int64_t count, float multiplier, const Rounding *rounding,

@@ -125,6 +125,7 @@ typedef struct {
     char *to;
     int64_t pitch; // in bytes
     const void *bias;
+    const float *scale; // NULL, or the input's, by which exact products become floats
     Finish finish;
 } WinogradOutput;
 

@@ -154,10 +154,22 @@ INLINE void store_floats(const WinogradOutput *band, int m, Vec row[MAX_SPAN], R
         if (x < at.width) vec_store_some((float *)(to + x * stride), row[x], at.lanes);
 }
 
+INLINE VecInt exact_sum(int down, int across, VecWrapping scaled) {
+    const uint32_t third = 0xaaaaaaab;
+    if (across == 2) return (VecInt)scaled >> 2;
+    return down == 1 ? (VecInt)(scaled * third) >> 3 : (VecInt)(scaled * (third * third)) >> 6;
+}
+
+INLINE void store_dequantised(const WinogradOutput *band, int down, int m, const VecWrapping row[MAX_SPAN],
+                              ResultRow at) {
+    const Vec scale = vec_load(band->finish.multipliers + at.column) * *band->scale;
+    Vec values[MAX_SPAN];
+    EACH (x, m) values[x] = vec_from_int(exact_sum(down, m, row[x])) * scale;
+    store_floats(band, m, values, at);
+}
+
 INLINE void store_integers(const WinogradOutput *band, int down, int m, const VecWrapping row[MAX_SPAN],
                            ResultRow at) {
-    const uint32_t third = 0xaaaaaaab, unscale = m == 2 ? 1 : down == 1 ? third : third * third;
-    const int shift = m == 2 ? 2 : down == 1 ? 3 : 6;
     const VecInt bias = vec_load_i32((const int32_t *)band->bias + at.column);
     const Vec multiplier = vec_load(band->finish.multipliers + at.column);
     const Rounding rounding = band->finish.rounding;
@@ -165,7 +177,7 @@ INLINE void store_integers(const WinogradOutput *band, int down, int m, const Ve
     const int64_t stride = band->pixel_step * band->pitch;
     EACH (x, m) {
         if (x >= at.width) continue;
-        const VecInt sum = (VecInt)(row[x] * unscale) >> shift;
+        const VecInt sum = exact_sum(down, m, row[x]);
         const Vec scaled = scale_into(vec_from_int(vec_add_wrapping(sum, bias)), multiplier, rounding);
         store_some_bytes(to + x * stride, scaled, rounding.zero_point, at.lanes);
     }
@@ -178,10 +190,13 @@ INLINE void store_integers(const WinogradOutput *band, int down, int m, const Ve
     }
 
 INLINE void transform_vector(int down, int across, bool exact, const WinogradOutput *band,
-                             const float *products, TilePlace place, int column, int lanes) {
+                             const float *products, TilePlace place, int column, int lanes,
+                             bool dequantises) {
     if (exact)
         TRANSFORM_GRID(VecWrapping, output_integers, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
-                       if (y < place.height) store_integers(band, down, across, result, RESULT_ROW));
+                       if (y >= place.height) break;
+                       if (dequantises) store_dequantised(band, down, across, result, RESULT_ROW);
+                       else store_integers(band, down, across, result, RESULT_ROW));
     else
         TRANSFORM_GRID(Vec, output_floats, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
                        if (y < place.height) store_floats(band, across, result, RESULT_ROW));
@@ -201,11 +216,11 @@ INLINE void transform_output(int down, int across, bool exact, const WinogradOut
         for (int column = 0; column < band.columns; column += LANES) {
             const float *products = (const float *)(band.products + band.product_rows[i]) + column;
             const int lanes = band.columns - column;
-            if (place.height == down && place.width == across && lanes >= LANES)
+            if (place.height == down && place.width == across && lanes >= LANES && !(exact && band.scale))
                 transform_vector(down, across, exact, &band, products, (TilePlace){place.pixel, down, across},
-                                 column, LANES);
+                                 column, LANES, false);
             else
-                transform_vector(down, across, exact, &band, products, place, column, lanes);
+                transform_vector(down, across, exact, &band, products, place, column, lanes, band.scale);
         }
     }
 }

@@ -1,7 +1,5 @@
 #include "backends/cpu/product/conv.h"
 
-#include "backends/scalar.h"
-
 #include <string.h>
 
 const WindowAxis POINT_WINDOW = {.size = 1, .stride = 1, .dilation = 1};
@@ -166,12 +164,17 @@ float quantise_dynamic(const ProductKernels *kernels, const Node *node, const fl
     return grid.scale;
 }
 
-// The grid for values in `range`, with the operand's centre as its zero point.
-static DynamicGrid operand_grid(const Linear *linear, const float range[2]) {
-    DynamicGrid grid = dynamic_grid(linear->epilogue.node->asymmetric_inputs, range[0], range[1]);
-    if (linear->operand.form == FORM_BYTES && isfinite(grid.rounding.low))
-        grid.rounding.zero_point = linear->operand.centre + INT8_MIN - (int32_t)grid.rounding.low;
+DynamicGrid byte_grid(const Node *node, const float range[2], int32_t centre) {
+    DynamicGrid grid = dynamic_grid(node->asymmetric_inputs, range[0], range[1]);
+    if (isfinite(grid.rounding.low))
+        grid.rounding.zero_point = centre + INT8_MIN - (int32_t)grid.rounding.low;
     return grid;
+}
+
+static DynamicGrid operand_grid(const Linear *linear, const float range[2]) {
+    const Node *node = linear->epilogue.node;
+    return linear->operand.form == FORM_BYTES ? byte_grid(node, range, linear->operand.centre)
+                                              : dynamic_grid(node->asymmetric_inputs, range[0], range[1]);
 }
 
 static void quantise_operand(const Linear *linear, const DynamicGrid *grid, const char *from, int64_t count,

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/product/linear.h"
 #include "backends/cpu/product/schedule.h"
+#include "backends/scalar.h"
 
 // A window sliding over a stack of images. A matrix is one image, a pixel wide.
 typedef struct {
@@ -82,3 +83,5 @@ Operand conv_operand(const Conv *conv, Band band, char *scratch);
 // Quantises `count` floats within `range` as the node asks, to FORM_SHORTS, and gives their scale.
 float quantise_dynamic(const ProductKernels *kernels, const Node *node, const float range[2],
                        const float *values, int64_t count, int16_t *to);
+// The grid for values in `range` as bytes that start at `centre` - 128.
+DynamicGrid byte_grid(const Node *node, const float range[2], int32_t centre);

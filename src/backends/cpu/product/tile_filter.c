@@ -160,7 +160,7 @@ bool tile_filter_init(Planner *planner, TileFilter *filter, Layer layer, const T
     const ProductKernels *kernels = &machine->kernels.products;
     const bool turned = tiling->x.m == 1;
     *filter = (TileFilter){
-        .transforms = &kernels->winograd[node_arithmetic(layer.nodes[0]) == MATH_INT8][tiling->shape],
+        .transforms = &kernels->winograd[node_arithmetic(layer.nodes[0]) != MATH_FLOAT][tiling->shape],
         .turned = turned,
         .axes = {turned ? tiling->x : tiling->y, turned ? tiling->y : tiling->x},
         .positions = tiling->y.span * tiling->x.span};

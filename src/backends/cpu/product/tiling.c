@@ -75,7 +75,7 @@ static double direct_cycles(const Machine *machine, const Node *node) {
 double tiling_cycles(const Planner *planner, const Node *node, const Tiling *tiling) {
     const Machine *machine = planner_machine(planner);
     const ProductKernels *kernels = &machine->kernels.products;
-    const bool exact = node_arithmetic(node) == MATH_INT8;
+    const bool exact = node_arithmetic(node) != MATH_FLOAT;
     const AxisWork y = axis_work(&tiling->y), x = axis_work(&tiling->x);
     const int lanes = kernels->lanes, channels = tensor_columns(node->inputs[0]);
     const double tiles = (double)node->inputs[0]->shape.dim[0] * (double)(tiling->y.tiles * tiling->x.tiles);
@@ -112,6 +112,7 @@ static bool may_transform(const Planner *planner, const Node *node) {
         tensor_columns(node->inputs[0]) != tensor_columns(node->inputs[1]))
         return false;
     const Arithmetic arithmetic = node_arithmetic(node);
+    if (arithmetic == MATH_DYNAMIC) return node->inputs[0]->shape.dim[0] == 1; // each image has its own range
     return arithmetic == MATH_INT8 || (arithmetic == MATH_FLOAT && planner->options->fast_math);
 }
 

@@ -10,9 +10,12 @@ typedef struct {
     Tiling tiling;
     TileFilter filter;
     const Tensor *input;
+    Tensor levels; // in dynamic range: the input, quantised anew for each run
+
     int64_t pitch, input_bytes;
     int64_t in_strides[2], out_strides[2]; // of the filter's axes, in pixels
-    const char *padding;                   // stands in for a row of a tile that lies outside the image
+    char *padding;                         // stands in for a row of a tile that lies outside the image
+    int64_t padding_bytes;
     Schedule schedule;
     int64_t places, inputs, products; // offsets in the thread's scratch
     const int32_t *input_rows, *product_rows;
@@ -121,6 +124,7 @@ static void output_panel(const Winograd *w, const Work *work, const Panel *panel
         .to = (char *)epilogue->output->data + panel->column * type_size(epilogue->output->type),
         .pitch = pitch_bytes(epilogue->output),
         .bias = (const float *)epilogue->bias + panel->column,
+        .scale = w->input == &w->levels ? &w->levels.quant.scale : NULL,
         .finish = epilogue_finish(epilogue, 0, panel->column)});
 }
 
@@ -169,8 +173,22 @@ static void winograd_task(const void *state, const Work *work) {
             chain_pixels(w, work, places, y, x);
 }
 
+static void quantise_input(Winograd *w, const Node *node, void *levels) {
+    const ProductKernels *kernels = w->filter.linear.kernels;
+    const float *values = node->inputs[0]->data;
+    float range[2] = {0, 0};
+    kernels->range(values, w->input_bytes, &range[0], &range[1]);
+    const DynamicGrid grid = byte_grid(node, range, 0);
+    kernels->quantise_bytes(values, w->input_bytes, grid.multiplier, &grid.rounding, levels);
+    w->levels.data = levels;
+    w->levels.quant.scale = grid.scale;
+    w->levels.quant.zero_point = grid.rounding.zero_point;
+    memset(w->padding, grid.rounding.zero_point, (size_t)w->padding_bytes);
+}
+
 static bool winograd_run(const Step *step, const Run *run) {
     Winograd *w = step->state;
+    if (w->input == &w->levels) quantise_input(w, step->nodes[0], run->shared_scratch);
     epilogue_refresh(&w->filter.linear.epilogue);
     schedule_run(&w->schedule, run, winograd_task, w);
     return true;
@@ -206,25 +224,27 @@ static bool lay_out_bands(Planner *planner, Winograd *w, Step *step) {
 static bool make_padding(Planner *planner, Winograd *w) {
     const TileAxis *x = &w->filter.axes[INNER];
     const int64_t reach = MIN((int64_t)x->span * x->window.stride * x->window.dilation, x->inputs);
-    const int64_t bytes = w->filter.axes[OUTER].span > 1 ? reach * w->pitch + BUFFER_ALIGNMENT : 1;
-    char *padding = planner_alloc(planner, bytes, 1);
-    if (padding && w->input->type != TYPE_F32) memset(padding, w->input->quant.zero_point, (size_t)bytes);
-    w->padding = padding;
-    return padding != NULL;
+    w->padding_bytes = w->filter.axes[OUTER].span > 1 ? reach * w->pitch + BUFFER_ALIGNMENT : 1;
+    w->padding = planner_alloc(planner, w->padding_bytes, 1);
+    if (w->padding && w->input->type != TYPE_F32)
+        memset(w->padding, w->input->quant.zero_point, (size_t)w->padding_bytes);
+    return w->padding != NULL;
 }
 
 bool winograd_build(Planner *planner, Step *step, const Tiling *tiling) {
     static const char *const NAMES[] = {
         [TILE_1X4] = "winograd 1x4", [TILE_2X2] = "winograd 2x2", [TILE_4X4] = "winograd 4x4"};
-    const Tensor *input = step->nodes[0]->inputs[0];
     Winograd *w = PLANNER_NEW(planner, Winograd, 1);
     if (!w) return false;
-    *w = (Winograd){.tiling = *tiling,
-                    .input = input,
-                    .pitch = pitch_bytes(input),
-                    .input_bytes = tensor_count(input) * (int64_t)type_size(input->type),
-                    .in_strides = {1, 1},
-                    .out_strides = {1, 1}};
+    *w = (Winograd){
+        .tiling = *tiling, .input = step->nodes[0]->inputs[0], .in_strides = {1, 1}, .out_strides = {1, 1}};
+    if (node_arithmetic(step->nodes[0]) == MATH_DYNAMIC) {
+        w->levels = (Tensor){.type = TYPE_I8, .shape = w->input->shape, .pitch = w->input->pitch};
+        w->input = &w->levels;
+        reserve(&step->shared_scratch, tensor_count(w->input));
+    }
+    w->pitch = pitch_bytes(w->input);
+    w->input_bytes = (int64_t)tensor_bytes(w->input);
     if (!tile_filter_init(planner, &w->filter, (Layer){step->nodes, step->node_count}, tiling)) return false;
     const int y = w->filter.turned ? INNER : OUTER;
     w->in_strides[y] = tiling->x.inputs;
