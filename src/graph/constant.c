@@ -98,7 +98,7 @@ void constant_read_integers(const Tensor *tensor, int64_t first, int64_t count, 
     const Constant *constant = tensor->constant;
     if (!constant->regraded) widen_integers(constant->stored, constant->stored_type, first, count, out);
     for (int64_t start = 0; constant->regraded && start < count; start += RUN) {
-        float scaled[RUN];
+        float scaled[RUN] = {0};
         const int64_t run = MIN(RUN, count - start);
         dequantise(constant, first + start, run, scaled);
         CONVERT_ALL(nearest, scaled, run, out + start);

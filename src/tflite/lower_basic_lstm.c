@@ -11,9 +11,9 @@ enum { H, C, JOINED, SUMS, OUTPUTS };
 enum { INPUT_GATE, CANDIDATE, FORGET_GATE, OUTPUT_GATE, GATES };
 
 // The host assumes these scales, and does not read them.
-static const Tensor FRACTIONS = {.type = TYPE_U8, .quant = {0x1p-7f, 128}},
-                    CELLS = {.type = TYPE_I16, .quant = {0x1p-11f}},
-                    GATE_SUMS = {.type = TYPE_I16, .quant = {0x1p-12f}};
+static const Tensor FRACTIONS = {.type = TYPE_U8, .quant = {.scale = 0x1p-7f, .zero_point = 128}},
+                    CELLS = {.type = TYPE_I16, .quant = {.scale = 0x1p-11f}},
+                    GATE_SUMS = {.type = TYPE_I16, .quant = {.scale = 0x1p-12f}};
 
 static bool fits(const Tensor *tensor, const Tensor *like, bool quantised) {
     if (!tensor || tensor->quant.channels > 1) return false;
