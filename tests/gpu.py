@@ -13,8 +13,11 @@ import host
 # PoCL would otherwise compile each kernel again for every shape of work-group.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
-# Compiling takes PoCL most of a second a kernel, so only a sample of the tests runs unless this is set.
+# PoCL takes a second to compile a kernel, most of it to optimise. So unless this is set, only a sample of the
+# tests runs, unoptimised.
 EVERYTHING = bool(os.environ.get("ABLEGATE_ALL_GPU_TESTS"))
+if not EVERYTHING:
+    os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
 
 
 def sample(always, otherwise):

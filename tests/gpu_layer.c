@@ -1,7 +1,7 @@
 // A layer for the OpenCL loader that makes a device look like another, as the environment says:
 //   DEVICE_UNITS    the number of compute units
 //   DEVICE_SHARES   1 if it shares the host's memory, 0 if it has its own
-//   DEVICE_HALVES   if set, it has cl_khr_fp16
+//   DEVICE_HALVES   1 if it has cl_khr_fp16, 0 if not
 //   DEVICE_REJECTS  its compiler fails on any source with this text
 #include <stddef.h>
 #include <stdint.h>
@@ -28,9 +28,9 @@ static void *table[MOST_ENTRIES], *next[MOST_ENTRIES];
 
 static int32_t get_device_info(void *device, uint32_t property, size_t room, void *answer, size_t *size) {
     if (property == EXTENSIONS && getenv("DEVICE_HALVES")) {
-        static const char NAMES[] = "cl_khr_fp16";
-        if (room >= sizeof NAMES) memcpy(answer, NAMES, sizeof NAMES);
-        if (size) *size = sizeof NAMES;
+        const char *names = *getenv("DEVICE_HALVES") == '1' ? "cl_khr_icd cl_khr_fp16" : "cl_khr_icd";
+        if (room > strlen(names)) memcpy(answer, names, strlen(names) + 1);
+        if (size) *size = strlen(names) + 1;
         return 0;
     }
     const int32_t status = ((GetInfo *)next[GET_DEVICE_INFO])(device, property, room, answer, size);
@@ -44,7 +44,7 @@ static int32_t get_device_info(void *device, uint32_t property, size_t room, voi
 static void *create_program(void *context, uint32_t count, const char **pieces, const size_t *lengths,
                             int32_t *status) {
     const char *rejected = getenv("DEVICE_REJECTS"), *all[MOST_PIECES] = {""};
-    if (getenv("DEVICE_HALVES")) all[0] = HALVES;
+    if (strstr(pieces[0], "HALVES 1")) all[0] = HALVES;
     if (rejected && strstr(pieces[0], rejected)) all[0] = "#error rejected\n";
     memcpy(all + 1, pieces, count * sizeof *pieces);
     return ((CreateProgram *)next[CREATE_PROGRAM])(context, count + 1, all, lengths, status);

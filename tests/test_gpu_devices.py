@@ -12,6 +12,7 @@ import gpu
 import host
 from layers import Network
 from quantiser import quantise
+from test_gpu import convolution
 
 
 class Outcome(NamedTuple):
@@ -34,7 +35,7 @@ def layer(tmp_path_factory):
 
 @pytest.fixture
 def check(layer, tmp_path):
-    """Compares with CpuRef, bit for bit in integers. The driver reads its environment once, hence the command."""
+    """Compares with CpuRef. It runs the command, since the driver reads its environment once."""
 
     def run(model, *options, tolerance=host.FLOAT_TOLERANCE, **device):
         inputs = host.seeded_inputs(model)
@@ -87,3 +88,37 @@ def test_only_the_step_that_fails_to_build_moves_to_the_cpu(check):
         "warning: using the CPU for the steps that failed on GpuAcc: DEPTHWISE_CONV_2D (node 1): cannot build"
     )
     assert warning in outcome.log
+
+
+def test_products_are_in_half_precision_where_the_device_has_it(check):
+    net = Network(0)
+    x = net.input((1, 12, 12, 96))
+    net.output(net.conv(x, 62, 3), net.depthwise(x, 7), net.conv(x, 4, stride=2))
+    options = ("backends=GpuAcc", "reduce-fp32-to-fp16=true")
+    stored = check(net, *options, tolerance=1e-3, halves=0, units=1)
+    computed = check(net, *options, tolerance=3e-3, halves=1, units=1)
+    assert [sum("halves" in x for x in outcome.kernels) for outcome in (stored, computed)] == [0, 3]
+    assert not any(map(np.array_equal, stored.outputs, computed.outputs))
+    assert not any("halves" in x for x in check(convolution(), halves=1).kernels)
+
+
+# The height and width of the output, and its channels, that get each tile on a device of one unit. None is a
+# multiple of the tile. The operator cases are small, so on most devices they all get 1x4.
+TILES = {"4x8": (18, 18, 42), "4x4": (22, 18, 10)}
+
+
+@pytest.mark.parametrize("form", ["f32", "i8"])
+def test_every_kind_of_convolution_with_every_tile(check, form):
+    net, expected = Network(0), set()
+    for tile, (height, width, out) in TILES.items():
+        x = net.input((1, height - 1, width + 1, 66))
+        halved = net.input((1, height // 2, width // 2, 66))
+        grouped = [net.input((1, height // 2, width + 1, 132)), net.weights(2 * out, 3, 3, 66, fan_in=600)]
+        grouped = net.op("CONV_2D", [*grouped, net.vector(2 * out)], shape=(*grouped[0].shape[:3], 2 * out))
+        net.output(net.conv(x, out, 3), net.conv(x, out), net.upsample(halved, out, 3), grouped)
+        expected |= {f"convolve_{kind}{tile}" for kind in ("", "pointwise_", "transposed_")}
+    net.output(net.depthwise(net.input((1, 13, 11, 66))))
+    if form == "i8":
+        quantise(net, form, host.seeded_inputs(net))
+    kernels = check(net, "backends=GpuAcc", units=1, shares=0).kernels
+    assert {x.replace("_integers", "") for x in kernels} == expected | {"convolve_depthwise_4x4", "transfer"}

@@ -46,6 +46,21 @@ def must_run_on_the_device(case):
 SUITABLE = list(filter(is_for_the_device, CASES))
 # Each operator's first case in 8 bits, and its first in float.
 FIRSTS = {(operator(case), case.form in BYTE_FORMS): case for case in reversed(SUITABLE)}.values()
+# These reach what those do not of the kernels' flags, element types, ways to load and store, and functions.
+# test_gpu_devices.py has the variants that depend on the device.
+OTHER_VARIANTS = """
+    ADD-i8-4x1x5-1x3x1 CONV_2D-float32-1x6x5x9-10-3-bias_absent CONV_2D-float32-1x7x6x17-9-3-activation_RELU
+    CONV_2D-float32-2x6x7x34-18-3-groups_2 CONV_2D-i8-1x6x5x9-10-3-bias_absent
+    CONV_2D-i8-1x7x6x17-9-3-activation_RELU CONV_2D-u8-2x6x7x4-6-1-groups_2
+    DEPTH_TO_SPACE-int32-2x3x2x36-block_size_3 DEPTH_TO_SPACE-int64-2x3x2x36-block_size_3
+    DEPTH_TO_SPACE-uint8-2x3x2x36-block_size_3 GELU-float32-5x61-approximate_True
+    L2_NORMALIZATION-float32-2x8 LOG_SOFTMAX-float32-2x8 RESIZE_BILINEAR-float32-1x1x1x40-3x5
+    RESIZE_BILINEAR-int8-1x1x1x40-3x5 SOFTMAX-i8-2x8-beta_1.0 SUM-float32-1061x2-1 SUM-i8-1061x2-1
+    TILE-bool-2x3x5-2x1x3 TILE-int16-2x3x5-2x1x3 TILE-int32-2x3x5-2x1x3 TILE-int64-2x3x5-2x1x3
+    TRANSPOSE_CONV-i8-1x5x3x17-10x6x7-2-stride_2
+"""
+BY_NAME = {case.name: case for case in SUITABLE}
+SAMPLE = dict.fromkeys([*FIRSTS, *(BY_NAME[name] for name in OTHER_VARIANTS.split())])
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +69,7 @@ def traced():
     return gpu.Traced()
 
 
-@pytest.mark.parametrize("case", [case for case in SUITABLE if gpu.EVERYTHING or case in FIRSTS], ids=str)
+@pytest.mark.parametrize("case", [case for case in SUITABLE if gpu.EVERYTHING or case in SAMPLE], ids=str)
 def test_agrees_with_the_host(traced, case):
     interpreter = traced.open(case.content)
     left = host.left_to_host(interpreter)

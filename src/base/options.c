@@ -126,7 +126,7 @@ static const Option OPTIONS[] = {
     OPTION("gpu-device", TEXT("an index or a name"), FIELD(gpu.device), "",
            "GpuAcc's OpenCL device, by its index or a part of its name. Otherwise the first GPU."),
     OPTION("reduce-fp32-to-fp16", BOOLEAN, FIELD(gpu.halves), "false",
-           "GpuAcc stores float weights and tensors in 16 bits."),
+           "GpuAcc stores floats in 16 bits, and convolves in them if the device can."),
     OPTION("gpu-tuning-level", RANGE(0, 3), FIELD(gpu.tuning_level), "0",
            "How widely GpuAcc searches for the fastest work-groups. 0 does not search."),
     OPTION("gpu-tuning-file", PATH, FIELD(gpu.tuning_file), "",

@@ -52,8 +52,8 @@ static bool build_job(Planner *planner, Arena *temporary, Job *job, Step *step) 
         step->run = step->is_free ? run_nothing : node->outputs[0]->on_device ? run_upload : run_download;
         return true;
     }
-    step->kernel = OPS[node->op]->name;
-    Kernel kernel = {.planner = planner, .temporary = temporary, .job = job};
+    step->kernel = job->name.text;
+    Kernel kernel = {.planner = planner, .temporary = temporary, .job = job, .family = OPS[node->op]->name};
     if (OPS[node->op]->build(&kernel, node))
         step->run = run_launches;
     else

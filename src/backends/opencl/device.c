@@ -52,6 +52,7 @@ static void describe(Device *device) {
     cl.GetDeviceInfo(device->id, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof extents, extents, NULL);
     memcpy(device->largest_group, extents, sizeof device->largest_group);
     device->shares_memory = device_number(device->id, CL_DEVICE_HOST_UNIFIED_MEMORY);
+    device->multiplies_halves = options->halves && device_has_extension(device->id, "cl_khr_fp16");
     device->units = (int64_t)device_number(device->id, CL_DEVICE_MAX_COMPUTE_UNITS);
     device->largest_buffer = MIN(device_number(device->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE), INT32_MAX);
     device->binaries = open_store(device, "programs", options->program_file, options->saves_programs);

@@ -21,7 +21,8 @@ typedef struct {
     const Options *options;
     ClDevice *id;
     ClContext *context;
-    bool shares_memory; // with the host
+    bool shares_memory;     // with the host
+    bool multiplies_halves; // it can, and the options ask for that
     int64_t units;
     size_t largest_buffer, largest_group[3];
 

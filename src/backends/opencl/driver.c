@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -68,6 +69,16 @@ uint64_t device_number(ClDevice *device, uint32_t property) {
     uint64_t answer = 0; // the machine is little-endian
     cl.GetDeviceInfo(device, property, sizeof answer, &answer, NULL);
     return answer;
+}
+
+bool device_has_extension(ClDevice *device, const char *name) {
+    size_t size = 0;
+    cl.GetDeviceInfo(device, CL_DEVICE_EXTENSIONS, 0, NULL, &size);
+    char *names = calloc(size + 1, 1);
+    const bool has =
+        names && !cl.GetDeviceInfo(device, CL_DEVICE_EXTENSIONS, size, names, NULL) && strstr(names, name);
+    free(names);
+    return has;
 }
 
 bool cl_check(ClStatus status, const char *action, Error *error) {

@@ -32,6 +32,7 @@ enum {
     CL_DEVICE_NAME = 0x102b,
     CL_DRIVER_VERSION = 0x102d,
     CL_DEVICE_VERSION = 0x102f,
+    CL_DEVICE_EXTENSIONS = 0x1030,
     CL_DEVICE_HOST_UNIFIED_MEMORY = 0x1035,
     CL_PROGRAM_BINARY_SIZES = 0x1165,
     CL_PROGRAM_BINARIES = 0x1166,
@@ -68,6 +69,7 @@ enum {
     F(void *, EnqueueMapBuffer, ClQueue *, ClBuffer *, uint32_t, uint64_t, size_t, size_t, CL_EVENTS,        \
       ClStatus *)                                                                                            \
     F(ClStatus, EnqueueUnmapMemObject, ClQueue *, ClBuffer *, void *, CL_EVENTS)                             \
+    F(ClStatus, Flush, ClQueue *)                                                                            \
     F(ClStatus, Finish, ClQueue *)                                                                           \
     F(ClStatus, GetEventProfilingInfo, ClEvent *, uint32_t, CL_ANSWER)                                       \
     F(ClStatus, ReleaseEvent, ClEvent *)                                                                     \
@@ -97,6 +99,7 @@ typedef struct {
 DeviceText device_text(ClDevice *device, uint32_t property);
 // For a property of 32 or 64 bits. 0 if the driver does not say.
 uint64_t device_number(ClDevice *device, uint32_t property);
+bool device_has_extension(ClDevice *device, const char *name);
 
 // Fails, as in "cannot build a kernel: OpenCL error -11", unless the status is success.
 bool cl_check(ClStatus status, const char *action, Error *error);

@@ -159,7 +159,7 @@ void pass_epilogue(Kernel *kernel, bool whole) {
     const Step *step = kernel->job->step;
     const Tensor *chained = step->nodes[0]->inputs[0];
     bool quantised = !is_real(chained);
-    DEFINE(kernel, "INTEGER_SUMS %d", quantised);
+    define_flag(kernel, "INTEGERS", quantised);
     Source body = {.length = 0};
     for (int i = 0; i < step->node_count; i++) {
         const Node *node = step->nodes[i];

@@ -29,7 +29,7 @@ static void define_reduction(Kernel *kernel, const Node *node) {
 static bool launch_fold(Kernel *kernel, const Node *node, int64_t most, int lanes, int64_t shared_length) {
     const Tensor *x = node->inputs[0], *y = node->outputs[0];
     const bool pool = node->op == OP_POOL;
-    DEFINE(kernel, "POOL %d", pool);
+    define_flag(kernel, "POOL", pool);
     define_reduction(kernel, node);
     PASS(kernel, "lanes columns averages roots", lanes, tensor_columns(y), averages(node),
          node->reduction == REDUCE_ROOT_MEAN_SQUARE);
@@ -77,8 +77,8 @@ static bool reduce_build(Kernel *kernel, const Node *node) {
                        walk_length(&reduced));
 }
 
-const GpuOp GPU_POOL = {"pool", fold_supports, pool_build, true};
-const GpuOp GPU_REDUCE = {"reduce", fold_supports, reduce_build, true};
+const GpuOp GPU_POOL = {"fold", fold_supports, pool_build, true};
+const GpuOp GPU_REDUCE = {"fold", fold_supports, reduce_build, true};
 
 static bool rows_supports(const Node *node, Error *reason) {
     return keeps_kind(node, reason) &&
@@ -100,7 +100,7 @@ static void pass_powers(Kernel *kernel, const Node *node) {
 
 static bool rows_build(Kernel *kernel, const Node *node) {
     const Tensor *x = node->inputs[0];
-    DEFINE(kernel, "NORMALISE %d", node->op == OP_NORMALISE);
+    define_flag(kernel, "NORMALISE", node->op == OP_NORMALISE);
     PASS(kernel, "columns centres is_l2 logarithm", tensor_columns(x), node->norm == NORM_LAYER,
          node->norm == NORM_L2, node->op == OP_LOG_SOFTMAX);
     pass_float(kernel, "alpha", node->op == OP_LOG_SOFTMAX ? 1 : node->alpha);

@@ -34,6 +34,17 @@ Name name_of(const char *format, ...) {
     return name;
 }
 
+void name_variant(Kernel *kernel, const char *word) {
+    kernel->variant = name_of("%s_%s", kernel->variant.text, word);
+    for (char *c = kernel->variant.text; *c; c++)
+        if (*c >= 'A' && *c <= 'Z') *c += 'a' - 'A';
+}
+
+void define_flag(Kernel *kernel, const char *macro, bool is_set) {
+    DEFINE(kernel, "%s %d", macro, is_set);
+    if (is_set) name_variant(kernel, macro);
+}
+
 static Name pass(Kernel *kernel, const char *type, const char *name, const void *value) {
     const Name given = name ? name_of("%s", name) : name_of("p%d", kernel->argument_count);
     write_source(kernel, &kernel->parameters, ", %s %s", type, given.text);
@@ -166,7 +177,8 @@ static bool create(const Kernel *kernel, const char *source, Launch *launch) {
 
 bool kernel_launch(Kernel *kernel, const char *source, int64_t items_x, int64_t items_y, int64_t team) {
     PASS(kernel, "items_x items_y", items_x, items_y);
-    DEFINE(kernel, "TEAMS %d\n#define LARGEST_GROUP %d", team > 1, LARGEST_GROUP);
+    define_flag(kernel, "TEAMS", team > 1);
+    DEFINE(kernel, "LARGEST_GROUP %d", LARGEST_GROUP);
     DEFINE(kernel,
            "PARAMETERS global const char *restrict in, global char *restrict out, "
            "global const char *restrict weights%s",
@@ -180,6 +192,8 @@ bool kernel_launch(Kernel *kernel, const char *source, int64_t items_x, int64_t 
     kernel->job->launches = launch;
     if (launch->weights) launch->weights->holders++;
     const bool created = !kernel->failed && create(kernel, source, launch);
+    kernel->job->name = name_of("%s%s", kernel->family, kernel->variant.text);
+    kernel->variant.text[0] = '\0';
     kernel->macros.length = kernel->parameters.length = 0;
     kernel->argument_count = 0;
     return created;

@@ -19,16 +19,14 @@ typedef struct {
 } Source;
 
 typedef struct {
-    char text[64];
-} Name;
-
-typedef struct {
     Planner *planner;
     Arena *temporary; // lives until the plan is loaded
     Job *job;
+    const char *family; // as in "convolve"
     bool failed;
 
     Source macros, parameters;
+    Name variant; // as in "_pointwise_teams"
     int32_t arguments[MAX_ARGUMENTS];
     int argument_count;
     Weights *weights;
@@ -42,6 +40,10 @@ __attribute__((format(printf, 3, 4))) void write_source(Kernel *kernel, Source *
 #define DEFINE(kernel, format, ...)                                                                          \
     write_source(kernel, &(kernel)->macros, "#define " format "\n", __VA_ARGS__)
 __attribute__((format(printf, 1, 2))) Name name_of(const char *format, ...);
+// Adds a word to the step's name in profiles.
+void name_variant(Kernel *kernel, const char *word);
+// Defines a macro as 0 or 1, and in that case names the variant after it.
+void define_flag(Kernel *kernel, const char *macro, bool is_set);
 
 // Each returns the parameter's name, which is made up if `name` is NULL.
 Name pass_int(Kernel *kernel, const char *name, int64_t value);

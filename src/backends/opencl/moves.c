@@ -48,7 +48,7 @@ static bool launch_move(Kernel *kernel, const Node *node, const Move *move) {
     for (int a = 0; a < move->rank; a++) count *= move->axes[a].extent;
     void *axes = pass_table(kernel, "dims", "int4", sizeof move->axes);
     if (axes) memcpy(axes, move->axes, sizeof move->axes);
-    DEFINE(kernel, "LANES %d", lanes);
+    define_flag(kernel, "FOURS", lanes == 4);
     PASS(kernel, "rank origin length width column mirrors skip x_columns y_columns", move->rank, move->origin,
          move->length, move->width, move->column, mode != PAD_CONSTANT, mode == PAD_REFLECT,
          tensor_columns(move->x), tensor_columns(node->outputs[0]));

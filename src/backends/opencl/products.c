@@ -159,7 +159,8 @@ static int64_t pass_geometry(Kernel *kernel, const Node *node) {
                                        "dilation_y", "dilation_x", "height",       "width",
                                        "out_height", "out_width",  "phase_height", "phase_width"};
     const bool transposed = node->op == OP_TRANSPOSE_CONV;
-    DEFINE(kernel, "POINTWISE %d\n#define TRANSPOSED %d", is_pointwise(node), transposed);
+    define_flag(kernel, "POINTWISE", is_pointwise(node));
+    define_flag(kernel, "TRANSPOSED", transposed);
     if (!transposed) DEFINE(kernel, "%s", "spread_y 1\n#define spread_x 1");
     if (is_pointwise(node)) {
         for (int i = 0; i < COUNT_OF(ONES); i++) DEFINE(kernel, "%s 1", ONES[i]);
@@ -208,8 +209,10 @@ static bool convolve_build(Kernel *kernel, const Node *node) {
         node->op == OP_TRANSPOSE_CONV ? (int64_t)node->window.y.stride * node->window.x.stride : 1;
     const Tile tile = choose_tile(kernel, node, &filter, pixels);
     const int64_t tiles = divide_up(pixels, tile.pixels);
-    DEFINE(kernel, "PIXELS %d\n#define QUADS %d\n#define DEPTHWISE %d", tile.pixels, tile.quads,
-           is_depthwise(node));
+    define_flag(kernel, "DEPTHWISE", is_depthwise(node));
+    DEFINE(kernel, "PIXELS %d\n#define QUADS %d", tile.pixels, tile.quads);
+    name_variant(kernel, name_of("%dx%d", tile.pixels, 4 * tile.quads).text);
+    define_flag(kernel, "HALVES", is_real(&x) && kernel->job->queue->device->multiplies_halves);
     PASS(kernel, "pixels tiles depth padded_depth group_outputs group_quads quads", pixels, tiles,
          filter.depth, filter.padded_depth, filter.group_outputs, filter.group_quads,
          filter.groups * filter.group_quads);

@@ -64,7 +64,9 @@ void *queue_map(void *loaded, size_t offset, size_t bytes, bool writes, Error *e
     if (!driver_is_alive(error) || !take_back(queue, error)) return NULL;
     if (queue->downloading && !queue_wait(queue, NULL, error)) return NULL;
     ClStatus status = 0;
-    void *mapped = cl.EnqueueMapBuffer(queue->commands, queue->memory, true, CL_MAP_READ | (writes ? CL_MAP_WRITE : 0), offset, bytes, 0, NULL, NULL, &status);
+    void *mapped =
+        cl.EnqueueMapBuffer(queue->commands, queue->memory, true, CL_MAP_READ | (writes ? CL_MAP_WRITE : 0),
+                            offset, bytes, 0, NULL, NULL, &status);
     if (!cl_check(status, "map the device's memory", error)) return NULL;
     const bool finished = queue_wait(queue, NULL, error);
     queue->lent = mapped;

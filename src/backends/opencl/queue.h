@@ -6,6 +6,10 @@
 
 enum { LARGEST_GROUP = 256 };
 
+typedef struct {
+    char text[64];
+} Name;
+
 typedef struct Launch {
     struct Launch *next; // of the step
     ClKernel *kernel;
@@ -21,6 +25,7 @@ typedef struct Launch {
 typedef struct {
     struct Queue *queue;
     const Step *step;
+    Name name; // in profiles
     Launch *launches;
     void *mapped; // a download's source, until the next wait
 } Job;
@@ -42,7 +47,7 @@ typedef struct Queue {
     int job_count;
     int first_pending, end_pending; // the jobs started since the last wait
     bool downloading;               // one of those is a download
-    void *lent; // to a step of the host's, or NULL
+    void *lent;                     // to a step of the host's, or NULL
 } Queue;
 
 // What a step runs.

@@ -8,7 +8,7 @@
 #endif
 
 // Products and reductions of quantised values are exact.
-#if INTEGER_SUMS
+#if INTEGERS
 typedef int4 Sum;
 #define to_sum convert_int4
 #define multiply_add mad24

@@ -6,6 +6,27 @@
 
 #define EACH(index, count) _Pragma("unroll") for (int index = 0; index < count; index++)
 
+// A half has 11 bits, so `recent` sums only a few products before it is added to a float.
+#if HALVES
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+typedef half4 Factor;
+#define to_factor convert_half4
+#define MOST_RECENT 32
+#define SETTLE(products)                                                                                     \
+    if ((recent_count += products) >= MOST_RECENT) {                                                         \
+        EACH (p, PIXELS)                                                                                     \
+            EACH (q, QUADS) sums[p][q] += convert_float4(recent[p][q]), recent[p][q] = (Factor)(0);          \
+        recent_count = 0;                                                                                    \
+    }
+#else
+typedef Sum Factor;
+#define to_factor to_sum
+#define recent sums
+#define SETTLE(products)
+#endif
+
+#define INPUT(p, c, n) (inside[p] ? to_factor(to_sum(x4(at[p] + c, n)) - x_zero) : (Factor)(0))
+
 typedef struct {
     int phase, first_tap, origin; // the first tap of output i of the phase reads input i * stride + origin
 } Phase;
@@ -25,13 +46,17 @@ kernel void run(PARAMETERS) {
 
     int quad[QUADS], image[PIXELS], ys[PIXELS], xs[PIXELS];
     Sum sums[PIXELS][QUADS];
+#if HALVES
+    Factor recent[PIXELS][QUADS];
+    int recent_count = 0;
+#endif
     EACH (q, QUADS) quad[q] = group * group_quads + min(first_quad + q, group_quads - 1);
     EACH (p, PIXELS) {
         const int pixel = min(first_pixel + p, pixels - 1);
         xs[p] = pixel % phase_width;
         ys[p] = pixel / phase_width % phase_height;
         image[p] = pixel / phase_width / phase_height;
-        EACH (q, QUADS) sums[p][q] = (Sum)(0);
+        EACH (q, QUADS) sums[p][q] = (Sum)(0), recent[p][q] = (Factor)(0);
     }
 
     for (int j = 0, tap_y = down.first_tap; tap_y < size_y; j++, tap_y += spread_y)
@@ -46,30 +71,30 @@ kernel void run(PARAMETERS) {
                 at[p] = ((image[p] * height + y) * width + x) * x_pitch + group * depth;
             }
 #if DEPTHWISE
-            const Sum w = to_sum(w4(tap * quads + quad[0]));
+            const Factor w = to_factor(w4(tap * quads + quad[0]));
             const int c = 4 * quad[0];
-            EACH (p, PIXELS) {
-                const Sum v = inside[p] ? to_sum(x4(at[p] + c, group_outputs - c)) - x_zero : (Sum)(0);
-                sums[p][0] = multiply_add(v, w, sums[p][0]);
-            }
+            EACH (p, PIXELS) recent[p][0] = multiply_add(INPUT(p, c, group_outputs - c), w, recent[p][0]);
+            SETTLE(1)
 #else
             for (int k = 4 * MEMBER; k < depth; k += 4 * TEAM) {
-                Sum w[4][QUADS];
+                Factor w[4][QUADS];
                 EACH (lane, 4)
                     EACH (q, QUADS)
-                        w[lane][q] = to_sum(w4((tap * padded_depth + k + lane) * quads + quad[q]));
+                        w[lane][q] = to_factor(w4((tap * padded_depth + k + lane) * quads + quad[q]));
                 EACH (p, PIXELS) {
-                    const Sum v = inside[p] ? to_sum(x4(at[p] + k, depth - k)) - x_zero : (Sum)(0);
+                    const Factor v = INPUT(p, k, depth - k);
                     EACH (q, QUADS) {
-                        sums[p][q] = multiply_add(v.xxxx, w[0][q], sums[p][q]);
-                        sums[p][q] = multiply_add(v.yyyy, w[1][q], sums[p][q]);
-                        sums[p][q] = multiply_add(v.zzzz, w[2][q], sums[p][q]);
-                        sums[p][q] = multiply_add(v.wwww, w[3][q], sums[p][q]);
+                        recent[p][q] = multiply_add(v.xxxx, w[0][q], recent[p][q]);
+                        recent[p][q] = multiply_add(v.yyyy, w[1][q], recent[p][q]);
+                        recent[p][q] = multiply_add(v.zzzz, w[2][q], recent[p][q]);
+                        recent[p][q] = multiply_add(v.wwww, w[3][q], recent[p][q]);
                     }
                 }
+                SETTLE(4)
             }
 #endif
         }
+    SETTLE(MOST_RECENT)
 
 #if TEAMS
     local Sum shared[LARGEST_GROUP];
@@ -84,7 +109,7 @@ kernel void run(PARAMETERS) {
             const int before = 4 * (first_quad + q), n = group_outputs - before;
             if (n <= 0) continue;
             float4 result = convert_float4(sums[p][q] + biases[quad[q]]);
-#if INTEGER_SUMS
+#if INTEGERS
             result *= multipliers[quad[q]];
 #endif
             FINISH(result, row, group * group_outputs + before, n)

@@ -42,7 +42,7 @@ kernel void run(PARAMETERS) {
 #endif
 
     float4 result = convert_float4(total);
-#if INTEGER_SUMS
+#if INTEGERS
     result *= multipliers[POOL && averages ? count : 0];
 #else
     if (averages) result /= (float)count;

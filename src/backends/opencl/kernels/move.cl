@@ -1,4 +1,4 @@
-// Strided copies, padding and the parts of a concatenation. A work-item moves LANES elements of a box.
+// Strided copies, padding and the parts of a concatenation. A work-item moves one element of a box, or four.
 
 // Each axis of the box, innermost first. Positions outside [before, before + size) are padding.
 #define EXTENT s0
@@ -11,7 +11,7 @@
 
 kernel void run(PARAMETERS) {
     LEAVE_IF_SPARE;
-    const int index = ITEM_X * LANES;
+    const int index = ITEM_X * (FOURS ? 4 : 1);
     int rest = index, from = origin;
     bool inside = true;
     for (int a = 0; a < rank; a++) {
@@ -24,7 +24,7 @@ kernel void run(PARAMETERS) {
         from += position * axis.STRIDE;
     }
     const int to = index / length * width + column + index % length;
-#if LANES == 4
+#if FOURS
     y4(PLACE(to, y_columns, y_pitch), inside ? x4(PLACE(from, x_columns, x_pitch), 4) : to_four(filler1(0)),
        4);
 #else

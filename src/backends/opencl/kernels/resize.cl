@@ -14,7 +14,7 @@ kernel void run(PARAMETERS) {
     if (bilinear)
         result = blend(blend(result, PIXEL(down.x, across.y), across.z),
                        blend(PIXEL(down.y, across.x), PIXEL(down.y, across.y), across.z), down.z);
-#if INTEGER_SUMS
+#if INTEGERS
     result = rint(result) - out_zero;
 #endif
     FINISH(result, row, c, n)

@@ -29,7 +29,7 @@ kernel void run(PARAMETERS) {
     EACH_COLUMN peak = LARGER(peak, sign * X);
     SHARE(peak, shared, LARGER)
     peak *= sign;
-#if INTEGER_SUMS
+#if INTEGERS
     local long shared_sums[LARGEST_GROUP];
     long sum = 0;
     EACH_COLUMN sum += (long)powers[(int)(peak - X)];
