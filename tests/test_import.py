@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
+import ablegate
 import host
 from builder import Model, Type
 from lstm import add_lstm
+from quantiser import quantise
 
 INT8 = Type("int8", 0.1)
 POOL_3D = {"ksize": [1, 2, 2, 2, 1], "strides": [1, 1, 1, 1, 1], "padding": "VALID", "data_format": "NDHWC"}
@@ -73,6 +75,7 @@ DECLINED = {
     ),
     "float16 scale for each block": blockwise(np.ones((5, 1), np.float16)),
     "a block has a scale of inf": blockwise(np.full((4, 2), np.inf, np.float16)),
+    "which is int4": single("QUANTIZE", (4,), to=Type("int4", 0.1)),
     "input 6 is absent": lstm(drop=6),
     "input 5 is out of place": lstm(drop=1),
     "its activation is not supported": lstm(activation="SIGN_BIT"),
@@ -215,6 +218,16 @@ def test_float16_activations(name):
     operands = [lambda m: m.input((7,), "float16")] * (name not in ("TANH", "FLOOR"))
     model = single(name, (5, 7), *operands, kind="float16", to="bool" if name == "LESS" else None)
     host.check(model, host=host.optimised, tolerance=2**-10)  # one step of a float16
+
+
+@pytest.mark.parametrize("form", ["dyn_w4", "i8_w4"])
+@pytest.mark.parametrize("shape", [(5, 7), (19, 64)])
+def test_int4_weights_may_be_an_input(form, shape):
+    model = single("FULLY_CONNECTED", (3, shape[1]), lambda m: m.input(shape), None)
+    inputs = quantise(model, form, host.seeded_inputs(model))
+    host.check(model, inputs, host=host.optimised, tolerance=host.DYNAMIC_RANGE_TOLERANCE, steps=1)
+    with pytest.raises(ablegate.Error, match="its type is not supported"):  # the C API has no int4
+        ablegate.Model(bytes(model))
 
 
 def test_a_large_embedding_table_is_not_expanded():

@@ -106,6 +106,13 @@ static bool takes_all_nodes(const ablegate_signature *signature, Error *error) {
                 declined, signature->node_count, named, declined > DECLINES_NAMED ? "; ..." : "");
 }
 
+static bool takes_all_inputs(const ablegate_signature *signature, Error *error) {
+    for (int i = 0; i < signature->input_count; i++)
+        if (signature->inputs[i]->type == ABLEGATE_UNSUPPORTED)
+            return FAIL(error, "input '%s': its type is not supported", signature->inputs[i]->name);
+    return true;
+}
+
 // Fails only if the model cannot be described. One that cannot run gets a refusal instead of a program.
 static bool build_program(ablegate_model *model, Entry *entry, Error *error) {
     const FileSubgraph *subgraph = entry->subgraph;
@@ -114,7 +121,8 @@ static bool build_program(ablegate_model *model, Entry *entry, Error *error) {
     if (!importer) return false;
     const bool described =
         import_nodes(&model->arena, importer, entry, error) && file_is_sound(&model->file, error);
-    if (described && takes_all_nodes(&entry->signature, &entry->refusal)) {
+    if (described && takes_all_nodes(&entry->signature, &entry->refusal) &&
+        takes_all_inputs(&entry->signature, &entry->refusal)) {
         Graph *graph = importer_finish(importer, subgraph->inputs, subgraph->input_count, subgraph->outputs,
                                        subgraph->output_count, &entry->refusal);
         if (graph) entry->program = program_create(model->engine, graph, &entry->refusal);

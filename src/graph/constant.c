@@ -94,8 +94,7 @@ static inline int32_t nearest(float x) {
     return (int32_t)(x + 0x1.8p23f - 0x1.8p23f);
 }
 
-void constant_read_integers(const Tensor *tensor, int64_t first, int64_t count, int32_t *out) {
-    const Constant *constant = tensor->constant;
+static void read_integers(const Constant *constant, int64_t first, int64_t count, int32_t *out) {
     if (!constant->regraded) widen_integers(constant->stored, constant->stored_type, first, count, out);
     for (int64_t start = 0; constant->regraded && start < count; start += RUN) {
         float scaled[RUN] = {0};
@@ -103,6 +102,10 @@ void constant_read_integers(const Tensor *tensor, int64_t first, int64_t count, 
         dequantise(constant, first + start, run, scaled);
         CONVERT_ALL(nearest, scaled, run, out + start);
     }
+}
+
+void constant_read_integers(const Tensor *tensor, int64_t first, int64_t count, int32_t *out) {
+    read_integers(tensor->constant, first, count, out);
 }
 
 void constant_read_floats(const Tensor *tensor, int64_t first, int64_t count, float *out) {
@@ -116,13 +119,17 @@ void constant_read_floats(const Tensor *tensor, int64_t first, int64_t count, fl
         dequantise(constant, first, count, out);
 }
 
-static void read_bytes(const Tensor *tensor, int8_t *out) {
-    for (int64_t first = 0; first < tensor->constant->count; first += RUN) {
+static void read_bytes(const Constant *constant, int8_t *restrict out) {
+    for (int64_t first = 0; first < constant->count; first += RUN) {
         int32_t values[RUN] = {0};
-        const int64_t run = MIN(RUN, tensor->constant->count - first);
-        constant_read_integers(tensor, first, run, values);
-        for (int64_t i = 0; i < run; i++) out[first + i] = (int8_t)values[i];
+        const int64_t run = MIN(RUN, constant->count - first);
+        read_integers(constant, first, run, values);
+        CONVERT_ALL((int8_t), values, run, out + first);
     }
+}
+
+void unpack_nibbles(const uint8_t *pairs, int64_t count, int8_t *out) {
+    read_bytes(&(Constant){.stored = pairs, .stored_type = TYPE_I4, .count = count}, out);
 }
 
 static size_t expanded_bytes(const Constant *constant) {
@@ -140,7 +147,7 @@ const void *constant_data(const Tensor *tensor) {
     if (tensor->type == TYPE_F32)
         constant_read_floats(tensor, 0, constant->count, values);
     else
-        read_bytes(tensor, values);
+        read_bytes(constant, values);
     if (atomic_compare_exchange_strong(&constant->expanded, &known, values)) {
         constant->expanded_element = type_size(tensor->type);
         return values;

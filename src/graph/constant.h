@@ -31,5 +31,6 @@ void constant_read_integers(const Tensor *tensor, int64_t first, int64_t count, 
 const void *constant_data(const Tensor *tensor);
 void constant_release(Constant *constant);
 
+void unpack_nibbles(const uint8_t *pairs, int64_t count, int8_t *out);
 float half_to_float(uint16_t half);
 void widen_halves(const uint16_t *restrict in, int64_t count, float *restrict out);

@@ -17,6 +17,7 @@ typedef enum {
     OP_CONCAT,          // x...: along `axis` of the output, each input giving whole rows of what follows it
     OP_PAD,             // x, [value]: by `pad`; without a value, with real zero
     OP_ELEMENTWISE,     // one to three operands, broadcast: `function`
+    OP_NIBBLES,         // x, an int4 input of the graph: the same numbers as int8
     OP_CONV,            // x NHWC, weights OHWI, [bias]: over `window`; grouped if I is less than C
     OP_DEPTHWISE,       // x NHWC, weights 1HWO, [bias]: over `window`; O is a multiple of C
     OP_TRANSPOSE_CONV,  // x NHWC, weights OHWI, [bias]: `window` slides over the output

@@ -11,7 +11,7 @@ typedef enum {
     TYPE_NONE,
     TYPE_F32,
     TYPE_F16,
-    TYPE_I4, // constants only; two to a byte, low half first
+    TYPE_I4, // constants and inputs only; two to a byte, low half first
     TYPE_I8,
     TYPE_U8,
     TYPE_I16,
@@ -81,6 +81,7 @@ static inline int64_t tensor_count(const Tensor *tensor) {
 }
 
 static inline size_t tensor_bytes(const Tensor *tensor) {
+    if (tensor->type == TYPE_I4 && tensor->is_input) return (size_t)(tensor_count(tensor) + 1) / 2;
     return (size_t)tensor_count(tensor) * type_size(tensor->type);
 }
 

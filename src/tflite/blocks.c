@@ -1,5 +1,5 @@
 // Blockwise quantisation: int4 constants in which every run of values along a row has a scale of its own.
-// They are imported as plain numbers, and get their meaning here, from the two operators that read them.
+// They are imported as plain numbers, and get their meaning here, from the operators that read them.
 #include "base/maths.h"
 #include "graph/constant.h"
 #include "tflite/operation.h"
@@ -19,7 +19,8 @@ static float *relabel_blocks(Operation *operation, const TensorView *view, Type 
     if (!halves) return NULL;
     const int count = (int)(tensor_count(stored) / view->block_size);
     if (halves->type != TYPE_F16 || !halves->constant || tensor_count(halves) != count || count == 0 ||
-        stored->shape.rank != 2 || tensor_columns(stored) % view->block_size)
+        stored->shape.rank != 2 || tensor_columns(stored) % view->block_size ||
+        (halves->shape.rank > 1 && halves->shape.dim[0] != stored->shape.dim[0]))
         return REFUSE(operation, "tensor %d lacks a constant float16 scale for each block", stored->source);
 
     Arena *arena = &operation->graph->arena;

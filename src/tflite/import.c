@@ -86,9 +86,23 @@ static bool find_operands(Importer *importer, Operation *operation) {
         if (!output) return false;
         if (output->id < next_id || output->constant || output->is_variable)
             return FAIL(operation->error, "it writes tensor %d, which has a value already", output->source);
+        if (output->type == TYPE_I4)
+            return FAIL(operation->error, "it writes tensor %d, which is int4", output->source);
     }
     operation->input_count = node->input_count;
     operation->output_count = node->output_count;
+    return true;
+}
+
+// Nodes read an int4 tensor that is not constant as int8.
+static bool unpack_inputs(Operation *operation) {
+    for (Tensor **x = operation->inputs; x < operation->inputs + operation->input_count; x++) {
+        if (!*x || (*x)->type != TYPE_I4 || (*x)->constant) continue;
+        const Tensor like = {.type = TYPE_I8, .quant = (*x)->quant};
+        const Node *unpack = emit_step(operation, OP_NIBBLES, shape_same, x, 1, &like);
+        if (!unpack) return false;
+        *x = unpack->outputs[0];
+    }
     return true;
 }
 
@@ -136,7 +150,8 @@ static bool add_operator(Importer *importer, const NodeView *view, int index, Er
                            settings, importer->known, .error = reason};
     const Node *previous = graph->last;
     if (!read_options(importer->view, view, row, settings, reason) || !find_operands(importer, &operation) ||
-        !arrange_operands(&operation) || !(row->lower ? row->lower(&operation) : emit(&operation) != NULL))
+        !unpack_inputs(&operation) || !arrange_operands(&operation) ||
+        !(row->lower ? row->lower(&operation) : emit(&operation) != NULL))
         return false;
     for (const Node *node = graph->last; node != previous; node = node->previous)
         if (!accepts(importer, node, reason)) return false;

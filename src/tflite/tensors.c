@@ -80,7 +80,7 @@ static bool describe(Graph *graph, Tensor *tensor, const TensorView *view, Error
     if (view->block_size && view->type != TYPE_I4)
         return FAIL(error, "it is quantised by blocks, but not int4");
     if (view->is_constant && !view->is_variable) return import_values(graph, tensor, view, error);
-    if (view->type == TYPE_I4) return FAIL(error, "it is int4 but not constant");
+    if (view->type == TYPE_I4 && view->is_variable) return FAIL(error, "it is an int4 variable");
     return !view->sparsity.levels || FAIL(error, "it is sparse but not constant");
 }
 

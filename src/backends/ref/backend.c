@@ -13,6 +13,7 @@ static const struct {
     [OP_CONCAT] = {"concat", ref_concat, NULL},
     [OP_PAD] = {"pad", ref_pad, NULL},
     [OP_ELEMENTWISE] = {"elementwise", ref_elementwise, NULL},
+    [OP_NIBBLES] = {"nibbles", ref_nibbles, NULL},
     [OP_CONV] = {"convolution", ref_convolution, ref_convolution_scratch},
     [OP_DEPTHWISE] = {"convolution", ref_convolution, ref_convolution_scratch},
     [OP_TRANSPOSE_CONV] = {"convolution", ref_convolution, ref_convolution_scratch},

@@ -24,7 +24,7 @@ bool gathers_as_stored(const Node *node); // whether the first input needs no `d
 // elementwise.c
 RefKernel ref_elementwise;
 // product.c
-RefKernel ref_convolution, ref_product, ref_attention;
+RefKernel ref_convolution, ref_product, ref_attention, ref_nibbles;
 RefScratch ref_convolution_scratch, ref_product_scratch, ref_attention_scratch;
 // reduce.c
 RefKernel ref_reduce, ref_pool, ref_cumsum;

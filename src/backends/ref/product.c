@@ -2,6 +2,7 @@
 // (stored values less their zero point) are exact as floats, and their sums exact as doubles.
 #include "backends/ref/kernels.h"
 #include "backends/ref/values.h"
+#include "graph/constant.h"
 
 // What turns the sums of one output channel into outputs.
 typedef struct {
@@ -63,6 +64,11 @@ static void read_activations(const Node *node, Span span, float *buffer) {
         round_to_bytes(levels, span.count, node->asymmetric_inputs, buffer);
     else if (levels != buffer)
         for (int64_t i = 0; i < span.count; i++) buffer[i] = levels[i];
+}
+
+bool ref_nibbles(const Call *call) {
+    unpack_nibbles(call->x->data, tensor_count(call->x), call->out->data);
+    return true;
 }
 
 // ---- Convolutions
