@@ -68,7 +68,8 @@ bool lower_conv(Operation *operation) {
     // Convolutions have no option for how a hybrid one quantises its input: this is what the host's kernels
     // do.
     operation->settings->asymmetric_inputs = !ordinary || scales_differ(&operation->inputs[1]->quant);
-    return (!ordinary || sign_hybrid_weights(operation)) && check_product(operation) && emit(operation);
+    const bool may_be_old = ordinary && operation->inputs[1]->quant.channels == 1;
+    return (!may_be_old || sign_hybrid_weights(operation)) && check_product(operation) && emit(operation);
 }
 
 // Shuffled weights lie in tiles of 4 rows by 16 columns, and have their zero point of 128 taken off.
