@@ -162,7 +162,7 @@ Plan *plan_create(const Program *program, const Shape *shapes, void *const *valu
 
 void plan_destroy(Plan *plan) {
     if (!plan) return;
-    if (plan->loaded) plan->offload->unload(plan->loaded);
+    if (plan->offload && plan->loaded) plan->offload->unload(plan->loaded);
     pack_set_release(&plan->packs); // first, since packs are known by the addresses of the graph's constants
     buffer_free(plan->memory, plan->memory_size);
     arena_free(&plan->arena); // before the graph, which has its budget
