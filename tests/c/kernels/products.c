@@ -475,6 +475,7 @@ static void check_winograd_output(const Bench *bench, int exact, int shape) {
                                          .columns = panel_columns(bench, first, columns),
                                          .products = products + first * positions * sizeof(float),
                                          .product_rows = &(int32_t){0},
+                                         .position_stride = panel * (int64_t)sizeof(float),
                                          .places = &place,
                                          .row_step = width,
                                          .pixel_step = 1,

@@ -3,7 +3,7 @@
 
 #include "backends/cpu/kernels/tiles.h"
 
-typedef Vec Sums[MAX_TILE_ROWS][PANEL_VECTORS];
+typedef Vec Sums[MAX_TILE_ROWS][WIDE_VECTORS];
 
 // `tail` columns of the last vector count.
 INLINE void apply_finish(const Finish *finish, Sums sums, int64_t first_row, int64_t column, int rows,

@@ -10,14 +10,20 @@ INLINE void start_tile(const Gemm *gemm, Sums sums, const char **a, int first_ro
 }
 
 // One turn of the inner loop: an element of each row times a row of weights.
-INLINE void add_products(Vec (*sums)[PANEL_VECTORS], const char *const *a, int64_t at, const float *weights,
+INLINE void add_products(Vec (*sums)[WIDE_VECTORS], const char *const *a, int64_t at, const float *weights,
                          int rows, int vectors) {
     START_TURN();
-    Vec w[PANEL_VECTORS];
+    Vec w[WIDE_VECTORS];
     EACH_VECTOR (v) w[v] = vec_load(weights + v * LANES);
+
     EACH_ROW (r) {
         const Vec x = vec_splat(*(const float *)(a[r] + at));
         EACH_VECTOR (v) sums[r][v] = vec_fma(x, w[v], sums[r][v]);
+        if (vectors <= PANEL_VECTORS) continue;
+        // With every register taken, GCC spills unless each multiply-add has to write over its own sum.
+        STILL_NEEDED(x);
+        EACH_VECTOR (v) STILL_NEEDED(w[v]);
+        EACH_VECTOR (v) STILL_NEEDED(sums[r][v]);
     }
 }
 
@@ -29,7 +35,7 @@ INLINE void add_products_by_lane(Sums sums, const char *const *a, int64_t at, co
     EACH_ROW (r) KEEP_WHOLE(x[r]);
     UNROLL for (int lane = 0; lane < LANES; lane++) {
         START_TURN();
-        Vec w[PANEL_VECTORS];
+        Vec w[WIDE_VECTORS];
         EACH_VECTOR (v) w[v] = vec_load(weights + (lane * vectors + v) * LANES);
         EACH_VECTOR (v)
             EACH_ROW (r) sums[r][v] = vec_fma(vec_splat(x[r][lane]), w[v], sums[r][v]);
@@ -77,7 +83,8 @@ INLINE void gemm_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int r
             UNROLL for (int64_t way = 0; way < 4; way++) if (way < ways)
                 add_products(sums + way * rows, a, at + way * (int64_t)sizeof(float),
                              weights + way * vectors * LANES, rows, vectors);
-            UNROLL for (int i = 0; i < 4 * PANEL; i += LINE_FLOATS) if (i < ways * vectors * LANES)
+            UNROLL for (int i = 0; i < 4 * WIDE_VECTORS * LANES;
+                        i += LINE_FLOATS) if (i < ways * vectors * LANES)
                 __builtin_prefetch(weights + STREAM_AHEAD + i);
             at += ways * (int64_t)sizeof(float);
             weights += ways * vectors * LANES;
@@ -90,7 +97,7 @@ INLINE void gemm_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int r
             prefetch_turns(prefetch, TURNS);
             weights += TURNS * vectors * LANES;
         }
-        if (!unrolled || at != end) do {
+        if (!unrolled || (vectors <= PANEL_VECTORS && at != end)) do {
                 add_products(sums, a, at, weights, rows, vectors);
                 if (ways == 1 && !unrolled) prefetch_turns(prefetch, 1);
                 weights += vectors * LANES;
@@ -215,8 +222,16 @@ static void dots(const Gemm *gemm) {
     cover_rows(gemm, dots_tile, 1, 0);
 }
 
+// Apart from the other tiles, which GCC then allocates as it would without it.
+static __attribute__((noinline)) void gemm_wide(const Gemm *gemm) {
+    run_rows(gemm, gemm_tile, WIDE_VECTORS, 0, 1, TILE_ROWS(WIDE_VECTORS));
+}
+
 static void gemm_floats(const Gemm *gemm) {
-    run_tiles(gemm, gemm_tile, 0, 1);
+    if (WIDE_VECTORS > PANEL_VECTORS && gemm->columns > PANEL)
+        gemm_wide(gemm);
+    else
+        run_tiles(gemm, gemm_tile, 0, 1);
 }
 
 static void depthwise(const Gemm *gemm) {
@@ -279,6 +294,8 @@ void PER_ISA(add_gemm)(Kernels *kernels) {
     ProductKernels *products = &kernels->products;
     products->lanes = LANES;
     products->panel = PANEL;
+    products->wide_tile_rows = TILE_ROWS(WIDE_VECTORS);
+    products->wide_panel = WIDE_VECTORS * LANES;
     products->tile_rows = TILE_ROWS(PANEL_VECTORS);
     products->float_cycles = FMA_CYCLES;
     products->plain_cycles = PLAIN_CYCLES;

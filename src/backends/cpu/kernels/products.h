@@ -118,7 +118,8 @@ typedef struct {
 // Some tiles' products for one panel, to their pixels.
 typedef struct {
     int tiles, columns;
-    const char *products; // [position][panel] for each tile
+    const char *products; // [position][column] for each tile
+    int64_t position_stride;
     const int32_t *product_rows;
     const TilePlace *places;
     int64_t row_step, pixel_step; // within a tile, in pixels
@@ -140,6 +141,7 @@ typedef struct {
 
 typedef struct {
     int lanes, panel, tile_rows;
+    int wide_panel, wide_tile_rows; // that `gemm` also takes, if the length is a multiple of 4
 
     GemmKernel gemm; // float; weights [k][column]
     GemmKernel dots; // the same for at most `lanes` columns; weights [column][k]

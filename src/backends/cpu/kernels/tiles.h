@@ -7,7 +7,7 @@
 enum { CACHE_LINE = 64, PANEL = PANEL_VECTORS * LANES, MAX_TILE_ROWS = TILE_ROWS(1) };
 
 #define EACH_ROW(r) UNROLL for (int r = 0; r < MAX_TILE_ROWS; r++) if (r < rows)
-#define EACH_VECTOR(v) UNROLL for (int v = 0; v < PANEL_VECTORS; v++) if (v < vectors)
+#define EACH_VECTOR(v) UNROLL for (int v = 0; v < WIDE_VECTORS; v++) if (v < vectors)
 #define EACH_ACCUMULATOR(r, v)                                                                               \
     EACH_ROW (r)                                                                                             \
         EACH_VECTOR (v)
@@ -69,7 +69,7 @@ INLINE void find_rows(const Gemm *gemm, const char **a, int first_row, int rows)
 
 // A store that misses the cache holds up those behind it, and longest if another core has the line.
 INLINE void fetch_for_writing(const char *base, int64_t offset, int bytes) {
-    UNROLL for (int i = 0; i < PANEL * (int)sizeof(float); i += CACHE_LINE) if (i < bytes)
+    UNROLL for (int i = 0; i < WIDE_VECTORS * (int)sizeof(Vec); i += CACHE_LINE) if (i < bytes)
         __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)(offset + i)), 1);
 }
 

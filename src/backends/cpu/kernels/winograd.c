@@ -183,15 +183,18 @@ INLINE void store_integers(const WinogradOutput *band, int down, int m, const Ve
     }
 }
 
-#define PRODUCT vec_load(products + (y * span(across) + x) * PANEL)
+#define PRODUCT vec_load((const float *)(rows[y] + x * band->position_stride))
 #define RESULT_ROW                                                                                           \
     (ResultRow) {                                                                                            \
         place.pixel + y * band->row_step, column, place.width, lanes                                         \
     }
 
 INLINE void transform_vector(int down, int across, bool exact, const WinogradOutput *band,
-                             const float *products, TilePlace place, int column, int lanes,
-                             bool dequantises) {
+                             const char *products, TilePlace place, int column, int lanes, bool dequantises) {
+    const char *rows[MAX_SPAN];
+    EACH (y, span(down)) rows[y] = products + y * span(across) * band->position_stride;
+    EACH (y, span(down)) __asm__("" : "+r"(rows[y])); // or GCC keeps an offset for each position on the stack
+
     if (exact)
         TRANSFORM_GRID(VecWrapping, output_integers, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
                        if (y >= place.height) break;
@@ -204,17 +207,17 @@ INLINE void transform_vector(int down, int across, bool exact, const WinogradOut
 
 INLINE void transform_output(int down, int across, bool exact, const WinogradOutput *given) {
     const WinogradOutput band = *given;
+    const int bytes = exact && !band.scale ? 1 : band.columns * (int)sizeof(float);
     for (int i = 0; i < band.tiles; i++) {
         const TilePlace place = band.places[i];
         if (i + 1 < band.tiles) {
             const char *next = band.to + band.places[i + 1].pixel * band.pitch;
             EACH (y, down)
                 EACH (x, across)
-                    fetch_for_writing(next, (y * band.row_step + x * band.pixel_step) * band.pitch,
-                                      exact ? PANEL : PANEL * (int)sizeof(float));
+                    fetch_for_writing(next, (y * band.row_step + x * band.pixel_step) * band.pitch, bytes);
         }
         for (int column = 0; column < band.columns; column += LANES) {
-            const float *products = (const float *)(band.products + band.product_rows[i]) + column;
+            const char *products = band.products + band.product_rows[i] + column * sizeof(float);
             const int lanes = band.columns - column;
             if (place.height == down && place.width == across && lanes >= LANES && !(exact && band.scale))
                 transform_vector(down, across, exact, &band, products, (TilePlace){place.pixel, down, across},

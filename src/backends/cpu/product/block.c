@@ -56,7 +56,7 @@ bool block_takes_depthwise(const Node *node) {
 }
 
 static Layers find_layers(const Step *step) {
-    Layers layers = {0};
+    Layers layers = {.expand.feeds_planes = true};
     Layer *layer = &layers.expand;
     for (int i = 0; i < step->node_count; i++) {
         const Node *node = step->nodes[i];

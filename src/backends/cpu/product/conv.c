@@ -138,7 +138,7 @@ Workload conv_workload(const Planner *planner, const Conv *conv) {
                       .height = geometry->height,
                       .most_rows = MAX(fitting, MAX(2 * least, 2 * halo)),
                       .least_rows = least,
-                      .unit = geometry->width == 1 ? tile : 1,
+                      .unit = geometry->width == 1 ? linear->tile_rows : 1,
                       .panels = linear->panel_count,
                       .prefer_slices =
                           linear->bytes > geometry->images * geometry->height * (in_row + out_row),

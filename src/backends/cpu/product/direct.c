@@ -42,7 +42,8 @@ bool direct_build(Planner *planner, Step *step) {
     }
 
     Direct *direct = PLANNER_NEW(planner, Direct, 1);
-    if (!direct || !conv_init_node(planner, &direct->conv, (Layer){step->nodes, step->node_count}, &geometry))
+    if (!direct ||
+        !conv_init_node(planner, &direct->conv, (Layer){step->nodes, .count = step->node_count}, &geometry))
         return false;
     const Workload work = conv_workload(planner, &direct->conv);
     if (!schedule_init(planner, &direct->schedule, &work) ||

@@ -86,6 +86,28 @@ static int chunk_rows(const Linear *linear) {
     return linear->epilogue.arithmetic == MATH_INT8 ? 4 * CHUNK : CHUNK;
 }
 
+static int choose_width(const Planner *planner, const Linear *linear, Layer layer) {
+    const ProductKernels *kernels = linear->kernels;
+    const Filter *filter = &linear->filter;
+    const int64_t rows = tensor_rows(linear->epilogue.output),
+                  length = (int64_t)filter->segments * filter->length;
+    if (linear->kernel != kernels->gemm || filter->length % 4 || layer.feeds_planes ||
+        rows < kernels->wide_tile_rows)
+        return kernels->panel;
+    // Threads share a layer by its panels if the weights outweigh the rest, and then need many to get as much
+    // each.
+    const bool by_panels = planner->threads > 1 && (double)length * filter->columns >
+                                                       (double)rows * (double)(length + filter->columns);
+    return by_panels && filter->columns < 8L * planner->threads * kernels->wide_panel ? kernels->panel
+                                                                                      : kernels->wide_panel;
+}
+
+// Two usual panels do better than a wide one and a single vector.
+static int panel_columns(const Linear *linear, int left) {
+    const int usual = linear->kernels->panel;
+    return left > linear->width && left <= 2 * usual ? usual : MIN(left, linear->width);
+}
+
 bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *filter, Use use) {
     const ProductKernels *kernels = &planner_machine(planner)->kernels.products;
     const int count = filter->groups * (int)divide_up(filter->columns, kernels->panel);
@@ -104,19 +126,22 @@ bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *fi
         row_offsets(planner, chunk, kernels->panel * (int64_t)sizeof(int32_t) * CHUNK / chunk);
     if (!linear->buffer_rows) return false;
     choose_kernel(planner_machine(planner), linear, use);
+    linear->width = choose_width(planner, linear, layer);
     linear->takes_one_row =
         kernels->one_row && linear->packing == (kernels->gemm_i8 ? PACK_DOT : PACK_BYTES) &&
         linear->epilogue.arithmetic != MATH_INT16 && filter->segments == 1 && filter->groups == 1;
     linear->length = packed_length(kernels, filter, linear->packing);
     for (int group = 0; group < filter->groups; group++) {
-        for (int column = 0; column < filter->columns; column += kernels->panel) {
-            const int columns = MIN(kernels->panel, filter->columns - column);
+        for (int column = 0, columns = 0; column < filter->columns; column += columns) {
+            columns = panel_columns(linear, filter->columns - column);
             const int64_t bytes = packed_bytes(kernels, filter, linear->packing, columns);
             linear->panels[linear->panel_count++] =
                 (Panel){group * filter->columns + column, columns, group, linear->bytes, bytes};
             linear->bytes += bytes;
         }
     }
+    linear->tile_rows =
+        linear->panels->columns > kernels->panel ? kernels->wide_tile_rows : kernels->tile_rows;
     linear->light = linear->bytes <= planner_machine(planner)->l2 / 4;
     return true;
 }
@@ -138,7 +163,8 @@ bool linear_keep_weights(Planner *planner, Linear *linear) {
     const Filter *filter = &linear->filter;
     if (filter->tensor->constant)
         linear->packed =
-            planner_pack(planner, filter->tensor, filter_layout(linear->kernels, filter, linear->packing),
+            planner_pack(planner, filter->tensor,
+                         layout_mix(filter_layout(linear->kernels, filter, linear->packing), linear->width),
                          (size_t)linear->bytes, pack_all, linear);
     else
         linear->packed = planner_alloc(planner, linear->bytes, 1);

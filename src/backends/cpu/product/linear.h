@@ -28,6 +28,8 @@ typedef struct {
     OperandForm operand;
     Panel *panels;
     int panel_count;
+    int width, tile_rows; // of the widest panel
+
     bool takes_one_row; // by the kernel of that name
     bool light;         // its weights stay in L2
 

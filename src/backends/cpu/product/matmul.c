@@ -123,8 +123,8 @@ static bool matmul_build(Planner *planner, Step *step) {
                            .segments_at = &ONE_SEGMENT,
                            .channels = product->n};
     Matmul *matmul = PLANNER_NEW(planner, Matmul, 1);
-    if (!matmul ||
-        !conv_init(planner, &matmul->conv, (Layer){step->nodes, step->node_count}, &geometry, &filter))
+    if (!matmul || !conv_init(planner, &matmul->conv, (Layer){step->nodes, .count = step->node_count},
+                              &geometry, &filter))
         return false;
     matmul->node = node;
     Linear *linear = &matmul->conv.linear;

@@ -10,7 +10,7 @@ static int64_t part_bytes(const TileFilter *filter, const Panel *panel) {
 }
 
 static int64_t panel_offset(const TileFilter *filter, const Panel *panel) {
-    return (panel - filter->linear.panels) * filter->panel_parts * part_bytes(filter, filter->linear.panels);
+    return panel->offset / filter->linear.filter.segments * filter->panel_parts;
 }
 
 void tile_filter_multiply(const TileFilter *filter, const Panel *panel, Gemm gemm) {
@@ -68,7 +68,7 @@ static void add_segment(const Machine *machine, TileFilter *filter, int position
     filter->has_idle |= !parts;
     if (!parts) return;
     filter->segments[segment] = (int32_t)filter->row_bytes;
-    filter->product_segments[segment] = position * kernels->panel * (int32_t)sizeof(float);
+    filter->product_segments[segment] = position * filter->product_bytes;
     filter->row_bytes += round_up((parts - 1) * run + MAX(run, vector), vector);
     filter->panel_parts += parts;
 
@@ -144,8 +144,8 @@ static bool pack_weights(Planner *planner, TileFilter *filter) {
     const size_t taps_bytes = (size_t)((linear->filter.segments + 1L) * part_bytes(filter, linear->panels));
     const Packer packer = {filter, buffer_alloc(taps_bytes)};
     if (!packer.taps) return OUT_OF_MEMORY(planner->error);
-    uint64_t layout =
-        layout_mix(filter_layout(linear->kernels, &linear->filter, linear->packing), filter->turned);
+    uint64_t layout = layout_mix(filter_layout(linear->kernels, &linear->filter, linear->packing),
+                                 2 * linear->width + filter->turned);
     for (const TileAxis *axis = filter->axes; axis < filter->axes + 2; axis++)
         layout = layout_mix(layout_mix(layout_mix(layout, axis->m), axis->window.stride), axis->window.size);
     filter->bytes = linear->bytes / linear->filter.segments * filter->panel_parts;
@@ -170,6 +170,8 @@ bool tile_filter_init(Planner *planner, TileFilter *filter, Layer layer, const T
         !find_parts(planner, filter))
         return false;
 
+    filter->product_bytes =
+        (int32_t)(round_up(filter->linear.panels->columns, kernels->lanes) * (int64_t)sizeof(float));
     lay_out_segments(machine, filter);
     return pack_weights(planner, filter);
 }

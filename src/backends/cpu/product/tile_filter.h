@@ -30,6 +30,7 @@ typedef struct {
     TilePart *parts;
     int part_count, stretch_count;
     Stretch stretches[MAX_POSITIONS];
+    int32_t product_bytes; // of one position in one panel
     int32_t segments[MAX_POSITIONS], product_segments[MAX_POSITIONS];
     int64_t row_bytes, panel_parts, bytes;
     const char *packed;

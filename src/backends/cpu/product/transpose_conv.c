@@ -168,7 +168,7 @@ static bool transposed_build(Planner *planner, Step *step) {
     if (!t->parts) return false;
     for (int i = 0; i < t->part_count; i++) {
         t->parts[i] = (Part){.y = i / across, .x = i % across};
-        if (!init_part(planner, t, &t->parts[i], (Layer){step->nodes, 1})) return false;
+        if (!init_part(planner, t, &t->parts[i], (Layer){step->nodes, .count = 1})) return false;
     }
     if (step->node_count > 1) {
         t->chain = chain_build(planner, node->outputs[0], step->nodes + 1, step->node_count - 1);

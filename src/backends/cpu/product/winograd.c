@@ -118,6 +118,7 @@ static void output_panel(const Winograd *w, const Work *work, const Panel *panel
         .columns = panel->columns,
         .products = work->scratch + w->products,
         .product_rows = w->product_rows,
+        .position_stride = w->filter.product_bytes,
         .places = places,
         .row_step = w->out_strides[OUTER] * w->filter.axes[OUTER].window.dilation,
         .pixel_step = w->out_strides[INNER] * w->filter.axes[INNER].window.dilation,
@@ -150,7 +151,7 @@ static void chain_pixels(const Winograd *w, const Work *work, const TilePlace *p
 }
 
 static int64_t product_row_bytes(const Winograd *w) {
-    return spread(w->filter.positions * (int64_t)sizeof(float) * w->filter.linear.kernels->panel);
+    return spread(w->filter.positions * (int64_t)w->filter.product_bytes);
 }
 
 static void winograd_task(const void *state, const Work *work) {
@@ -207,7 +208,7 @@ static bool lay_out_bands(Planner *planner, Winograd *w, Step *step) {
                            .most_rows = light ? 2L * (MAX_POSITIONS / w->filter.positions) * tile_rows
                                               : MAX(fitting, 5L * tile_rows),
                            .least_rows = 2L * tile_rows,
-                           .unit = tiles > 10L * tile_rows ? tile_rows : 1,
+                           .unit = tiles > 10L * tile_rows ? linear->tile_rows : 1,
                            .panels = linear->panel_count,
                            .prefer_slices = w->filter.bytes > tiles * w->filter.row_bytes,
                            .cycles = tiling_cycles(planner, step->nodes[0], &w->tiling)};
@@ -245,7 +246,8 @@ bool winograd_build(Planner *planner, Step *step, const Tiling *tiling) {
     }
     w->pitch = pitch_bytes(w->input);
     w->input_bytes = (int64_t)tensor_bytes(w->input);
-    if (!tile_filter_init(planner, &w->filter, (Layer){step->nodes, step->node_count}, tiling)) return false;
+    if (!tile_filter_init(planner, &w->filter, (Layer){step->nodes, .count = step->node_count}, tiling))
+        return false;
     const int y = w->filter.turned ? INNER : OUTER;
     w->in_strides[y] = tiling->x.inputs;
     w->out_strides[y] = tiling->x.outputs;

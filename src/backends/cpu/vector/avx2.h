@@ -4,9 +4,14 @@
 #include <immintrin.h>
 
 enum { LANES = 8 };
-// 6 x 2 accumulators, 2 vectors of weights and a broadcast leave one register spare.
+// 6 x 2 accumulators, 2 vectors of weights and a broadcast leave one register for an integer product. Floats
+// need none, so 4 x 3 fit, with fewer loads.
 #define PANEL_VECTORS 2
-#define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : 6)
+#define WIDE_VECTORS 3
+#define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : 12 / (vectors))
+#ifndef __clang__
+#define STILL_NEEDED(v) __asm__ volatile("" : : "x"(v))
+#endif
 #define BY_LANE 0
 #define INTERLEAVE 4
 #define DOT_IS_UNSIGNED true

@@ -28,6 +28,16 @@
 
 #include VECTOR_HEADER
 
+// The float GEMM may take wider panels than the other products.
+#ifndef WIDE_VECTORS
+#define WIDE_VECTORS PANEL_VECTORS
+#endif
+
+// Keeps a vector in its register up to here.
+#ifndef STILL_NEEDED
+#define STILL_NEEDED(v) (void)(v)
+#endif
+
 // Stops a compiler from loading one by one the lanes that a multiply could take from a register.
 #ifndef KEEP_WHOLE
 #define KEEP_WHOLE(v) (void)(v)
