@@ -76,6 +76,7 @@ INLINE void add_turn(IntegerSums sums, const char *const *a, int64_t at, const i
     EACH_ROW (r) {
         const VecInt x = broadcast_word(a[r] + at);
         EACH_VECTOR (v) sums[r][v] = multiply_add(x, w[v], sums[r][v], variant);
+        EACH_VECTOR (v) STILL_NEEDED(sums[r][v]);
     }
 }
 

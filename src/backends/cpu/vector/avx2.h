@@ -9,7 +9,7 @@ enum { LANES = 8 };
 #define PANEL_VECTORS 2
 #define WIDE_VECTORS 3
 #define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : 12 / (vectors))
-#ifndef __clang__
+#if !defined(__clang__) && !DOT_GROUP
 #define STILL_NEEDED(v) __asm__ volatile("" : : "x"(v))
 #endif
 #define BY_LANE 0
