@@ -289,7 +289,7 @@ static void check_one_row(const Bench *bench, int timed_length, int timed_column
                        .weights = packed,
                        .bias = ones,
                        .c = (char *)results,
-                       .ahead = {packed},
+                       .ahead = {packed, 0},
                        .finish = {.multipliers = ones, .row_scales = ones, .row_centres = &centre}};
     record(bench, &(Grid){TYPE_F32, 1, columns, 0, (char *)wanted}, 0);
     if (!kernels->one_row) return;

@@ -70,7 +70,7 @@ INLINE void find_rows(const Gemm *gemm, const char **a, int first_row, int rows)
 // A store that misses the cache holds up those behind it, and longest if another core has the line.
 INLINE void fetch_for_writing(const char *base, int64_t offset, int bytes) {
     UNROLL for (int i = 0; i < WIDE_VECTORS * (int)sizeof(Vec); i += CACHE_LINE) if (i < bytes)
-        __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)(offset + i)), 1);
+        __builtin_prefetch(base + (offset + i), 1);
 }
 
 INLINE void fetch_results(const Gemm *gemm, int first_row, int rows) {

@@ -25,58 +25,79 @@ static Reach reach_from(const WindowAxis *axis, int64_t inputs, int64_t first, i
     return reach;
 }
 
+// Outputs whose windows meet the image in the same way.
+typedef struct {
+    Reach y, x;
+} Rectangle;
+
+// The taps of the first pixel, at offsets from the image's start. Those that meet rows and columns which no
+// earlier pixel has met are the ones to fetch ahead of.
+static int list_taps(const Geometry *geometry, Rectangle part, bool fetches, SlideTap *taps) {
+    const WindowAxis *y = &geometry->y, *x = &geometry->x;
+    const int64_t pixel_bytes = geometry->pixel_pitch * (int64_t)sizeof(float),
+                  row_bytes = geometry->in_width * pixel_bytes;
+    const int64_t top = part.y.first * y->stride - y->pad, left = part.x.first * x->stride - x->pad;
+    int count = 0;
+    for (int64_t i = part.y.first_tap; i < part.y.last_tap; i++) {
+        for (int64_t j = part.x.first_tap; j < part.x.last_tap; j++) {
+            const bool fresh = i >= part.y.last_tap - y->stride && j >= part.x.last_tap - x->stride;
+            taps[count++] = (SlideTap){.offset = (top + i * y->dilation) * row_bytes +
+                                                 (left + j * x->dilation) * pixel_bytes,
+                                       .number = i * x->size + j,
+                                       .ahead = fetches && fresh ? y->stride * row_bytes : 0};
+        }
+    }
+    return count;
+}
+
+// Lines run along the rows, except in the narrow rectangles at the sides. `line` is aimed at the image's
+// input and at the rectangle's first result, and its strides and addend are those of adjacent pixels.
+static void slide_rectangle(const ProductKernels *kernels, const Geometry *geometry, Rectangle part,
+                            Slide line) {
+    const int64_t height = part.y.last - part.y.first, width = part.x.last - part.x.first;
+    const bool upright = width < MIN(height, kernels->tile_rows);
+    const int64_t inputs[2] = {geometry->x.stride, (int64_t)geometry->y.stride * geometry->in_width},
+                  outputs[2] = {1, geometry->width};
+    const Slide first = line;
+    line.pixels = upright ? height : width;
+    line.a_stride *= inputs[upright];
+    line.c_stride *= outputs[upright];
+    line.finish.addend_pitch *= outputs[upright];
+    for (int64_t i = 0; i < (upright ? width : height); i++) {
+        if (line.tap_count) line.a = first.a + i * inputs[!upright] * first.a_stride;
+        line.c = first.c + i * outputs[!upright] * first.c_stride;
+        if (first.finish.addend)
+            line.finish.addend = first.finish.addend + i * outputs[!upright] * first.finish.addend_pitch;
+        kernels->slide(&line);
+    }
+}
+
 void slide_rows(const Linear *linear, const Geometry *geometry, const Work *work, bool fetches, char *to,
                 int64_t pitch) {
     const Panel *first = &linear->panels[work->first_panel], *last = &linear->panels[work->last_panel - 1];
-    const WindowAxis *down = &geometry->y, *across = &geometry->x;
-    const int64_t pixel_bytes = geometry->pixel_pitch * (int64_t)sizeof(float),
-                  row_bytes = geometry->in_width * pixel_bytes;
-    const int64_t image_pixel = work->image * geometry->height * geometry->width,
-                  end = work->first_row + work->rows;
-    const char *image = (const char *)geometry->input->data + work->image * geometry->in_height * row_bytes +
-                        first->column * sizeof(float);
+    const int64_t image_start =
+        work->image * geometry->in_height * geometry->in_width * geometry->pixel_pitch;
+    const int64_t end = work->first_row + work->rows;
     SlideTap taps[MAX_TAPS];
-    Slide slide = {.columns = last->column + last->columns - first->column,
-                   .window = linear->filter.segments,
-                   .taps = taps,
-                   .weights = (const float *)(linear->packed + first->offset),
-                   .bias = (const float *)linear->epilogue.bias + first->column,
-                   .finish = epilogue_finish(&linear->epilogue, image_pixel, first->column)};
-    const Finish finish = slide.finish;
-
+    Slide line = {.columns = last->column + last->columns - first->column,
+                  .window = linear->filter.segments,
+                  .taps = taps,
+                  .a = (const char *)((const float *)geometry->input->data + image_start + first->column),
+                  .a_stride = geometry->pixel_pitch * (int64_t)sizeof(float),
+                  .c_stride = pitch,
+                  .weights = (const float *)(linear->packed + first->offset),
+                  .bias = (const float *)linear->epilogue.bias + first->column,
+                  .finish = linear->epilogue.finish};
     for (Reach y = {.last = work->first_row}; y.last < end;) {
-        y = reach_from(down, geometry->in_height, y.last, end);
+        y = reach_from(&geometry->y, geometry->in_height, y.last, end);
         for (Reach x = {0}; x.last < geometry->width;) {
-            x = reach_from(across, geometry->in_width, x.last, geometry->width);
-            const int64_t top = y.first * down->stride - down->pad,
-                          left = x.first * across->stride - across->pad;
-            slide.tap_count = 0;
-            for (int64_t i = y.first_tap; i < y.last_tap; i++)
-                for (int64_t j = x.first_tap; j < x.last_tap; j++)
-                    taps[slide.tap_count++] = (SlideTap){
-                        (top + i * down->dilation) * row_bytes + (left + j * across->dilation) * pixel_bytes,
-                        i * across->size + j,
-                        fetches && i >= y.last_tap - down->stride && j >= x.last_tap - across->stride
-                            ? down->stride * row_bytes
-                            : 0};
-
-            // Lines run along the rows, except in the narrow rectangles at the sides.
-            const int64_t height = y.last - y.first, width = x.last - x.first;
-            const bool upright = width < MIN(height, linear->kernels->tile_rows);
-            const int64_t a_strides[2] = {across->stride * pixel_bytes, down->stride * row_bytes},
-                          steps[2] = {1, geometry->width};
-            slide.pixels = upright ? height : width;
-            slide.a_stride = a_strides[upright];
-            slide.c_stride = steps[upright] * pitch;
-            slide.finish.addend_pitch = steps[upright] * finish.addend_pitch;
-            for (int64_t line = 0; line < (upright ? width : height); line++) {
-                const int64_t pixel = y.first * geometry->width + x.first + line * steps[!upright];
-                slide.a = slide.tap_count ? image + line * a_strides[!upright] : image;
-                slide.c =
-                    to + (pixel - work->first_row * geometry->width) * pitch + first->column * sizeof(float);
-                if (finish.addend) slide.finish.addend = finish.addend + pixel * finish.addend_pitch;
-                linear->kernels->slide(&slide);
-            }
+            x = reach_from(&geometry->x, geometry->in_width, x.last, geometry->width);
+            const int64_t pixel = (work->image * geometry->height + y.first) * geometry->width + x.first;
+            line.tap_count = list_taps(geometry, (Rectangle){y, x}, fetches, taps);
+            line.c = to + ((y.first - work->first_row) * geometry->width + x.first) * pitch +
+                     first->column * sizeof(float);
+            epilogue_aim(&linear->epilogue, pixel, first->column, &line.finish);
+            slide_rectangle(linear->kernels, geometry, (Rectangle){y, x}, line);
         }
     }
 }

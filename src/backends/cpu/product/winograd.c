@@ -11,7 +11,6 @@ typedef struct {
     TileFilter filter;
     const Tensor *input;
     Tensor levels; // in dynamic range: the input, quantised anew for each run
-
     int64_t pitch, input_bytes;
     int64_t in_strides[2], out_strides[2]; // of the filter's axes, in pixels
     char *padding;                         // stands in for a row of a tile that lies outside the image
@@ -39,7 +38,6 @@ static inline Line line_of(const TileAxis *axis, const Piece *piece, int64_t out
 // The kernel reads a whole vector of a pixel that is narrower than one. That is harmless inside a dense
 // tensor; elsewhere it gets a copy.
 static void transform_narrow(const Winograd *w, WinogradInput *tile) {
-
     const char *end = (const char *)w->input->data + w->input_bytes;
     char patch[MAX_SPAN][MAX_SPAN][BUFFER_ALIGNMENT];
     const int count = tile->last - tile->first;
