@@ -59,6 +59,28 @@ class Maker:
         if self.form != "float32":
             self.apply("QUANTIZE", kind=self.new_kind())
 
+    def through_integers(self):
+        """Every step of this is exact, so that a cast cannot magnify a rounding error."""
+        kind = self.x.type
+        self.apply("CAST", kind=Type("int32"))
+        for name in (self.choose(("MUL", "MINIMUM", "SQUARED_DIFFERENCE")), self.choose(("ADD", "SUB"))):
+            shape = [self.choose((1, n)) for n in self.shape]
+            self.apply(name, self.sliced_input(shape, Type("int32")))
+        self.apply("CAST", kind=Type())
+        if self.form != "float32":
+            self.apply("QUANTIZE", kind=kind)
+
+    def compare(self):
+        x = self.x
+        self.apply("CAST", kind=Type(self.choose(("float32", "int32"))))
+        other = self.sliced_input([self.choose((1, n)) for n in self.shape], self.x.type)
+        name = self.choose(("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"))
+        mask = self.model.op(name, [self.x, other][:: self.choose((1, -1))], "bool")
+        self.x = self.model.op("SELECT_V2", [mask, x, self.model.input([], x.type)], x.type)
+
+    def reverse(self):
+        self.apply("REVERSE_V2", [self.choose((1, 2, 3, 3))])
+
     def pool(self):
         stride = self.choose((1, 2))
         self.apply(self.choose(("MAX_POOL_2D", "AVERAGE_POOL_2D")), filter=self.choose((2, 3)), stride=stride)
@@ -109,6 +131,9 @@ STEPS = [
     "transpose",
     "pad",
     "concatenate",
+    "through_integers",
+    "compare",
+    "reverse",
 ]
 
 
@@ -129,3 +154,25 @@ def test_step_between_views_and_chains(step, form):
             interpreter = host.delegated(model, **options)
             assert host.left_to_host(interpreter) == []
             host.assert_agree(host.run(interpreter, inputs), expected)
+
+
+@pytest.mark.parametrize("form", ["float32", "int8", "int32", "int64"])
+@pytest.mark.parametrize(
+    "other", [(1, 1, 1, 24), (3, 1, 1, 24), (1, 40, 9, 24), (3, 40, 1, 24), (3, 1, 9, 1), (1, 40, 9, 1)]
+)
+def test_broadcast_over_many_short_rows(other, form):
+    kind = Type(form, 0.03 if form == "int8" else None)
+    for order in (1, -1):
+        model = Model()
+        operands = [model.input((3, 40, 9, 24), kind), model.input(other, kind)]
+        model.output(model.op("SUB", operands[::order]))
+        for threads in (1, 3):
+            host.check(model, steps=form == "int8", threads=threads)
+
+
+@pytest.mark.parametrize("form", ["float32", "int32"])
+def test_power_of_one_exponent(form):
+    model = Model()
+    model.output(model.op("POW", [model.input((5, 301), form), model.input((), form)]))
+    for exponent in (0, 1, 2, 3, 8, 9):
+        host.check(model, [host.seeded_inputs(model)[0], np.array(exponent, form)])

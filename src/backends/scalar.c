@@ -86,15 +86,6 @@ float scalar_function(const Node *node, float a, float b) {
     return result;
 }
 
-void unary_table(const Node *node, uint8_t table[256]) {
-    const Tensor *x = node->inputs[0];
-    const Rounding rounding = output_rounding(node);
-    for (int byte = 0; byte < 256; byte++) {
-        const float real = real_value(&x->quant, x->type == TYPE_I8 && byte > INT8_MAX ? byte - 256 : byte);
-        table[byte] = (uint8_t)round_to(&rounding, scalar_function(node, real, 0) * output_multiplier(node));
-    }
-}
-
 static int32_t exponential_weight(const Node *node, int32_t distance) {
     const float exponential = expf(-node->alpha * node->inputs[0]->quant.scale * (float)distance);
     return (int32_t)lrintf((exponential < 1 ? exponential : 1) * SOFTMAX_ONE);

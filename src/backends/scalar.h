@@ -11,6 +11,16 @@ float scalar_function(const Node *node, float a, float b);
 // The same for arrays.
 void map_function(const Node *node, int64_t count, const float *as, const float *bs, float *out);
 
+// a > b is b < a. A function that this changes must have its operands exchanged.
+static inline Function without_greater(Function function) {
+    return function == FN_GREATER ? FN_LESS : function == FN_GREATER_EQUAL ? FN_LESS_EQUAL : function;
+}
+
+// The number that a byte of an int8 or uint8 tensor stands for.
+static inline int32_t byte_value(Type type, int byte) {
+    return type == TYPE_I8 && byte > INT8_MAX ? byte - 256 : byte;
+}
+
 static inline float real_value(const Quantisation *quant, int32_t value) {
     return (float)(value - quant->zero_point) * quant->scale;
 }
@@ -39,9 +49,6 @@ static inline uint16_t float_to_half(float value) {
     const int32_t bits = ((exponent - SMALLEST_NORMAL) >> 13) + (sum.bits & 0xfff);
     return (uint16_t)((signbit(value) ? 0x8000 : 0) | (isnan(value) ? QUIET_NAN : bits));
 }
-
-// The output byte for each input byte of a unary node between 8-bit tensors.
-void unary_table(const Node *node, uint8_t table[256]);
 
 // ---- Sums, means and average pools: q = round_to((float)sum(x - zero_point) * sum_multiplier)
 // Maxima and minima are the same with a count of 1, where the input's quantisation is not the output's.

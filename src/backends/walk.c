@@ -1,7 +1,5 @@
 #include "backends/walk.h"
 
-#include "base/maths.h"
-
 #include <string.h>
 
 Walk walk_point(void) {
@@ -71,6 +69,17 @@ void walk_reduction(const Node *node, Walk *kept, Walk *reduced) {
         walk_extend(reduces ? reduced : kept, x->shape.dim[axis], stride);
         if (!reduces) dense *= x->shape.dim[axis];
     }
+}
+
+Walk walk_singly(const Walk *walk) {
+    Walk single = *walk;
+    memcpy(single.extent + 1, walk->extent, (size_t)walk->rank * sizeof *walk->extent);
+    memcpy(single.stride + 1, walk->stride, (size_t)walk->rank * sizeof *walk->stride);
+    memcpy(single.stride[0], walk_point().stride[0], sizeof *single.stride);
+    single.rank++;
+    single.rows *= walk_length(walk);
+    single.extent[0] = 1;
+    return single;
 }
 
 Cursor walk_seek(const Walk *walk, int64_t row) {

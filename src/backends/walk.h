@@ -8,9 +8,10 @@
 //             out[at.offset[0] + i * walk_step(walk, 0)] = x[at.offset[1] + i * walk_step(walk, 1)];
 #pragma once
 
+#include "base/maths.h"
 #include "graph/node.h"
 
-enum { WALK_OPERANDS = 4, WALK_RANK = 2 * MAX_RANK };
+enum { WALK_OPERANDS = 4, WALK_RANK = 2 * MAX_RANK + 1 };
 
 // Dimensions are innermost first: the rows run along dimension 0. Strides and offsets count elements.
 typedef struct {
@@ -38,6 +39,8 @@ Walk walk_copy(const StridedCopy *copy);
 // operand 1. `reduced` visits the elements of one result relative to that, as operand 1. Respects the
 // input's pitch.
 void walk_reduction(const Node *node, Walk *kept, Walk *reduced);
+// The same elements, in rows of one.
+Walk walk_singly(const Walk *walk);
 
 static inline int64_t walk_length(const Walk *walk) {
     return walk->extent[0];
@@ -57,6 +60,18 @@ static inline void walk_next(const Walk *walk, Cursor *at) {
         for (int i = 0; i < WALK_OPERANDS; i++) at->offset[i] -= walk->stride[d][i] * walk->extent[d];
         at->index[d] = 0;
     }
+}
+
+// For taking the two innermost dimensions at once. These give how many of at most `most` rows lie
+// evenly spaced from the cursor on, and step past them.
+static inline int64_t walk_run(const Walk *walk, const Cursor *at, int64_t most) {
+    return walk->rank > 1 ? MIN(walk->extent[1] - at->index[1], most) : 1;
+}
+
+static inline void walk_skip_run(const Walk *walk, Cursor *at, int64_t run) {
+    at->index[1] += run - 1;
+    for (int i = 0; i < WALK_OPERANDS; i++) at->offset[i] += (run - 1) * walk->stride[1][i];
+    walk_next(walk, at);
 }
 
 // Copies rows [first, last) from operand 1 to operand 0, in elements of 1, 2, 4 or 8 bytes.

@@ -43,6 +43,16 @@ static inline __m512i round_to_integers(__m512 x) {
     return (__m512i)rounded;
 }
 
+#undef _mm512_roundscale_ps
+#define _mm512_roundscale_ps round_floats
+static inline __m512 round_floats(__m512 x, int mode) {
+    for (int i = 0; i < 16; i++)
+        x[i] = mode & _MM_FROUND_TO_NEG_INF ? __builtin_floorf(x[i]) : __builtin_rintf(x[i]);
+    return x;
+}
+
+#define _mm512_rsqrt14_ps(x) (1 / _mm512_sqrt_ps(x))
+
 #define _mm512_maskz_loadu_ps load_masked
 static inline __m512 load_masked(uint16_t mask, const float *from) {
     __m512 x = {0};

@@ -3,12 +3,12 @@
 #include "backends/cpu/chain.h"
 
 #include "backends/cpu/elements.h"
-#include "backends/cpu/lookup.h"
+#include "backends/lookup.h"
 
 #include <string.h>
 
-enum { PIECE = 2048 }; // elements
-enum { NARROW = 32 };  // shorter rows are not worth taking one at a time
+enum { PIECE = 2048, LONG_RUN = 256 }; // elements
+enum { NARROW = 32 };                  // shorter rows are not worth taking one at a time
 
 // Where a stage finds an operand. Strides are in bytes.
 typedef struct {
@@ -29,7 +29,9 @@ struct Chain {
     const ElementKernels *kernels;
     int count;
     int64_t from_size;
-    bool in_pieces; // it needs buffers, between stages or for an operand
+    bool in_pieces;       // it may need buffers, between stages or for an operand
+    bool spreads_columns; // an operand has one value for each row
+    int64_t run;          // every operand has one pitch within runs of so many rows; 0 if it has throughout
     Link links[];
 };
 
@@ -53,11 +55,26 @@ OperandKind chain_operand_kind(const Tensor *result, const Node *node) {
     return tensor_count(operand) == tensor_count(result) ? OPERAND_FULL : OPERAND_OTHER;
 }
 
+// Whether the node only picks the larger or smaller of two stored integers.
+static bool picks_stored(const Node *node) {
+    const Tensor *out = node->outputs[0];
+    bool picks = (node->function == FN_MIN || node->function == FN_MAX) && type_size(out->type) < 4 &&
+                 !has_bounds(node);
+    for (int i = 0; i < node->input_count; i++) picks &= on_same_grid(node->inputs[i], out);
+    return picks;
+}
+
 static MapKernel find_kernel(const ElementKernels *kernels, const Node *node) {
     const Type from = node->inputs[0]->type, to = node->outputs[0]->type;
-    if (node->function != FN_CONVERT && node->function != FN_CAST)
-        return from == to ? kernels->map[node->function][to] : NULL;
-    return from == TYPE_F32 && to == TYPE_F32 ? kernels->map[FN_CLAMP][to] : kernels->convert[from][to];
+    const Function function = node->function;
+    if (from >= (Type)KERNEL_TYPES) return NULL;
+    if (function >= FN_EQUAL) return kernels->map[without_greater(function)][from];
+    if (to >= (Type)KERNEL_TYPES) return NULL;
+    if (function == FN_CAST && to != TYPE_F32) return from == TYPE_F32 ? kernels->truncate[to] : NULL;
+    if (function == FN_CONVERT || function == FN_CAST)
+        return from == TYPE_F32 && to == TYPE_F32 ? kernels->map[FN_CLAMP][to] : kernels->convert[from][to];
+    if (from != to) return NULL;
+    return picks_stored(node) ? kernels->extreme[function == FN_MAX][to] : kernels->map[function][to];
 }
 
 void add_map_portable(Kernels *kernels);
@@ -65,15 +82,18 @@ void add_map_portable(Kernels *kernels);
 bool chain_supports(const Node *node) {
     Kernels portable = {0}; // every instruction set has the same entries
     add_map_portable(&portable);
-    const ElementKernels *kernels = &portable.elements;
     const Tensor *x = node->inputs[0], *out = node->outputs[0];
-    if (node->function == FN_CAST)
-        return out->type == TYPE_F32 && x->type < (Type)KERNEL_TYPES && kernels->convert[x->type][TYPE_F32];
-    if (node->input_count > 2 || !has_real_values(out)) return false;
-    for (int i = 0; i < node->input_count; i++)
-        if (!has_real_values(node->inputs[i]) || node->inputs[i]->type != x->type) return false;
-    return find_kernel(kernels, node) ||
-           (node->input_count == 1 && type_size(x->type) == 1 && type_size(out->type) == 1);
+    const bool has_kernel = find_kernel(&portable.elements, node) != NULL;
+    bool reals = has_real_values(out);
+    for (int i = 0; i < node->input_count; i++) {
+        if (node->inputs[i]->type != x->type) return false;
+        reals &= has_real_values(node->inputs[i]);
+    }
+    if (node->function == FN_CAST) return has_kernel && (out->type == TYPE_F32 || !has_bounds(node));
+    if (reals)
+        return has_kernel || (node->input_count == 1 && type_is_8_bit(x->type) && type_is_8_bit(out->type));
+    return has_kernel && node->function != FN_CONVERT && !has_bounds(node) &&
+           (x->type == TYPE_I32 || out->type == TYPE_BOOL);
 }
 
 bool chain_continues(const Tensor *result, const Node *node) {
@@ -107,7 +127,10 @@ static bool add_source(Planner *planner, Chain *chain, Source *source, Tensor *t
         if (!kept) return false;
         *kept = runs;
         source->runs = kept;
+        chain->run =
+            chain->run ? MIN(chain->run, walk_length(kept)) : walk_length(kept); // which divides the other
     }
+    chain->spreads_columns |= source->pitch && !source->step;
     chain->in_pieces |= tensor_count(tensor) > 1 && tensor_count(tensor) != tensor_count(out);
     return planner_keep(planner, tensor);
 }
@@ -130,7 +153,7 @@ static int add_nodes(Planner *planner, Chain *chain, const Tensor *result, Node 
     Tensor *x = node->inputs[node->input_count == 2 && node->inputs[0]->constant];
     const bool tables = (!result || x == result) && tensor_count(x) == tensor_count(out);
     const int length = tables ? table_length(x, nodes, count) : 0;
-    if (length) {
+    if (length > 1 || (length == 1 && !picks_stored(node))) {
         Link *link = add_link(chain, kernels->look_up, 1, nodes[length - 1]);
         uint8_t *table = PLANNER_NEW(planner, uint8_t, 256);
         if (!table) return 0;
@@ -139,12 +162,14 @@ static int add_nodes(Planner *planner, Chain *chain, const Tensor *result, Node 
         return result || add_source(planner, chain, &link->in[0], x, out) ? length : 0;
     }
     Link *link = add_link(chain, find_kernel(kernels, node), node->input_count, node);
+    const int swap = without_greater(node->function) != node->function;
     for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] != result && !add_source(planner, chain, &link->in[i], node->inputs[i], out))
+        if (node->inputs[i] != result &&
+            !add_source(planner, chain, &link->in[i ^ swap], node->inputs[i], out))
             return 0;
-    const bool clamps_itself = node->input_count == 2 || node->function <= FN_CLAMP || out->type != TYPE_F32;
-    if (!clamps_itself && (node->low > -INFINITY || node->high < INFINITY))
-        add_link(chain, kernels->map[FN_CLAMP][TYPE_F32], 1, node);
+    const bool clamps_itself = node->input_count == 2 || node->function <= FN_CLAMP ||
+                               node->function == FN_CAST || out->type != TYPE_F32;
+    if (!clamps_itself && has_bounds(node)) add_link(chain, kernels->map[FN_CLAMP][TYPE_F32], 1, node);
     return 1;
 }
 
@@ -196,9 +221,9 @@ static MapInput spread(const Chain *chain, const Source *source, const Patch *pi
 static MapInput source_input(const Chain *chain, const Source *source, const Patch *piece, void *buffer) {
     const int64_t run = source->runs ? walk_length(source->runs) : 0,
                   row = run ? piece->first_row % run : piece->first_row;
-    const bool repeats = !source->pitch != !source->step;
     const bool narrow = piece->columns < NARROW && piece->rows >= NARROW && piece->pitch == piece->columns;
-    if ((run && row + piece->rows > run) || (repeats && narrow)) return spread(chain, source, piece, buffer);
+    if ((run && row + piece->rows > run) || (source->pitch && !source->step && narrow))
+        return spread(chain, source, piece, buffer);
     const int64_t start = run ? walk_seek(source->runs, piece->first_row / run).offset[0] : 0;
     const char *data = source->tensor->data;
     return (MapInput){data + start + row * source->pitch + piece->first_column * source->step, source->pitch,
@@ -230,12 +255,19 @@ void chain_apply(const Chain *chain, const Patch *patch) {
         apply_piece(chain, patch);
         return;
     }
-    const int width = MIN(patch->columns, PIECE);
-    const int64_t height = PIECE / width, size = chain->links[chain->count - 1].to_size;
+    // Pieces end where runs of some length do, so that no operand has to be spread. Then a single stage has
+    // no use for the buffers, nor for pieces that fit them.
+    const int64_t run = chain->run * patch->columns >= LONG_RUN ? chain->run : 0;
+    const bool unbuffered =
+        chain->count == 1 && run == chain->run && !(chain->spreads_columns && patch->columns < NARROW);
+    const int width = unbuffered ? patch->columns : MIN(patch->columns, PIECE);
+    const int64_t height = unbuffered ? patch->rows : PIECE / width,
+                  size = chain->links[chain->count - 1].to_size;
     Patch piece = *patch;
     for (int64_t row = 0; row < patch->rows; row += piece.rows) {
         piece.first_row = patch->first_row + row;
         piece.rows = MIN(height, patch->rows - row);
+        if (run) piece.rows = MIN(piece.rows, run - piece.first_row % run);
         for (int column = 0; column < patch->columns; column += piece.columns) {
             piece.first_column = patch->first_column + column;
             piece.columns = MIN(width, patch->columns - column);

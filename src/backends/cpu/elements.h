@@ -15,11 +15,12 @@ static inline bool has_real_values(const Tensor *tensor) {
            (integer && tensor_is_quantised(tensor) && tensor->quant.channels <= 1);
 }
 
-// A CpuOp's `supports`, for a node whose first input and output must be such tensors, of one type.
-static inline bool supports_real_values(const Node *node, Error *reason) {
-    const Tensor *x = node->inputs[0], *out = node->outputs[0];
-    if (has_real_values(x) && has_real_values(out) && x->type == out->type) return true;
-    return FAIL(reason, "no vector kernel from %s to %s", type_name(x->type), type_name(out->type));
+static inline bool on_same_grid(const Tensor *a, const Tensor *b) {
+    return a->quant.scale == b->quant.scale && a->quant.zero_point == b->quant.zero_point;
+}
+
+static inline bool has_bounds(const Node *node) {
+    return node->low > -INFINITY || node->high < INFINITY;
 }
 
 static inline bool takes_any_pitch(const Step *step, const Tensor *tensor) {
@@ -36,23 +37,11 @@ static inline Formula node_formula(const Node *node) {
         formula.scale[i] = node->inputs[i]->quant.scale;
         formula.zero_point[i] = node->inputs[i]->quant.zero_point;
     }
-    if (node->outputs[0]->type != TYPE_F32) {
+    if (node->outputs[0]->type != TYPE_F32 && has_real_values(node->outputs[0])) {
         formula.multiplier = output_multiplier(node);
         formula.rounding = output_rounding(node);
     }
     return formula;
-}
-
-// Kernels take a walk's two innermost dimensions at once. These give how many of at most `most` rows lie
-// evenly spaced from the cursor on, and step past them.
-static inline int64_t walk_run(const Walk *walk, const Cursor *at, int64_t most) {
-    return walk->rank > 1 ? MIN(walk->extent[1] - at->index[1], most) : 1;
-}
-
-static inline void walk_skip_run(const Walk *walk, Cursor *at, int64_t run) {
-    at->index[1] += run - 1;
-    for (int i = 0; i < WALK_OPERANDS; i++) at->offset[i] += (run - 1) * walk->stride[1][i];
-    walk_next(walk, at);
 }
 
 // One thread's part of a step: the `index`-th of `count` equal shares.

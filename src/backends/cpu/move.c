@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+enum { SMALL_BLOCK = 32, LARGE_BLOCK = 256, FEW_ROWS = 16 }; // elements, elements and rows
+
 // Where the elements of a box lie in a tensor.
 typedef struct {
     int64_t origin, stride[WALK_RANK];
@@ -15,9 +17,9 @@ typedef struct {
 } Box;
 
 typedef struct {
-    Walk walk;                          // operand 0 is the output, and 1 the source
-    const Tensor *source;               // NULL for real zero
-    void (*kernel)(const Block *block); // NULL if elements go one by one
+    Walk walk;            // operand 0 is the output, and 1 the source; a kernel takes dimensions 0 and 1
+    const Tensor *source; // NULL for real zero
+    void (*kernel)(const Block *block);
 } Move;
 
 typedef struct {
@@ -42,13 +44,9 @@ static void run_move(const Mover *state, const Move *move, const Share *share) {
     char *to = state->out->data;
     const char *from = move->source ? move->source->data : (const void *)&state->zero;
     if (in_place(walk, to, from, size)) return;
-    const bool by_rows = walk->rows >= share->count || !move->kernel;
+    const bool by_rows = walk->rows >= share->count || walk_step(walk, 1) < 0;
     const Range rows = by_rows ? share_of(share, walk->rows) : (Range){0, walk->rows};
     const Range columns = by_rows ? (Range){0, walk_length(walk)} : share_of(share, walk_length(walk));
-    if (!move->kernel) {
-        walk_move(walk, rows.first, rows.first + rows.count, (size_t)size, to, from);
-        return;
-    }
     Block block = {.columns = columns.count,
                    .size = state->size,
                    .to_pitch = walk->stride[1][0] * size,
@@ -68,18 +66,32 @@ static void run_moves(const void *context, const Share *share) {
     for (int i = 0; i < state->count; i++) run_move(state, &state->moves[i], share);
 }
 
-// Makes the dimension along which the source is contiguous the walk's second, if there is one.
-static bool arrange_transpose(Walk *walk) {
+// Takes a dimension inwards, to be the walk's second.
+static void make_second(Walk *walk, int d) {
+    const Walk old = *walk;
+    memcpy(&walk->extent[2], &old.extent[1], (size_t)(d - 1) * sizeof *old.extent);
+    memcpy(&walk->stride[2], &old.stride[1], (size_t)(d - 1) * sizeof *old.stride);
+    walk->extent[1] = old.extent[d];
+    memcpy(walk->stride[1], old.stride[d], sizeof *old.stride);
+}
+
+// The dimension along which the source is contiguous, if a transpose with the first is large enough to call a
+// kernel for; otherwise 0.
+static int transposed_dimension(const Walk *walk) {
+    for (int d = 1; d < walk->rank && walk_step(walk, 0) == 1 && walk_step(walk, 1) > 1; d++)
+        if (walk->stride[d][1] == 1 && walk_length(walk) * walk->extent[d] >= SMALL_BLOCK) return d;
+    return 0;
+}
+
+// A kernel is called for each run along the second dimension, so that is the innermost which makes a block of
+// some size, or else the longest.
+static int long_dimension(const Walk *walk) {
+    int longest = 1;
     for (int d = 1; d < walk->rank; d++) {
-        if (walk->stride[d][1] != 1) continue;
-        const Walk old = *walk;
-        walk->extent[1] = old.extent[d];
-        walk->extent[d] = old.extent[1];
-        memcpy(walk->stride[1], old.stride[d], sizeof *old.stride);
-        memcpy(walk->stride[d], old.stride[1], sizeof *old.stride);
-        return true;
+        if (walk->extent[d] >= FEW_ROWS || walk->extent[d] * walk_length(walk) >= LARGE_BLOCK) return d;
+        if (walk->extent[d] > walk->extent[longest]) longest = d;
     }
-    return false;
+    return longest;
 }
 
 static void add_move(const Planner *planner, Mover *state, const Box *box, const Tensor *source) {
@@ -91,15 +103,18 @@ static void add_move(const Planner *planner, Mover *state, const Box *box, const
         walk_extend(&walk, box->extent[d], (int64_t[WALK_OPERANDS]){box->to.stride[d], box->from.stride[d]});
     }
     const ElementKernels *kernels = element_kernels(planner);
-    Move *move = &state->moves[state->count++];
     const int64_t step = walk_step(&walk, 1);
-    if (walk_step(&walk, 0) == 1 && step >= 0)
-        move->kernel = step == 0                  ? kernels->fill
-                       : step == 1                ? kernels->copy
-                       : arrange_transpose(&walk) ? kernels->transpose
-                                                  : NULL;
-    move->walk = walk;
-    move->source = source;
+    const int transposed = transposed_dimension(&walk);
+    const bool reversed = walk_step(&walk, 0) == 1 && step == -1 && state->size <= 4 &&
+                          walk_length(&walk) * state->size >= SHORTEST_REVERSED;
+    if (!transposed && !reversed && (walk_step(&walk, 0) != 1 || step < 0 || step > 1))
+        walk = walk_singly(&walk);
+    make_second(&walk, transposed ? transposed : long_dimension(&walk));
+    state->moves[state->count++] = (Move){walk, source,
+                                          transposed            ? kernels->transpose
+                                          : reversed            ? kernels->reverse
+                                          : walk_step(&walk, 1) ? kernels->copy
+                                                                : kernels->fill};
 }
 
 static Mover *create_mover(Planner *planner, const Node *node, int moves) {
@@ -153,8 +168,8 @@ static Layout dense_layout(int rank, const int64_t *extent) {
 
 static Box copy_box(const StridedCopy *copy) {
     Box box = {.rank = copy->rank, .to = dense_layout(copy->rank, copy->extent), .from.origin = copy->offset};
-    memcpy(box.extent, copy->extent, sizeof box.extent);
-    memcpy(box.from.stride, copy->stride, sizeof box.from.stride);
+    memcpy(box.extent, copy->extent, sizeof copy->extent);
+    memcpy(box.from.stride, copy->stride, sizeof copy->stride);
     return box;
 }
 

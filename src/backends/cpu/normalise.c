@@ -1,8 +1,8 @@
 // Steps that treat each row as a whole: softmax, log-softmax and the normalisations.
 #include "backends/cpu/elements.h"
 
-enum { BATCH = 128 };      // rows
-enum { FEW_CLASSES = 12 }; // below which calling a kernel for each row costs more than it saves
+enum { BATCH = 128, BATCH_VALUES = 4096 }; // the most rows that are done together, and values in them
+enum { FEW_CLASSES = 8 };                  // below which a vector for each row costs more than it saves
 
 // Of a quantised softmax, by distance from the row's largest value.
 typedef struct {
@@ -85,49 +85,75 @@ static int64_t weigh_shorts(const Weights *table, const int16_t *row, int column
     return sum;
 }
 
-// Leaves the row's weights in `weights`, and returns their sum.
-static int64_t weigh_row(const Normaliser *state, const void *row, float *weights) {
-    static const Formula UNCHANGED = {.multiplier = 1, .rounding = {INT16_MIN, INT16_MAX, 0}};
-    const Type type = state->node->inputs[0]->type;
-    const int columns = tensor_columns(state->node->inputs[0]);
-    const uint8_t *bytes = row, flip = type == TYPE_I8 ? 0x80 : 0;
-    union {
-        int16_t wide;
-        uint8_t narrow;
-    } highest = {.narrow = 0};
-    if (type == TYPE_I16 || columns >= FEW_CLASSES) {
-        state->kernels->fold_row[FOLD_MAX][type](&(Fold){1, 1, 1, columns, row, .to = (char *)&highest},
-                                                 &UNCHANGED);
-    } else {
-        for (int i = 0; i < columns; i++) highest.narrow = MAX(highest.narrow, (uint8_t)(bytes[i] ^ flip));
-        highest.narrow ^= flip;
-    }
-    return type == TYPE_I16 ? weigh_shorts(state->weights, row, columns, highest.wide, weights)
-                            : weigh_bytes(state->weights, bytes, columns, highest.narrow, flip, weights);
+static int64_t batch_rows(const Tensor *x) {
+    return CLAMP(BATCH_VALUES / tensor_columns(x), 1, BATCH);
 }
 
-// Short rows are scaled here, so that one call can round a batch of them.
+// Leaves in `weights` those of a batch of rows, each scaled by its row's multiplier.
+static void weigh_rows(const Normaliser *state, const char *from, int rows, float *weights) {
+    const Tensor *x = state->node->inputs[0];
+    const int columns = tensor_columns(x);
+    const int64_t pitch = pitch_bytes(x), size = sizeof(float);
+    const uint8_t flip = x->type == TYPE_I8 ? 0x80 : 0;
+    int16_t highest[BATCH];
+    float multipliers[BATCH];
+    state->kernels->fold_row[FOLD_MAX][x->type](
+        &(Fold){rows, 1, 1, columns, from, pitch, .to = (char *)highest, .to_stride = sizeof *highest},
+        &(Formula){.rounding = {INT16_MIN, INT16_MAX, 0}});
+    for (int64_t row = 0; row < rows; row++, from += pitch) {
+        const int64_t sum = x->type == TYPE_I16
+                                ? weigh_shorts(state->weights, (const int16_t *)from, columns, highest[row],
+                                               weights + row * columns)
+                                : weigh_bytes(state->weights, (const uint8_t *)from, columns,
+                                              *(const uint8_t *)&highest[row], flip, weights + row * columns);
+        multipliers[row] = softmax_multiplier(state->node, sum);
+    }
+    const Map scaling = {
+        rows,
+        columns,
+        {{(const char *)weights, columns * size, size}, {(const char *)multipliers, size, 0}},
+        (char *)weights,
+        columns * size};
+    state->kernels->map[FN_MUL][TYPE_F32](&scaling, &(Formula){.rounding = {-INFINITY, INFINITY, 0}});
+}
+
+// The same for a few classes of bytes, a column at a time, which makes the loops long.
+static void weigh_columns(const Normaliser *state, const char *from, int rows, float *weights) {
+    const Tensor *x = state->node->inputs[0];
+    const int64_t columns = tensor_columns(x), pitch = x->pitch;
+    const uint8_t *bytes = (const uint8_t *)from, flip = x->type == TYPE_I8 ? 0x80 : 0;
+    int32_t highest[BATCH], sums[BATCH];
+    float multipliers[BATCH];
+    for (int row = 0; row < rows; row++) highest[row] = sums[row] = 0;
+    for (int64_t c = 0; c < columns; c++)
+        for (int64_t row = 0; row < rows; row++)
+            highest[row] = MAX(highest[row], bytes[row * pitch + c] ^ flip);
+    for (int64_t c = 0; c < columns; c++)
+        for (int64_t row = 0; row < rows; row++) {
+            const int32_t distance = highest[row] - (bytes[row * pitch + c] ^ flip);
+            weights[row * columns + c] = state->weights->real[distance];
+            sums[row] += state->weights->fine[distance];
+        }
+    for (int row = 0; row < rows; row++) multipliers[row] = softmax_multiplier(state->node, sums[row]);
+    for (int64_t c = 0; c < columns; c++)
+        for (int64_t row = 0; row < rows; row++) weights[row * columns + c] *= multipliers[row];
+}
+
 static void run_quantised(const void *context, const Share *share) {
     const Normaliser *state = context;
     const Tensor *x = state->node->inputs[0], *out = state->node->outputs[0];
     const Range range = share_of(share, tensor_rows(x));
-    const int64_t columns = tensor_columns(x), from_pitch = pitch_bytes(x), to_pitch = pitch_bytes(out);
-    const int64_t batch = columns < FEW_CLASSES ? BATCH : 1, end = range.first + range.count;
+    const int64_t columns = tensor_columns(x), batch = batch_rows(x), end = range.first + range.count;
+    const bool by_columns = columns < FEW_CLASSES && x->type != TYPE_I16;
     Map map = {.columns = columns,
-               .in = {{share->scratch, columns * (int)sizeof(float), sizeof(float)}},
-               .to_pitch = to_pitch};
-    Formula formula = state->formula;
+               .in = {{share->scratch, columns * (int64_t)sizeof(float), sizeof(float)}},
+               .to_pitch = pitch_bytes(out)};
     for (int64_t first = range.first; first < end; first += batch) {
         map.rows = MIN(batch, end - first);
-        for (int64_t row = 0; row < map.rows; row++) {
-            float *weights = (float *)share->scratch + row * columns;
-            const int64_t sum = weigh_row(state, (const char *)x->data + (first + row) * from_pitch, weights);
-            const float multiplier = softmax_multiplier(state->node, sum);
-            for (int64_t i = 0; batch > 1 && i < columns; i++) weights[i] *= multiplier;
-            formula.multiplier = batch > 1 ? 1 : multiplier;
-        }
-        map.to = (char *)out->data + first * to_pitch;
-        state->kernels->convert[TYPE_F32][out->type](&map, &formula);
+        map.to = (char *)out->data + first * map.to_pitch;
+        (by_columns ? weigh_columns : weigh_rows)(state, (const char *)x->data + first * pitch_bytes(x),
+                                                  (int)map.rows, share->scratch);
+        state->kernels->convert[TYPE_F32][out->type](&map, &state->formula);
     }
 }
 
@@ -152,8 +178,8 @@ static bool build(Planner *planner, Step *step) {
         if (x->type == TYPE_I16) weights->coarse[i] = softmax_weight(node, 256 * i);
     }
     state->weights = weights;
-    state->formula.rounding = output_rounding(node);
-    step->thread_scratch = (size_t)MAX(tensor_columns(x), BATCH * FEW_CLASSES) * sizeof(float);
+    state->formula = (Formula){.multiplier = 1, .rounding = output_rounding(node)};
+    step->thread_scratch = (size_t)(batch_rows(x) * tensor_columns(x)) * sizeof(float);
     return step_share(planner, step, run_quantised, state, tensor_rows(x), 3 * (double)tensor_count(x));
 }
 

@@ -21,25 +21,54 @@ struct Folder {
     Walk kept; // of a reduction: rows of channels
 };
 
-static bool supports(const Node *node, Error *reason) {
-    if (node->reduction == REDUCE_PRODUCT || node->reduction == REDUCE_ROOT_MEAN_SQUARE)
-        return FAIL(reason, "no vector kernel for this reduction");
-    return supports_real_values(node, reason);
+static Folding folding_of(const Node *node) {
+    switch (node->reduction) {
+    case REDUCE_MAX: return FOLD_MAX;
+    case REDUCE_MIN: return FOLD_MIN;
+    case REDUCE_PRODUCT: return FOLD_PRODUCT;
+    case REDUCE_ROOT_MEAN_SQUARE: return FOLD_SQUARES;
+    default: return FOLD_SUM;
+    }
 }
 
-static Folding folding_of(const Node *node) {
-    return node->reduction == REDUCE_MAX ? FOLD_MAX : node->reduction == REDUCE_MIN ? FOLD_MIN : FOLD_SUM;
+static bool has_kernel(const Node *node) {
+    const Tensor *x = node->inputs[0], *out = node->outputs[0];
+    const Folding folding = folding_of(node);
+    const bool extreme = folding == FOLD_MAX || folding == FOLD_MIN;
+    if (x->type != out->type) return false;
+    if (folding == FOLD_SQUARES) return x->type == TYPE_F32 && node->op == OP_POOL;
+    if (x->type == TYPE_F32) return true;
+    if (x->type == TYPE_I32)
+        return node->reduction != REDUCE_MEAN && !has_bounds(node); // a mean sums in 64 bits
+    if (x->type == TYPE_BOOL) return extreme;
+    return has_real_values(x) && has_real_values(out) &&
+           (extreme ? on_same_grid(x, out) : folding == FOLD_SUM);
+}
+
+static bool supports(const Node *node, Error *reason) {
+    return has_kernel(node) ||
+           FAIL(reason, "no vector kernel for this reduction of %s", type_name(node->inputs[0]->type));
+}
+
+static FoldKernel find_kernel(const Folder *state, bool by_rows) {
+    const Type type = state->node->inputs[0]->type;
+    return (by_rows ? state->kernels->fold_row
+                    : state->kernels->fold)[folding_of(state->node)][type == TYPE_BOOL ? TYPE_U8 : type];
 }
 
 static float fold_multiplier(const Node *node, int64_t taps) {
-    const int64_t count = node->reduction == REDUCE_MEAN ? taps : 1;
-    return node->outputs[0]->type == TYPE_F32 ? 1 / (float)count : sum_multiplier(node, count);
+    const int64_t count =
+        node->reduction == REDUCE_MEAN || node->reduction == REDUCE_ROOT_MEAN_SQUARE ? taps : 1;
+    return tensor_is_quantised(node->outputs[0]) && node->outputs[0]->type != TYPE_F32
+               ? sum_multiplier(node, count)
+               : 1 / (float)count;
 }
 
 // A value less its zero point has one bit more than its type.
 static bool sum_fits(const Node *node, int64_t taps) {
     const Type type = node->inputs[0]->type;
-    return type == TYPE_F32 || taps < INT32_MAX >> (8 * type_size(type) + 1);
+    return type_size(type) == 4 || folding_of(node) != FOLD_SUM ||
+           taps < INT32_MAX >> (8 * type_size(type) + 1);
 }
 
 static int64_t element_bytes(const Folder *state) {
@@ -145,7 +174,7 @@ static bool build_pool(Planner *planner, Step *step) {
     if (!state || !planner_keep(planner, x)) return false;
     state->node = node;
     state->kernels = element_kernels(planner);
-    state->kernel = state->kernels->fold[folding_of(node)][x->type];
+    state->kernel = find_kernel(state, false);
     state->formula = node_formula(node);
     state->fold = (Fold){.channels = tensor_columns(x),
                          .from_stride = node->window.x.stride * pitch_bytes(x),
@@ -191,17 +220,6 @@ static bool reduction_takes_pitch(const Step *step, const Tensor *tensor) {
     return tensor == node->inputs[0] && fits_a_grid(node) && !(node->axes >> MAX(tensor->shape.rank - 1, 0));
 }
 
-// The same elements, in rows of one.
-static Walk walk_singly(const Walk *walk) {
-    Walk single = *walk;
-    memmove(single.extent + 1, walk->extent, (size_t)walk->rank * sizeof *walk->extent);
-    memmove(single.stride + 1, walk->stride, (size_t)walk->rank * sizeof *walk->stride);
-    single.rank++;
-    single.rows *= walk_length(walk);
-    single.extent[0] = 1;
-    return single;
-}
-
 // Chooses the kernel and how it is run. Returns the scratch that this needs.
 static size_t arrange_reduction(Folder *state, bool along_rows) {
     const Fold *fold = &state->fold;
@@ -212,14 +230,12 @@ static size_t arrange_reduction(Folder *state, bool along_rows) {
         fold->to_stride == size) {
         state->run = fold_as_columns;
         scratch = fold->width * PIECE * size;
-    } else if (fold->height == 1 && !along_rows && size == 1 && fold->channels <= NARROW &&
-               fold->width >= MANY && planes <= LARGEST_PLANES) {
+    } else if (fold->height == 1 && !along_rows && fold->channels <= NARROW && fold->width >= MANY &&
+               planes <= LARGEST_PLANES) {
         state->run = fold_as_planes;
         scratch = planes;
     }
-    const bool by_rows = along_rows == (state->run == fold_as_given);
-    state->kernel = (by_rows ? state->kernels->fold_row
-                             : state->kernels->fold)[folding_of(state->node)][state->node->inputs[0]->type];
+    state->kernel = find_kernel(state, along_rows == (state->run == fold_as_given));
     return (size_t)scratch;
 }
 
@@ -237,6 +253,7 @@ static bool build_reduction(Planner *planner, Step *step) {
     state->node = node;
     state->kernels = element_kernels(planner);
     state->formula = node_formula(node);
+    if (x->type == TYPE_BOOL) state->formula.rounding = (Rounding){0, 1, 0};
     state->formula.multiplier = fold_multiplier(node, reduced.rows * walk_length(&reduced));
     state->fold = (Fold){.channels = walk_length(kept),
                          .height = reduced.rows,

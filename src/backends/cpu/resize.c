@@ -100,6 +100,11 @@ static const ResizeTap *make_taps(Planner *planner, const Node *node, int axis) 
     return taps;
 }
 
+static Rounding stored_range(const Node *node) {
+    const Tensor stored = {.type = node->outputs[0]->type, .quant.scale = 1};
+    return stored.type == TYPE_F32 ? (Rounding){-INFINITY, INFINITY, 0} : tensor_rounding(node, &stored);
+}
+
 static bool build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
     const Tensor *result = node->outputs[0];
@@ -113,7 +118,7 @@ static bool build(Planner *planner, Step *step) {
                   .y_taps = make_taps(planner, node, 1),
                   .x_taps = make_taps(planner, node, 2),
                   .strip = MIN(width, round_up(divide_up(width, divide_up(width * channels, STRIP)), 16)),
-                  .formula = {.multiplier = 1, .rounding = {-INFINITY, INFINITY, 0}}};
+                  .formula = {.multiplier = 1, .rounding = stored_range(node)}};
     if (!state->y_taps || !state->x_taps) return false;
     if (step->node_count > 1) {
         state->chain = chain_build(planner, result, step->nodes + 1, step->node_count - 1);

@@ -1,5 +1,6 @@
 // Elementwise functions, written as source into the end of whichever kernel starts their step.
 // Between nodes, `v` holds what the tensor would store, so a quantised chain rounds just as it would unfused.
+#include "backends/lookup.h"
 #include "backends/opencl/ops.h"
 #include "backends/scalar.h"
 
@@ -125,9 +126,9 @@ static void write_rounding(Kernel *kernel, Source *body, const Node *node) {
                      pass_float(kernel, NULL, (float)rounding.zero_point).text);
 }
 
-static void write_table(Kernel *kernel, Source *body, const Node *node, const char *name) {
+static void write_table(Kernel *kernel, Source *body, Node *node, const char *name) {
     uint8_t bytes[256];
-    unary_table(node, bytes);
+    table_fill(node->inputs[0], &node, 1, bytes);
     float *table = pass_table(kernel, name, "float", sizeof bytes * sizeof *table);
     for (int i = 0; table && i < COUNT_OF(bytes); i++)
         table[i] = (float)(node->outputs[0]->type == TYPE_I8 ? (int8_t)bytes[i] : bytes[i]);
@@ -135,7 +136,7 @@ static void write_table(Kernel *kernel, Source *body, const Node *node, const ch
 }
 
 // `v` holds the values of `chained`.
-static void write_node(Kernel *kernel, Source *body, const Node *node, const Tensor *chained, bool whole) {
+static void write_node(Kernel *kernel, Source *body, Node *node, const Tensor *chained, bool whole) {
     const Name name = name_of("operand%d", kernel->argument_count);
     if (uses_table(node)) {
         write_table(kernel, body, node, name.text);
@@ -162,7 +163,7 @@ void pass_epilogue(Kernel *kernel, bool whole) {
     define_flag(kernel, "INTEGERS", quantised);
     Source body = {.length = 0};
     for (int i = 0; i < step->node_count; i++) {
-        const Node *node = step->nodes[i];
+        Node *node = step->nodes[i];
         if (node->op == OP_ELEMENTWISE)
             write_node(kernel, &body, node, chained, whole);
         else

@@ -66,10 +66,12 @@ static bool build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
     for (int i = gathers_as_stored(node) ? 1 : 0; i < node->input_count; i++)
         if (!planner_keep(planner, node->inputs[i])) return false;
-    if (has_curve(node)) {
-        step->state = ARENA_NEW(planner->arena, Curve, 1);
+    Tables tables;
+    if ((node->op == OP_ELEMENTWISE && ref_elementwise_tables(node, &tables)) ||
+        (node->op == OP_LOG_SOFTMAX && ref_log_softmax_tables(node, &tables))) {
+        step->state = ARENA_NEW(planner->arena, Tables, 1);
         if (!step->state) return OUT_OF_MEMORY(planner->error);
-        curve_build(step->state, node);
+        *(Tables *)step->state = tables;
     }
     step->kernel = KERNELS[node->op].name;
     step->run = run_step;

@@ -12,8 +12,7 @@ static bool is_sigmoid_shaped(const Node *node) {
 }
 
 bool has_curve(const Node *node) {
-    if (node->op != OP_ELEMENTWISE || node->inputs[0]->type != TYPE_I16 || node->outputs[0]->type != TYPE_I16)
-        return false;
+    if (node->inputs[0]->type != TYPE_I16 || node->outputs[0]->type != TYPE_I16) return false;
     const Function function = node->function;
     return is_sigmoid_shaped(node) || function == FN_EXP || function == FN_LOG || function == FN_RSQRT ||
            function == FN_GELU || function == FN_GELU_TANH;

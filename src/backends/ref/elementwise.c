@@ -12,7 +12,7 @@ enum { MAX_OPERANDS = WALK_OPERANDS - 1 };
 // Each tensor is the node's, with `data` moved to the start of the chunk. A unary function's b is its a.
 typedef struct {
     const Node *node;
-    const Curve *curve;
+    const Tables *tables;
     Tensor in[MAX_OPERANDS], out;
     int64_t count;
     Error *error;
@@ -92,7 +92,9 @@ typedef struct {
 static inline Quotient divide(int64_t a, int64_t b) {
     if (b == -1)
         return (Quotient){(int64_t)-WRAPPING(a), (int64_t)-WRAPPING(a), 0}; // the lowest a would trap
-    const int64_t quotient = a / b, rest = a % b, rounded_up = (rest != 0) & ((rest ^ b) < 0);
+    const bool narrow = a == (int32_t)a && b == (int32_t)b; // several times quicker on some processors
+    const int64_t quotient = narrow ? (int32_t)a / (int32_t)b : a / b, rest = a - quotient * b,
+                  rounded_up = (rest != 0) & ((rest ^ b) < 0);
     return (Quotient){quotient, quotient - rounded_up, rest + rounded_up * b};
 }
 
@@ -137,27 +139,40 @@ static bool compute_logic(const Chunk *chunk) {
     return true;
 }
 
-static void compare_as(Type type, const void *as, const void *bs, const Chunk *chunk) {
+static void compare_as(Type type, const void *first, const void *second, const Chunk *chunk) {
+    const Function function = without_greater(chunk->node->function);
+    const bool swap = function != chunk->node->function;
+    const void *as = swap ? second : first, *bs = swap ? first : second;
     void *out = chunk->out.data;
     const int64_t count = chunk->count;
     WITH_NUMBER(T, type, {
-        switch (chunk->node->function) {
+        switch (function) {
         case FN_EQUAL: MAP(uint8_t, a == b) break;
         case FN_NOT_EQUAL: MAP(uint8_t, a != b) break;
         case FN_LESS: MAP(uint8_t, a < b) break;
-        case FN_LESS_EQUAL: MAP(uint8_t, a <= b) break;
-        case FN_GREATER: MAP(uint8_t, a > b) break;
-        default: MAP(uint8_t, a >= b) break;
+        default: MAP(uint8_t, a <= b) break;
         }
     })
 }
 
 // Quantised values are compared as real numbers rounded to 1/256.
-static const int32_t *read_comparands(const Tensor *tensor, int64_t count, int32_t *out) {
-    const Multiplier scale = make_multiplier(tensor->quant.scale);
-    float buffer[CHUNK];
-    const float *levels = read_levels(tensor, tensor->quant.zero_point, run_of(0, count), buffer);
-    for (int64_t i = 0; i < count; i++) out[i] = multiply_fixed((int64_t)levels[i] * 256, scale);
+static int32_t comparand(const Quantisation *quant, Multiplier scale, int32_t stored) {
+    return multiply_fixed(((int64_t)stored - quant->zero_point) * 256, scale);
+}
+
+static const int32_t *read_comparands(const Chunk *chunk, int input, int32_t *out) {
+    const Tensor *x = &chunk->in[input];
+    const int64_t count = chunk->count;
+    if (x->type == TYPE_I16) {
+        const Multiplier scale = make_multiplier(x->quant.scale);
+        for (int64_t i = 0; i < count; i++)
+            out[i] = comparand(&x->quant, scale, ((const int16_t *)x->data)[i]);
+    } else {
+        const int32_t *table = chunk->tables->comparands[input];
+        const uint8_t *bytes = x->data;
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < count; i++) out[i] = table[bytes[i]];
+    }
     return out;
 }
 
@@ -170,6 +185,22 @@ static bool compares_rounded(const Node *node) {
            !(same_grid && a->quant.scale >= 1.0f / 128);
 }
 
+bool ref_elementwise_tables(const Node *node, Tables *tables) {
+    if (has_curve(node)) {
+        curve_build(&tables->curve, node);
+        return true;
+    }
+    const bool compares = node->function >= FN_EQUAL && node->function <= FN_GREATER_EQUAL;
+    if (!compares || !type_is_8_bit(node->inputs[0]->type) || !compares_rounded(node)) return false;
+    for (int input = 0; input < 2; input++) {
+        const Tensor *x = node->inputs[input];
+        const Multiplier scale = make_multiplier(x->quant.scale);
+        for (int byte = 0; byte < 256; byte++)
+            tables->comparands[input][byte] = comparand(&x->quant, scale, byte_value(x->type, byte));
+    }
+    return true;
+}
+
 static bool compare(const Chunk *chunk) {
     const Tensor *a = &chunk->in[0], *b = &chunk->in[1];
     if (holds_floats(a)) {
@@ -178,8 +209,7 @@ static bool compare(const Chunk *chunk) {
         compare_as(TYPE_F32, read_reals(a, span, as), read_reals(b, span, bs), chunk);
     } else if (compares_rounded(chunk->node)) {
         int32_t as[CHUNK], bs[CHUNK];
-        compare_as(TYPE_I32, read_comparands(a, chunk->count, as), read_comparands(b, chunk->count, bs),
-                   chunk);
+        compare_as(TYPE_I32, read_comparands(chunk, 0, as), read_comparands(chunk, 1, bs), chunk);
     } else {
         compare_as(a->type, a->data, b->data, chunk);
     }
@@ -192,11 +222,7 @@ static bool choose(const Chunk *chunk) {
     const void *as = chunk->in[1].data, *bs = chunk->in[2].data;
     void *out = chunk->out.data;
     const int64_t count = chunk->count;
-    const size_t size = type_size(chunk->out.type);
-    if (memcmp(condition, condition + 1, (size_t)count - 1) == 0) // a mask often holds for a whole row
-        memmove(out, condition[0] ? as : bs, (size_t)count * size);
-    else
-        WITH_INTEGER(T, BITS[size], MAP(T, condition[i] ? a : b))
+    WITH_INTEGER(T, BITS[type_size(chunk->out.type)], MAP(T, condition[i] ? a : b))
     return true;
 }
 
@@ -233,12 +259,41 @@ static bool cast(const Chunk *chunk) {
 }
 
 static bool follow_curve(const Chunk *chunk) {
-    curve_apply(chunk->curve, chunk->node, chunk->count, chunk->in[0].data, chunk->out.data);
+    curve_apply(&chunk->tables->curve, chunk->node, chunk->count, chunk->in[0].data, chunk->out.data);
     return true;
 }
 
-static ChunkKernel *kernel_for(const Node *node) {
+// The one exponent of a float32 or int32 power, if it is a small whole number; otherwise 0.
+static int small_exponent(const Node *node, const Tensor *exponent) {
+    if (node->function != FN_POW || tensor_count(node->inputs[1]) != 1 || is_bounded(node)) return 0;
+    const float value = exponent->type == TYPE_F32   ? *(const float *)exponent->data
+                        : exponent->type == TYPE_I32 ? (float)*(const int32_t *)exponent->data
+                                                     : 0;
+    return value >= 1 && value <= 8 && value == (float)(int)value ? (int)value : 0;
+}
+
+static bool multiply_out(const Chunk *chunk) {
+    const int64_t count = chunk->count;
+    const void *as = chunk->in[0].data, *bs = as;
+    void *out = chunk->out.data;
+    const int exponent = small_exponent(chunk->node, &chunk->in[1]);
+    if (exponent == 1) memcpy(out, as, (size_t)count * sizeof(float));
+    for (int factors = 1; factors < exponent; factors++, bs = out) {
+        if (chunk->out.type == TYPE_F32) {
+            typedef float T;
+            MAP(T, a * b)
+        } else {
+            typedef uint32_t T;
+            MAP(T, a * b)
+        }
+    }
+    return true;
+}
+
+static ChunkKernel *kernel_for(const Call *call) {
+    const Node *node = call->node;
     if (has_curve(node)) return follow_curve;
+    if (small_exponent(node, node_input(node, 1))) return multiply_out;
     switch (node->function) {
     case FN_CONVERT: return convert;
     case FN_CAST: return cast;
@@ -285,6 +340,21 @@ typedef struct {
     int64_t values[CHUNK];
 } Broadcast;
 
+// Writes out `rows` rows of an operand whose elements are `step` apart, and its rows `stride`.
+static void spread(char *to, const char *from, size_t size, int64_t rows, int64_t length, int64_t stride,
+                   int64_t step) {
+    if (step == 0 && (rows == 1 || length >= SHORT_ROW / 2)) {
+        for (int64_t row = 0; row < rows; row++)
+            fill_elements(to + row * length * size, length, from + row * stride * size, size);
+        return;
+    }
+    Walk walk = walk_point();
+    if (length >= SHORT_ROW / 2) walk_extend(&walk, length, (int64_t[WALK_OPERANDS]){1, step});
+    walk_extend(&walk, rows, (int64_t[WALK_OPERANDS]){length, stride});
+    if (length < SHORT_ROW / 2) walk_extend(&walk, length, (int64_t[WALK_OPERANDS]){1, step});
+    walk_move(&walk, 0, walk.rows, size, to, from);
+}
+
 // The operand's values for `rows` rows of `length` elements. What was spread out for the last chunk often
 // still serves.
 static void *line_up(const Walk *walk, int operand, const Tensor *tensor, int64_t offset, int64_t rows,
@@ -292,15 +362,8 @@ static void *line_up(const Walk *walk, int operand, const Tensor *tensor, int64_
     const int64_t step = walk_step(walk, operand), stride = walk->stride[1][operand];
     if (step == 1 && (rows == 1 || stride == length)) return element(tensor, offset);
     if (broadcast->offset != offset || broadcast->count < rows * length) {
-        const size_t size = type_size(tensor->type);
-        if (step == 0 && rows == 1) {
-            fill_elements(broadcast->values, length, element(tensor, offset), size);
-        } else { // by columns, which are longer than the rows
-            Walk spread = walk_point();
-            walk_extend(&spread, rows, (int64_t[WALK_OPERANDS]){length, stride});
-            walk_extend(&spread, length, (int64_t[WALK_OPERANDS]){1, step});
-            walk_move(&spread, 0, spread.rows, size, broadcast->values, element(tensor, offset));
-        }
+        spread((char *)broadcast->values, element(tensor, offset), type_size(tensor->type), rows, length,
+               stride, step);
         broadcast->offset = offset;
         broadcast->count = rows * length;
     }
@@ -308,33 +371,27 @@ static void *line_up(const Walk *walk, int operand, const Tensor *tensor, int64_
 }
 
 // A chunk is a piece of a long row, or several short rows.
-static bool walk_chunks(const Call *call, ChunkKernel *kernel) {
+static bool walk_chunks(const Call *call, const Walk *walk, ChunkKernel *kernel) {
     const Node *node = call->node;
-    const Walk walk = walk_elementwise(node);
-    const int64_t length = walk_length(&walk),
-                  most_rows = walk.rank > 1 && length < SHORT_ROW ? CHUNK / length : 1;
-    Chunk chunk = {.node = node,
-                   .curve = call->curve,
-
-                   .out = *call->out,
-                   .error = call->error};
+    const int64_t length = walk_length(walk), most_rows = MAX(CHUNK / MAX(length, 1), 1);
+    Chunk chunk = {.node = node, .tables = call->tables, .out = *call->out, .error = call->error};
     Broadcast broadcasts[MAX_OPERANDS];
     const int operands = CLAMP(node->input_count, 1, MAX_OPERANDS);
     for (int i = 0; i < MAX_OPERANDS; i++) {
         chunk.in[i] = *node->inputs[MIN(i, operands - 1)];
         broadcasts[i].offset = broadcasts[i].count = 0;
     }
-    for (int64_t row = 0, rows; row < walk.rows; row += rows) {
-        const Cursor at = walk_seek(&walk, row);
-        rows = most_rows > 1 ? MIN(most_rows, walk.extent[1] - at.index[1]) : 1;
+    Cursor at = walk_seek(walk, 0);
+    for (int64_t row = 0, rows = 0; row < walk->rows; row += rows, walk_skip_run(walk, &at, rows)) {
+        rows = walk_run(walk, &at, most_rows);
         for (int64_t first = 0; first < length; first += CHUNK) {
             const int64_t columns = MIN(CHUNK, length - first);
             chunk.count = rows * columns;
             chunk.out.data = element(call->out, at.offset[0] + first);
             for (int i = 0; i < operands; i++) {
-                const int64_t offset = at.offset[i + 1] + first * walk_step(&walk, i + 1);
+                const int64_t offset = at.offset[i + 1] + first * walk_step(walk, i + 1);
                 chunk.in[i].data =
-                    line_up(&walk, i + 1, node->inputs[i], offset, rows, columns, &broadcasts[i]);
+                    line_up(walk, i + 1, node->inputs[i], offset, rows, columns, &broadcasts[i]);
             }
             for (int i = operands; i < MAX_OPERANDS; i++) chunk.in[i].data = chunk.in[0].data;
             if (!kernel(&chunk)) return false;
@@ -343,10 +400,30 @@ static bool walk_chunks(const Call *call, ChunkKernel *kernel) {
     return true;
 }
 
+// FN_SELECT with one condition for each row.
+static void choose_rows(const Call *call, const Walk *walk) {
+    const size_t size = type_size(call->out->type);
+    const int64_t length = walk_length(walk);
+    Cursor at = walk_seek(walk, 0);
+    for (int64_t row = 0; row < walk->rows; row++, walk_next(walk, &at)) {
+        const int input = ((const uint8_t *)call->x->data)[at.offset[1]] ? 1 : 2;
+        const void *from = element(call->node->inputs[input], at.offset[input + 1]);
+        if (walk_step(walk, input + 1))
+            memcpy(element(call->out, at.offset[0]), from, (size_t)length * size);
+        else
+            fill_elements(element(call->out, at.offset[0]), length, from, size);
+    }
+}
+
 bool ref_elementwise(const Call *call) {
+    const Function function = call->node->function;
     const Tensor *quantised = call->x->quant.channels > 1 ? call->x : call->out;
-    if (call->node->function != FN_CONVERT || quantised->quant.channels <= 1)
-        return walk_chunks(call, kernel_for(call->node));
-    convert_channels(call, quantised);
+    const Walk walk = walk_elementwise(call->node);
+    if (function == FN_CONVERT && quantised->quant.channels > 1)
+        convert_channels(call, quantised);
+    else if (function == FN_SELECT && walk_step(&walk, 1) == 0 && walk_length(&walk) >= SHORT_ROW)
+        choose_rows(call, &walk);
+    else
+        return walk_chunks(call, &walk, kernel_for(call));
     return true;
 }

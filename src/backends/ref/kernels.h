@@ -4,17 +4,25 @@
 
 #include "backends/ref/curve.h"
 
+// What some kernels work out once, when their step is built.
+typedef union {
+    Curve curve;
+    int32_t comparands[2][256]; // for each byte of a comparison's operands
+    float exponentials[256];    // for each distance from the largest byte of a row
+} Tables;
+
 typedef struct {
     const Node *node;
-    const Tensor *x;    // the first input, if there is one
-    Tensor *out;        // the first output
-    const Curve *curve; // if the node has one
+    const Tensor *x; // the first input, if there is one
+    Tensor *out;     // the first output
+    const Tables *tables;
     void *scratch;
     Error *error;
 } Call;
 
 typedef bool RefKernel(const Call *call);
 typedef size_t RefScratch(const Node *node);
+typedef bool RefTables(const Node *node, Tables *tables); // false if the node needs none
 
 // copy.c
 RefKernel ref_view, ref_copy, ref_concat, ref_pad, ref_dynamic_slice, ref_update_slice, ref_dynamic_reverse;
@@ -23,6 +31,7 @@ RefKernel ref_gather, ref_gather_nd, ref_scatter_nd, ref_one_hot, ref_range, ref
 bool gathers_as_stored(const Node *node); // whether the first input needs no `data`
 // elementwise.c
 RefKernel ref_elementwise;
+RefTables ref_elementwise_tables;
 // product.c
 RefKernel ref_convolution, ref_product, ref_attention, ref_nibbles;
 RefScratch ref_convolution_scratch, ref_product_scratch, ref_attention_scratch;
@@ -34,6 +43,7 @@ RefScratch ref_top_k_scratch;
 // normalise.c
 RefKernel ref_softmax, ref_log_softmax, ref_normalise, ref_local_norm;
 RefScratch ref_row_scratch;
+RefTables ref_log_softmax_tables;
 // Both may work in place.
 void softmax(const float *x, int64_t count, float beta, float *out);
 void normalise(const float *x, int64_t count, Norm norm, float epsilon, float *out);

@@ -5,16 +5,24 @@
 // Fills `out` from the real values of one row.
 typedef void RowFunction(const Node *node, const float *x, int64_t count, float *out);
 
+// The elements of as many rows as are converted together.
+static int64_t batch_size(const Tensor *x) {
+    const int64_t count = MAX(tensor_columns(x), 1);
+    return MAX(CHUNK / count, 1) * count;
+}
+
 size_t ref_row_scratch(const Node *node) {
-    return 2 * (size_t)tensor_columns(node->inputs[0]) * sizeof(float);
+    return 2 * (size_t)batch_size(node->inputs[0]) * sizeof(float);
 }
 
 static bool map_rows(const Call *call, RowFunction *function) {
-    const int64_t rows = tensor_rows(call->x), count = tensor_columns(call->x);
-    float *buffer = call->scratch, *results = buffer + count;
-    for (int64_t row = 0; row < rows; row++) {
-        function(call->node, read_reals(call->x, run_of(row * count, count), buffer), count, results);
-        write_reals(call->node, call->out, row * count, count, results);
+    const int64_t total = tensor_count(call->x), count = tensor_columns(call->x), batch = batch_size(call->x);
+    float *buffer = call->scratch, *results = buffer + batch;
+    for (int64_t first = 0; first < total; first += batch) {
+        const int64_t size = MIN(batch, total - first);
+        const float *x = read_reals(call->x, run_of(first, size), buffer);
+        for (int64_t row = 0; row < size; row += count) function(call->node, x + row, count, results + row);
+        write_reals(call->node, call->out, first, size, results);
     }
     return true;
 }
@@ -74,29 +82,45 @@ static void log_softmax_row(const Node *node, const float *x, int64_t count, flo
 }
 
 // Between 8-bit values there are only 256 distances, so the exponentials come from a table.
+bool ref_log_softmax_tables(const Node *node, Tables *tables) {
+    const Tensor *x = node->inputs[0];
+    if (!type_is_8_bit(x->type)) return false;
+    for (int i = 0; i < 256; i++) tables->exponentials[i] = expf(-x->quant.scale * (float)i);
+    return true;
+}
+
+// Flipping `sign` makes the bytes order as unsigned.
+static void byte_log_softmax_row(const Call *call, const uint8_t *x, int64_t count, uint8_t sign,
+                                 float *out) {
+    const float scale = call->x->quant.scale, *exponentials = call->tables->exponentials;
+    uint8_t most = 0;
+    for (int64_t i = 0; i < count; i++) most = MAX(most, (uint8_t)(x[i] ^ sign));
+    const int64_t top = most;
+    float even = 0, odd = 0; // so that one addition need not wait for the last
+    int64_t done = 0;
+    for (; done + 2 <= count; done += 2) {
+        even += exponentials[top - (x[done] ^ sign)];
+        odd += exponentials[top - (x[done + 1] ^ sign)];
+    }
+    if (done < count) even += exponentials[top - (x[done] ^ sign)];
+    const float log_sum = logf(even + odd);
+    for (int64_t i = 0; i < count; i++) out[i] = scale * (float)((x[i] ^ sign) - most) - log_sum;
+}
+
 static void byte_log_softmax(const Call *call) {
-    const int64_t rows = tensor_rows(call->x), count = tensor_columns(call->x);
-    const float scale = call->x->quant.scale;
-    float exponentials[256], *values = call->scratch;
-    for (int i = 0; i < 256; i++) exponentials[i] = expf(-scale * (float)i);
-    const uint8_t sign = call->x->type == TYPE_I8 ? 0x80 : 0; // flipping it makes the bytes order as unsigned
-    for (int64_t row = 0; row < rows; row++) {
-        const uint8_t *x = element(call->x, row * count);
-        uint8_t most = 0;
-        for (int64_t i = 0; i < count; i++) most = MAX(most, (uint8_t)(x[i] ^ sign));
-        float sums[2] = {0}; // so that one addition need not wait for the last
-        int64_t done = 0;
-        for (; done + 2 <= count; done += 2)
-            for (int i = 0; i < 2; i++) sums[i] += exponentials[most - (x[done + i] ^ sign)];
-        if (done < count) sums[0] += exponentials[most - (x[done] ^ sign)];
-        const float log_sum = logf(sums[0] + sums[1]);
-        for (int64_t i = 0; i < count; i++) values[i] = scale * (float)((x[i] ^ sign) - most) - log_sum;
-        write_reals(call->node, call->out, row * count, count, values);
+    const int64_t total = tensor_count(call->x), count = tensor_columns(call->x), batch = batch_size(call->x);
+    const uint8_t *x = call->x->data, sign = call->x->type == TYPE_I8 ? 0x80 : 0;
+    float *results = call->scratch;
+    for (int64_t first = 0; first < total; first += batch) {
+        const int64_t size = MIN(batch, total - first);
+        for (int64_t row = 0; row < size; row += count)
+            byte_log_softmax_row(call, x + first + row, count, sign, results + row);
+        write_reals(call->node, call->out, first, size, results);
     }
 }
 
 bool ref_log_softmax(const Call *call) {
-    if (type_size(call->x->type) > 1) return map_rows(call, log_softmax_row);
+    if (!type_is_8_bit(call->x->type)) return map_rows(call, log_softmax_row);
     byte_log_softmax(call);
     return true;
 }
@@ -125,10 +149,12 @@ bool ref_normalise(const Call *call) {
 
 static void local_norm_row(const Node *node, const float *x, int64_t count, float *out) {
     const LocalNorm *norm = &node->local_norm;
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t first = MAX(i - norm->radius, 0), end = MIN(i + norm->radius + 1, count);
-        out[i] = norm->bias + norm->alpha * (float)dot(x + first, x + first, end - first);
-    }
+    const int64_t radius = MIN(norm->radius, count - 1);
+    for (int64_t i = 0; i < count; i++) out[i] = 0;
+    for (int64_t shift = -radius; shift <= radius; shift++)
+        for (int64_t i = MAX(-shift, 0); i < MIN(count - shift, count); i++)
+            out[i] += x[i + shift] * x[i + shift];
+    for (int64_t i = 0; i < count; i++) out[i] = norm->bias + norm->alpha * out[i];
     if (norm->beta == 0.5f)
         for (int64_t i = 0; i < count; i++) out[i] = x[i] / sqrtf(out[i]);
     else

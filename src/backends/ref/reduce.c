@@ -218,13 +218,13 @@ static void accumulate(const Call *call, int64_t first, int64_t length, int64_t 
         for (int64_t j = 0; j < inner; j++) out[j] = exclusive ? 0 : x[j];
         if (inner == 1) {
             T sum = out[0];
-            for (int64_t i = 1; i < length; i++)
-                out[i * step] = sum = (T)(WRAPPING(sum) + WRAPPING(x[i * step - lag]));
+            _Pragma("GCC unroll 2") for (int64_t i = 1; i < length; i++) out[i * step] = sum =
+                (T)(WRAPPING(sum) + WRAPPING(x[i * step - lag]));
             return;
         }
         for (int64_t i = 1; i < length; i++)
-            for (int64_t j = i * step; j < i * step + inner; j++)
-                out[j] = (T)(WRAPPING(out[j - step]) + WRAPPING(x[j - lag]));
+            _Pragma("GCC unroll 2") for (int64_t j = i * step; j < i * step + inner; j++) out[j] =
+                (T)(WRAPPING(out[j - step]) + WRAPPING(x[j - lag]));
     })
 }
 

@@ -77,7 +77,7 @@ void write_reals(const Node *node, const Tensor *tensor, int64_t first, int64_t 
 
 void fill_elements(void *out, int64_t count, const void *value, size_t size) {
     switch (size) {
-    case 1: FILL(uint8_t) break;
+    case 1: memset(out, *(const uint8_t *)value, (size_t)count); break;
     case 2: FILL(uint16_t) break;
     case 4: FILL(uint32_t) break;
     default: FILL(uint64_t) break;

@@ -37,7 +37,7 @@ enum { CHUNK = 1024 };   // elements converted at a time, on the stack
     }
 
 // Integer sums and products wrap round, where C's signed ones are undefined.
-#define WRAPPING(x) _Generic((x), float : (x), default : (uint64_t)(x))
+#define WRAPPING(x) _Generic((x), float : (x), int64_t : (uint64_t)(x), default : (uint32_t)(x))
 
 static inline bool holds_floats(const Tensor *tensor) {
     return tensor->type == TYPE_F32 || tensor->type == TYPE_F16;

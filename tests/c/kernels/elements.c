@@ -1,9 +1,10 @@
 // Checks of the kernels that have no weights. Those that compute are also held to scalar.h's definitions.
 #include "harness.h"
 
+#include <float.h>
 #include <string.h>
 
-static const Type TYPES[] = {TYPE_F32, TYPE_I8, TYPE_U8, TYPE_I16};
+static const Type TYPES[] = {TYPE_F32, TYPE_I8, TYPE_U8, TYPE_I16, TYPE_I32};
 
 static const char *const FUNCTIONS[FN_COUNT] = {
     [FN_CLAMP] = "clamp",
@@ -35,6 +36,11 @@ static const char *const FUNCTIONS[FN_COUNT] = {
     [FN_MAX] = "max",
     [FN_SQUARED_DIFFERENCE] = "squared-difference",
     [FN_PRELU] = "prelu",
+    [FN_SIGN] = "sign",
+    [FN_EQUAL] = "equal",
+    [FN_NOT_EQUAL] = "not-equal",
+    [FN_LESS] = "less",
+    [FN_LESS_EQUAL] = "less-equal",
 };
 
 static float limit_of(Type type) {
@@ -74,11 +80,36 @@ static double finished(const Formula *formula, Type type, float value) {
                             : (double)round_to(rounding, value * formula->multiplier);
 }
 
-// FN_COUNT stands for a blend.
-static void check_map_kernel(const Bench *bench, MapKernel kernel, Function function, Type from, Type to) {
-    const int inputs = function >= FN_ADD ? 2 : 1, rows = pick(bench, 1, 5, 8),
-              columns = pick(bench, 1, 70, 256);
-    const Formula formula = random_formula(bench, from, to, inputs == 2 || function <= FN_CLAMP);
+static bool compared(Function function, double a, double b) {
+    const bool results[] = {a == b, a != b, a < b, a <= b};
+    return results[function - FN_EQUAL];
+}
+
+static double truncated(Type type, double x) {
+    const double most = type == TYPE_U8 ? UINT8_MAX : type == TYPE_I16 ? INT16_MAX : INT32_MAX;
+    return x < most ? trunc(fmax(x, type == TYPE_U8 ? 0 : -most - 1)) : most;
+}
+
+// Of stored values. The int32 operands are small enough for floats to stand in for them.
+static double definition(Function function, Type to, const Formula *formula, const double stored[2]) {
+    if (function >= FN_EQUAL && function < FN_COUNT) return compared(function, stored[0], stored[1]);
+    if (function == FN_CAST) return truncated(to, stored[0]);
+    float x[2];
+    for (int i = 0; i < 2; i++) x[i] = (float)(stored[i] - formula->zero_point[i]) * formula->scale[i];
+    const Node node = {.function = function, .alpha = formula->alpha};
+    const float result =
+        function == FN_COUNT ? blend(x[0], x[1], formula->alpha) : scalar_function(&node, x[0], x[1]);
+    return to == TYPE_I32 ? result : finished(formula, to, result);
+}
+
+// FN_COUNT stands for a blend. A `plain` kernel works on the stored values.
+static void check_map_kernel(const Bench *bench, MapKernel kernel, Function function, Type from, Type to,
+                             bool plain) {
+    const int inputs = function >= FN_ADD ? 2 : 1, rows = pick(bench, 1, pick(bench, 0, 7, 0) ? 20 : 200, 8),
+              columns = pick(bench, 1, pick(bench, 0, 3, 0) ? 70 : 300, 256);
+    const Formula unscaled = {.scale = {1, 1}, .multiplier = 1, .rounding = {INT16_MIN, INT16_MAX, 0}};
+    const Formula formula =
+        plain ? unscaled : random_formula(bench, from, to, inputs == 2 || function <= FN_CLAMP);
     const Grid out = blank_grid(bench, to, rows, columns);
     Map map = {.rows = rows, .columns = columns, .to = out.data, .to_pitch = out.pitch};
     Grid in[2];
@@ -98,32 +129,37 @@ static void check_map_kernel(const Bench *bench, MapKernel kernel, Function func
     RUN(bench, rows * columns, kernel(&map, &formula));
 
     const double tolerance = to == TYPE_F32 && inputs == 1 ? 1e-6 : 0;
-    const Node node = {.function = function, .alpha = formula.alpha};
     for (int row = 0; row < rows; row++)
         for (int column = 0; column < columns; column++) {
-            float x[2] = {0};
-            for (int i = 0; i < inputs; i++) {
-                const double stored = grid_value(&in[i], row % in[i].rows, column % in[i].columns);
-                x[i] = (float)(stored - formula.zero_point[i]) * formula.scale[i];
-            }
-            const float result =
-                function == FN_COUNT ? blend(x[0], x[1], formula.alpha) : scalar_function(&node, x[0], x[1]);
-            if (function == FN_HARD_SWISH && x[0] > 1e37F) continue; // where the definition's 6 x overflows
-            expect(bench, grid_value(&out, row, column), finished(&formula, to, result), tolerance);
+            double x[2] = {0};
+            for (int i = 0; i < inputs; i++)
+                x[i] = grid_value(&in[i], row % in[i].rows, column % in[i].columns);
+            if (function == FN_HARD_SWISH && x[0] > 1e37) continue; // where the definition's 6 x overflows
+            expect(bench, grid_value(&out, row, column), definition(function, to, &formula, x), tolerance);
         }
     record(bench, &out, tolerance);
 }
 
 static void check_map(const Bench *bench, int function, int type) {
-    check_map_kernel(bench, bench->elements->map[function][type], function, type, type);
+    check_map_kernel(bench, bench->elements->map[function][type], function, type,
+                     function >= FN_EQUAL ? TYPE_U8 : (Type)type, type == TYPE_I32);
+}
+
+static void check_extreme(const Bench *bench, int largest, int type) {
+    check_map_kernel(bench, bench->elements->extreme[largest][type], largest ? FN_MAX : FN_MIN, type, type,
+                     true);
+}
+
+static void check_truncate(const Bench *bench, int from, int to) {
+    check_map_kernel(bench, bench->elements->truncate[to], FN_CAST, from, to, true);
 }
 
 static void check_convert(const Bench *bench, int from, int to) {
-    check_map_kernel(bench, bench->elements->convert[from][to], FN_CONVERT, from, to);
+    check_map_kernel(bench, bench->elements->convert[from][to], FN_CONVERT, from, to, false);
 }
 
 static void check_blend(const Bench *bench, int from, int to) {
-    check_map_kernel(bench, bench->elements->blend[to], FN_COUNT, from, to);
+    check_map_kernel(bench, bench->elements->blend[to], FN_COUNT, from, to, false);
 }
 
 static void check_look_up(const Bench *bench, int from, int to) {
@@ -135,38 +171,72 @@ static void check_look_up(const Bench *bench, int from, int to) {
     record(bench, &out, 0);
 }
 
+static bool is_extreme(Folding folding) {
+    return folding == FOLD_MAX || folding == FOLD_MIN;
+}
+
 static Formula fold_formula(const Bench *bench, Folding folding, Type type, int taps) {
-    Formula formula = random_formula(bench, type, type, true);
-    formula.multiplier = folding == FOLD_SUM ? 1.0F / (float)taps : pick(bench, 0, 2, 1) ? 1 : 0.7F;
-    if (pick(bench, 0, 2, 1)) formula.zero_point[0] = formula.rounding.zero_point;
+    Formula formula = random_formula(bench, type, type == TYPE_I32 ? TYPE_F32 : type, true);
+    formula.multiplier = folding == FOLD_SUM || folding == FOLD_SQUARES ? 1.0F / (float)taps : 1;
+    if (is_extreme(folding)) formula.zero_point[0] = formula.rounding.zero_point;
     return formula;
+}
+
+// Of the grid of taps that starts at an element of `in`. Rows and columns of taps are so many elements apart.
+static double folded(Folding folding, const Fold *fold, const Formula *formula, const Grid *in, int64_t first,
+                     int64_t row_step, int64_t tap_step) {
+    double total = folding == FOLD_MAX ? -FLT_MAX : folding == FOLD_MIN ? FLT_MAX : folding == FOLD_PRODUCT;
+    for (int64_t i = 0; i < fold->height * fold->width; i++) {
+        const int64_t at = first + i / fold->width * row_step + i % fold->width * tap_step;
+        const double tap = grid_value(in, at / in->columns, at % in->columns) - formula->zero_point[0];
+        if (is_extreme(folding))
+            total = folding == FOLD_MAX ? fmax(total, tap) : fmin(total, tap);
+        else if (folding != FOLD_PRODUCT)
+            total += folding == FOLD_SQUARES ? tap * tap : tap;
+        else if (in->type == TYPE_I32)
+            total = (int32_t)(uint32_t)(int64_t)(total * tap);
+        else
+            total *= tap;
+    }
+    if (folding == FOLD_SQUARES) total = sqrt(total / formula->multiplier);
+    return in->type == TYPE_I32 ? total : finished(formula, in->type, (float)total);
 }
 
 // Windows along a band of pixels.
 static void check_fold(const Bench *bench, int folding, int type) {
-    const int outputs = pick(bench, 1, 4, 16), height = pick(bench, 1, 3, 3), width = pick(bench, 1, 4, 3);
-    const int64_t channels = pick(bench, 1, 140, 64), stride = pick(bench, 1, 3, 2),
-                  pixels = (outputs - 1) * stride + width;
+    const int outputs = pick(bench, 1, 9, 16), height = pick(bench, 1, 3, 3), width = pick(bench, 1, 4, 3);
+    const int64_t channels = pick(bench, 1, pick(bench, 0, 1, 1) ? 300 : 20, 64),
+                  stride = pick(bench, 1, 3, 2), pixels = (outputs - 1) * stride + width;
     const Grid in = random_grid(bench, type, height * pixels, channels, limit_of(type));
     const Grid out = blank_grid(bench, type, outputs, channels);
-    if (folding != FOLD_SUM) add_special_floats(bench, &in);
+    if (is_extreme(folding)) add_special_floats(bench, &in);
     const Formula formula = fold_formula(bench, folding, type, height * width);
     const Fold fold = {outputs,           channels,          height,   width,    in.data,
                        stride * in.pitch, pixels * in.pitch, in.pitch, out.data, out.pitch};
     RUN(bench, outputs * channels * height * width, bench->elements->fold[folding][type](&fold, &formula));
+    for (int64_t i = 0; i < outputs * channels; i++)
+        expect(bench, grid_value(&out, i / channels, i % channels),
+               folded(folding, &fold, &formula, &in, i / channels * stride * channels + i % channels,
+                      pixels * channels, channels),
+               type == TYPE_F32 ? 2e-6 : 0);
     record(bench, &out, 0);
 }
 
 static void check_fold_row(const Bench *bench, int folding, int type) {
-    const int64_t outputs = pick(bench, 1, 4, 16), height = pick(bench, 1, 3, 1),
-                  width = pick(bench, 1, 140, 256);
-    const Grid in = random_grid(bench, type, outputs * height, width, limit_of(type));
+    const int64_t outputs = pick(bench, 1, 20, 16), height = pick(bench, 1, 3, 1),
+                  width = pick(bench, 1, folding == FOLD_PRODUCT ? 40 : 400, 256);
+    const float limit = folding == FOLD_PRODUCT ? 2.5F : limit_of(type); // such products stay near 1
+    const Grid in = random_grid(bench, type, outputs * height, width, limit);
     const Grid out = blank_grid(bench, type, outputs, 1);
-    if (folding != FOLD_SUM) add_special_floats(bench, &in);
+    if (is_extreme(folding)) add_special_floats(bench, &in);
     const Formula formula = fold_formula(bench, folding, type, (int)(height * width));
     const Fold fold = {outputs,           1,        height, width,    in.data,
                        height * in.pitch, in.pitch, 0,      out.data, out.pitch};
     RUN(bench, outputs * height * width, bench->elements->fold_row[folding][type](&fold, &formula));
+    for (int64_t i = 0; i < outputs; i++)
+        expect(bench, grid_value(&out, i, 0),
+               folded(folding, &fold, &formula, &in, i * height * width, width, 1),
+               type == TYPE_F32 ? 2e-6 : 0);
     record(bench, &out, type == TYPE_F32 ? 2e-6 : 0);
 }
 
@@ -200,6 +270,18 @@ static void check_move(const Bench *bench, int kind, int type) {
         for (int x = 0; x < columns; x++)
             expect(bench, grid_value(&out, y, x),
                    kind == TRANSPOSE ? grid_value(&in, x, y) : grid_value(&in, y, x % in.columns), 0);
+    record(bench, &out, 0);
+}
+
+static void check_reverse(const Bench *bench, int size, int type) {
+    const int rows = pick(bench, 1, 5, 8), columns = pick(bench, SHORTEST_REVERSED / size, 70, 256);
+    const Grid in = random_grid(bench, type, rows, columns, 128),
+               out = blank_grid(bench, type, rows, columns);
+    const Block block = {rows, columns, size, in.data + (columns - 1L) * size, in.pitch, out.data, out.pitch};
+    RUN(bench, rows * columns, bench->elements->reverse(&block));
+    for (int y = 0; y < rows; y++)
+        for (int x = 0; x < columns; x++)
+            expect(bench, grid_value(&out, y, x), grid_value(&in, y, columns - 1 - x), 0);
     record(bench, &out, 0);
 }
 
@@ -268,7 +350,7 @@ static void check_cells(const Bench *bench, int activation, int type) {
 }
 
 static void try_type(const ElementKernels *portable, Type type) {
-    static const char *const FOLDINGS[] = {"sum", "max", "min"};
+    static const char *const FOLDINGS[] = {"sum", "max", "min", "product", "squares"};
     const char *name = type_name(type);
     for (int function = 0; function < FN_COUNT; function++)
         if (portable->map[function][type])
@@ -277,9 +359,15 @@ static void try_type(const ElementKernels *portable, Type type) {
         if (portable->convert[type][TYPES[i]])
             try_kernel(check_convert, type, TYPES[i], "convert %s to %s", name, type_name(TYPES[i]));
     for (int folding = 0; folding < FOLD_COUNT; folding++) {
-        try_kernel(check_fold, folding, type, "fold %s %s", FOLDINGS[folding], name);
-        try_kernel(check_fold_row, folding, type, "fold_row %s %s", FOLDINGS[folding], name);
+        if (portable->fold[folding][type])
+            try_kernel(check_fold, folding, type, "fold %s %s", FOLDINGS[folding], name);
+        if (portable->fold_row[folding][type])
+            try_kernel(check_fold_row, folding, type, "fold_row %s %s", FOLDINGS[folding], name);
     }
+    if (portable->truncate[type]) try_kernel(check_truncate, TYPE_F32, type, "truncate to %s", name);
+    if (type == TYPE_I32) return;
+    for (int largest = 0; largest < 2 && type != TYPE_F32; largest++)
+        try_kernel(check_extreme, largest, type, "extreme %s %s", largest ? "max" : "min", name);
     for (int largest = 0; largest < 2; largest++)
         try_kernel(check_search, largest, type, "search %s %s", largest ? "max" : "min", name);
     try_kernel(check_blend, TYPE_F32, type, "blend %s", name);
@@ -294,6 +382,8 @@ void try_elements(const ElementKernels *portable) {
     for (int kind = 0; kind < COUNT_OF(MOVES); kind++)
         for (int i = 0; i < COUNT_OF(SIZES); i++)
             try_kernel(check_move, kind, SIZES[i], "%s %s", MOVES[kind], type_name(SIZES[i]));
+    for (int i = 0; i < 3; i++)
+        try_kernel(check_reverse, 1 << i, SIZES[i], "reverse %s", type_name(SIZES[i]));
     try_kernel(check_resample, false, TYPE_U8, "pick");
     try_kernel(check_softmax, false, 128, "softmax");
     try_kernel(check_softmax, false, 3, "softmax narrow");

@@ -5,8 +5,8 @@
 #include "backends/scalar.h"
 #include "graph/lstm.h"
 
-// Tables are indexed by Type; only float32, int8, uint8 and int16 have entries.
-enum { KERNEL_TYPES = TYPE_I16 + 1 };
+// Tables are indexed by Type; only float32, int8, uint8, int16 and plain int32 have entries.
+enum { KERNEL_TYPES = TYPE_I32 + 1 };
 
 // The numbers in scalar.h's rules. A float result is clamped to the rounding's `low` and `high`.
 typedef struct {
@@ -33,10 +33,11 @@ typedef struct {
 
 typedef void (*MapKernel)(const Map *map, const Formula *formula);
 
-typedef enum { FOLD_SUM, FOLD_MAX, FOLD_MIN, FOLD_COUNT } Folding;
+typedef enum { FOLD_SUM, FOLD_MAX, FOLD_MIN, FOLD_PRODUCT, FOLD_SQUARES, FOLD_COUNT } Folding;
 
-// Each of `outputs` places folds a grid of height x width taps, then scales by the formula's multiplier.
-// NaN never wins a maximum or a minimum. Integer sums must fit 32 bits.
+// Each of `outputs` places folds a grid of height x width taps, then scales by the formula's multiplier. Of a
+// sum of squares it then takes the root. A maximum or minimum is only clamped, and NaN never wins. Sums of
+// quantised values must fit 32 bits; int32 wraps round, and has no use for the formula.
 typedef struct {
     int64_t outputs, channels, height, width;
     const char *from;
@@ -59,6 +60,8 @@ typedef struct {
     int64_t step; // along a line
     int32_t *places;
 } Search;
+
+enum { SHORTEST_REVERSED = 16 };
 
 // A matrix of elements to be moved. The two sides do not overlap.
 typedef struct {
@@ -100,10 +103,13 @@ typedef struct {
 } Cells;
 
 typedef struct {
-    // NULL where there is none; integers have only the functions whose result is exact. Of the float kernels,
-    // FN_CLAMP and the functions of two values clamp.
+    // By the type of the operands; NULL where there is none. Quantised types have only the functions whose
+    // result is exact. Of the float kernels, FN_CLAMP and the arithmetic of two values clamp; int32 never
+    // does.
     MapKernel map[FN_COUNT][KERNEL_TYPES];
+    MapKernel extreme[2][KERNEL_TYPES];            // the smaller and the larger of stored values
     MapKernel convert[KERNEL_TYPES][KERNEL_TYPES]; // [from][to]
+    MapKernel truncate[KERNEL_TYPES];              // floats to the type, as FN_CAST
     MapKernel blend[KERNEL_TYPES];                 // floats, by weight alpha, to the type
     MapKernel look_up;                             // bytes
 
@@ -115,6 +121,8 @@ typedef struct {
     void (*copy)(const Block *block);
     void (*fill)(const Block *block);      // a row of `from` is one element, to be repeated
     void (*transpose)(const Block *block); // `from` has `columns` rows of `rows` elements
+    // Rows of `from` run backwards. They have at least SHORTEST_REVERSED bytes, in elements of at most 4.
+    void (*reverse)(const Block *block);
 
     void (*pick)(const Resample *row);                      // the first of each tap; channels are bytes
     void (*interpolate[KERNEL_TYPES])(const Resample *row); // stored values to floats

@@ -1,159 +1,247 @@
-// Sums, maxima and minima over grids of taps: the kernels of pooling and of reductions.
+// Sums, products, maxima and minima over grids of taps: the kernels of pooling and of reductions.
 #include "backends/cpu/kernels/lanes.h"
 
 #include <float.h>
 
-// Sums of integers stay integers, to be exact. Everything else is held as float.
-INLINE bool holds_integers(Folding folding, Type type) {
-    return folding == FOLD_SUM && type != TYPE_F32;
-}
-
-INLINE Vec neutral(Folding folding) {
-    return vec_splat(folding == FOLD_SUM ? 0 : folding == FOLD_MAX ? -FLT_MAX : FLT_MAX);
-}
-
-INLINE Vec load_tap(Folding folding, Type type, const char *from, int count) {
-    const VecInt stored = load_lanes(type, from, count);
-    return holds_integers(folding, type) ? (Vec)stored : lanes_as_floats(type, stored);
-}
-
-INLINE Vec combine(Folding folding, Type type, Vec held, Vec tap) {
-    if (holds_integers(folding, type)) return (Vec)((VecInt)held + (VecInt)tap);
-    return folding == FOLD_SUM ? held + tap : folding == FOLD_MAX ? vec_max(tap, held) : vec_min(tap, held);
-}
-
-INLINE VecInt finish(Folding folding, Type type, Vec held, const Fold *fold, const Formula *formula) {
-    if (holds_integers(folding, type))
-        held = vec_from_int((VecInt)held - (int32_t)(fold->height * fold->width) * formula->zero_point[0]);
-    else if (type != TYPE_F32)
-        held -= (float)formula->zero_point[0];
-    return round_lanes(type, held * formula->multiplier, &formula->rounding);
-}
-
 enum { FOLD_VECTORS = 4 };
 
-// Some vectors of channels from `first` on, each of `count` lanes, for all the outputs.
-INLINE void fold_channels(Folding folding, Type type, const Fold *fold, const Formula *formula, int64_t first,
-                          int vectors, int count) {
-    int64_t offset[FOLD_VECTORS];
-    UNROLL for (int64_t v = 0; v < vectors; v++) offset[v] =
-        MIN(first + v * LANES, fold->channels - count) * element_size(type);
-    for (int64_t output = 0; output < fold->outputs; output++) {
-        Vec held[FOLD_VECTORS];
-        UNROLL for (int v = 0; v < vectors; v++) held[v] = neutral(folding);
-        for (int64_t y = 0; y < fold->height; y++) {
-            const char *row = fold->from + output * fold->from_stride + y * fold->row_stride;
-            for (int64_t x = 0; x < fold->width; x++) {
-                const char *tap = row + x * fold->tap_stride;
-                UNROLL for (int v = 0; v < vectors; v++) held[v] =
-                    combine(folding, type, held[v], load_tap(folding, type, tap + offset[v], count));
-            }
-        }
-        char *to = fold->to + output * fold->to_stride;
-        UNROLL for (int v = 0; v < vectors; v++)
-            store_lanes(type, to + offset[v], finish(folding, type, held[v], fold, formula), count);
-    }
+// Vectors hold floats, or the bits of integers, which stay exact.
+typedef struct {
+    Folding folding;
+    Type type;
+    bool packed; // bytes are not widened, and fill the vector
+} Kind;
+
+INLINE bool is_extreme(Kind kind) {
+    return kind.folding == FOLD_MAX || kind.folding == FOLD_MIN;
 }
 
-// Extremes of bytes that keep their quantisation need no widening. `flip` makes the best the largest uint8.
-static void fold_bytes(Fold fold, uint8_t flip, uint8_t worst, uint8_t best) {
-    const VecByte floor = ((VecByte){0} + worst) ^ flip, ceiling = ((VecByte){0} + best) ^ flip;
-    for (int64_t first = 0; first < fold.channels; first += sizeof(VecByte)) {
-        const int64_t offset = MIN(first, fold.channels - (int)sizeof(VecByte));
-        for (int64_t output = 0; output < fold.outputs; output++) {
-            VecByte held = floor, tap;
-            for (int64_t y = 0; y < fold.height; y++) {
-                const char *row = fold.from + output * fold.from_stride + y * fold.row_stride + offset;
-                for (int64_t x = 0; x < fold.width; x++) {
-                    memcpy(&tap, row + x * fold.tap_stride, sizeof tap);
-                    held = vec_max_bytes(held, tap ^ flip);
+INLINE Type lane_type(Kind kind) {
+    return kind.packed ? kind.type : TYPE_I32;
+}
+
+INLINE VecInt splat_integer(Kind kind, int32_t value) {
+    return kind.packed ? (VecInt)((VecByte){0} + (uint8_t)value) : (VecInt){0} + value;
+}
+
+INLINE Vec neutral(Kind kind) {
+    const Type type = kind.type;
+    const int32_t most = type == TYPE_U8 ? UINT8_MAX : INT32_MAX >> (32 - 8 * element_size(type));
+    const int32_t least = type == TYPE_U8 ? 0 : -most - 1, one = kind.folding == FOLD_PRODUCT;
+    if (!is_extreme(kind)) return type == TYPE_F32 ? vec_splat((float)one) : (Vec)((VecInt){0} + one);
+    if (type == TYPE_F32) return vec_splat(kind.folding == FOLD_MAX ? -FLT_MAX : FLT_MAX);
+    return (Vec)splat_integer(kind, kind.folding == FOLD_MAX ? least : most);
+}
+
+// Packed bytes are summed as unsigned, so each int8 counts 128 more.
+INLINE Vec load_tap(Kind kind, const char *from, int count) {
+    const Vec tap = (Vec)load_lanes(kind.packed ? TYPE_I32 : kind.type, from, count);
+    if (kind.packed && !is_extreme(kind))
+        return (Vec)vec_sum_bytes((VecByte)tap ^ (uint8_t)(kind.type == TYPE_I8 ? 0x80 : 0));
+    return kind.folding == FOLD_SQUARES ? tap * tap : tap;
+}
+
+INLINE Vec combine(Kind kind, Vec held, Vec tap) {
+    const bool real = kind.type == TYPE_F32, largest = kind.folding == FOLD_MAX;
+    if (kind.folding == FOLD_PRODUCT) return real ? held * tap : (Vec)((VecBits)held * (VecBits)tap);
+    if (!is_extreme(kind)) return real ? held + tap : (Vec)((VecBits)held + (VecBits)tap);
+    if (real) return largest ? vec_max(tap, held) : vec_min(tap, held);
+    return (Vec)stored_extreme(lane_type(kind), largest, (VecInt)held, (VecInt)tap);
+}
+
+INLINE VecInt finish(Kind kind, Vec held, const Fold *fold, const Formula *formula) {
+    const Rounding *rounding = &formula->rounding;
+    if (kind.type == TYPE_I32) return (VecInt)held;
+    if (kind.type != TYPE_F32 && is_extreme(kind)) {
+        const VecInt low = splat_integer(kind, (int32_t)rounding->low + rounding->zero_point),
+                     high = splat_integer(kind, (int32_t)rounding->high + rounding->zero_point);
+        return stored_extreme(lane_type(kind), false,
+                              stored_extreme(lane_type(kind), true, (VecInt)held, low), high);
+    }
+    if (kind.type != TYPE_F32)
+        held = vec_from_int((VecInt)held - (int32_t)(fold->height * fold->width) * formula->zero_point[0]);
+    if (!is_extreme(kind)) held *= formula->multiplier;
+    return round_lanes(kind.type, kind.folding == FOLD_SQUARES ? vec_sqrt(held) : held, rounding);
+}
+
+// Vectors that lie evenly along the channels or along the outputs, except that the last may overlap the one
+// before. Steps and the last one's offsets are in bytes.
+typedef struct {
+    int64_t count, from_step, to_step, from_last, to_last;
+} Line;
+
+// Folds `vectors` at a time along `inner`, for each place along `outer`. Each has `count` lanes.
+INLINE void fold_lines(Kind kind, const Fold *fold, const Formula *formula, Line inner, Line outer,
+                       int vectors, int count) {
+    int64_t from_offset[FOLD_VECTORS], to_offset[FOLD_VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++) {
+        from_offset[v] = MIN(v * inner.from_step, inner.from_last);
+        to_offset[v] = MIN(v * inner.to_step, inner.to_last);
+    }
+    const int64_t from_last = inner.from_last - from_offset[vectors - 1],
+                  to_last = inner.to_last - to_offset[vectors - 1];
+    const int64_t row_gap = fold->row_stride - fold->width * fold->tap_stride;
+    for (int64_t place = 0; place < outer.count; place++) {
+        const char *from = fold->from + MIN(place * outer.from_step, outer.from_last);
+        char *to = fold->to + MIN(place * outer.to_step, outer.to_last);
+        for (int64_t first = 0; first < inner.count; first += vectors) {
+            Vec held[FOLD_VECTORS];
+            UNROLL for (int v = 0; v < vectors; v++) held[v] = neutral(kind);
+            const char *tap = from + MIN(first * inner.from_step, from_last);
+            for (int64_t y = fold->height; y > 0; y--, tap += row_gap)
+                for (int64_t x = fold->width; x > 0; x--, tap += fold->tap_stride) {
+                    UNROLL for (int v = 0; v < vectors; v++) held[v] =
+                        combine(kind, held[v], load_tap(kind, tap + from_offset[v], count));
                 }
-            }
-            held = ~vec_max_bytes(~held, ~ceiling) ^ flip;
-            memcpy(fold.to + output * fold.to_stride + offset, &held, sizeof held);
+            char *results = to + MIN(first * inner.to_step, to_last);
+            UNROLL for (int v = 0; v < vectors; v++)
+                store_lanes(kind.packed ? TYPE_I32 : kind.type, results + to_offset[v],
+                            finish(kind, held[v], fold, formula), count);
         }
     }
 }
 
-INLINE void fold_taps(Folding folding, Type type, const Fold *given, const Formula *numbers) {
+// Several vectors share the loops over the taps: those of one output if it has enough, or else the same one
+// of several outputs.
+INLINE void fold_vectors(Kind kind, const Fold *fold, const Formula *formula, int vectors, int count) {
+    const int64_t size = element_size(kind.type), step = kind.packed ? (int64_t)sizeof(Vec) : count * size;
+    const int64_t bytes = fold->channels * size, last = fold->outputs - 1;
+    const Line channels = {count < LANES ? 1 : divide_up(bytes, step), step, step, bytes - step,
+                           bytes - step};
+    const Line outputs = {fold->outputs, fold->from_stride, fold->to_stride, last * fold->from_stride,
+                          last * fold->to_stride};
+    const bool within = count == LANES && round_up(channels.count, vectors) * outputs.count <=
+                                              round_up(outputs.count, vectors) * channels.count;
+    fold_lines(kind, fold, formula, within ? channels : outputs, within ? outputs : channels, vectors, count);
+}
+
+INLINE void fold_taps(Kind kind, const Fold *given, const Formula *numbers) {
     Fold fold = *given; // copies, which the stores cannot alias
     const Formula formula = *numbers;
+    const int64_t size = element_size(kind.type);
     // Adjacent windows over adjacent pixels are like the channels of one wide pixel.
-    if (fold.from_stride == fold.channels * element_size(type) && fold.to_stride == fold.from_stride) {
+    if (fold.from_stride == fold.channels * size && fold.to_stride == fold.from_stride) {
         fold.channels *= fold.outputs;
         fold.outputs = 1;
     }
-    const Rounding *rounding = &formula.rounding;
-    if (folding != FOLD_SUM && element_size(type) == 1 && fold.channels >= (int)sizeof(VecByte) &&
-        formula.multiplier == 1 && formula.zero_point[0] == rounding->zero_point) {
-        const uint8_t low = (uint8_t)round_to(rounding, -INFINITY),
-                      high = (uint8_t)round_to(rounding, INFINITY);
-        const uint8_t sign = type == TYPE_I8 ? 0x80 : 0;
-        if (folding == FOLD_MAX) fold_bytes(fold, sign, low, high);
-        if (folding == FOLD_MIN) fold_bytes(fold, (uint8_t)~sign, high, low);
-    } else if (fold.channels <= LANES) {
-        fold_channels(folding, type, &fold, &formula, 0, 1, (int)fold.channels);
-    } else {
-        int64_t first = 0;
-        for (; fold.channels - first > 2L * LANES; first += (int64_t)FOLD_VECTORS * LANES)
-            fold_channels(folding, type, &fold, &formula, first, FOLD_VECTORS, LANES);
-        if (first < fold.channels) fold_channels(folding, type, &fold, &formula, first, 2, LANES);
+    const Kind packed = {kind.folding, kind.type, true};
+    const int64_t results = fold.channels * fold.outputs;
+    if (kind.folding == FOLD_MAX && size == 1 && fold.outputs == 1 && results == (int)sizeof(Vec))
+        fold_vectors(packed, &fold, &formula, 1, LANES);
+    else if (is_extreme(kind) && size == 1 && fold.channels >= (int)sizeof(Vec))
+        fold_vectors(packed, &fold, &formula, FOLD_VECTORS, LANES);
+    else if (kind.folding == FOLD_SUM && size == 1 && fold.channels >= LANES && results <= 2L * LANES)
+        fold_vectors(kind, &fold, &formula, 2, LANES);
+    else if (fold.channels >= LANES)
+        fold_vectors(kind, &fold, &formula, FOLD_VECTORS, LANES);
+    else if (fold.channels > 0)
+        fold_vectors(kind, &fold, &formula, size == 4 ? 2 : 1, (int)fold.channels);
+}
+
+// Folds the whole vectors of a row, and steps past them.
+INLINE Vec fold_run(Kind kind, Vec held, const char **from, const char *end) {
+    const int64_t step = kind.packed ? (int64_t)sizeof(Vec) : (int64_t)LANES * element_size(kind.type);
+    for (; end - *from >= FOLD_VECTORS * step; *from += FOLD_VECTORS * step) {
+        Vec taps[FOLD_VECTORS];
+        UNROLL for (int v = 0; v < FOLD_VECTORS; v++) taps[v] = load_tap(kind, *from + v * step, LANES);
+        // A float maximum passes over NaN only in its second operand.
+        const Vec start =
+            kind.type == TYPE_F32 && is_extreme(kind) ? combine(kind, neutral(kind), taps[0]) : taps[0];
+        held = combine(kind, held,
+                       combine(kind, combine(kind, combine(kind, start, taps[1]), taps[2]), taps[3]));
+    }
+    for (; end - *from >= step; *from += step) held = combine(kind, held, load_tap(kind, *from, LANES));
+    return held;
+}
+
+// The same for bytes, without widening them until the end.
+INLINE Vec fold_packed_run(Kind kind, Vec held, const char **from, const char *end) {
+    const Kind packed = {kind.folding, kind.type, true};
+    const char *start = *from;
+    const Vec found = fold_run(packed, neutral(packed), from, end);
+    if (!is_extreme(kind)) {
+        const int32_t excess = kind.type == TYPE_I8 ? (int32_t)(*from - start) * (128 / LANES) : 0;
+        return combine(kind, held, (Vec)((VecInt)found - excess));
+    }
+    UNROLL for (int i = 0; i < (int)sizeof found; i += LANES) held =
+        combine(kind, held, load_tap(kind, (const char *)&found + i, LANES));
+    return held;
+}
+
+// These two are long, and the same for every folding.
+static __attribute__((noinline)) VecInt load_short_row(Type type, const char *from, int count) {
+    return load_lanes(type, from, MIN(count, LANES - 1));
+}
+
+static __attribute__((noinline)) void transpose_tile(VecInt tile[LANES]) {
+    vec_transpose(tile);
+}
+
+// Leaves the lanes still to be folded.
+INLINE Vec fold_output(Kind kind, const Fold *fold, const char *row) {
+    const int64_t size = element_size(kind.type), bytes = fold->width * size;
+    const int rest = (int)(fold->width & (LANES - 1));
+    Vec held = neutral(kind);
+    for (int64_t y = fold->height; y > 0; y--, row += fold->row_stride) {
+        const char *from = row, *end = row + bytes;
+        if (size == 1 && bytes >= (is_extreme(kind) ? 2 : 1) * (int)sizeof(Vec))
+            held = fold_packed_run(kind, held, &from, end);
+        held = fold_run(kind, held, &from, end);
+        if (!rest) continue;
+        // The row's last vector overlaps the one before, if there is one.
+        const bool overlaps = size < 4 && fold->width > LANES;
+        const Vec tail = size == 4  ? load_tap(kind, from, rest)
+                         : overlaps ? load_tap(kind, end - LANES * size, LANES)
+                                    : (Vec)load_short_row(kind.type, from, rest);
+        held = combine(kind, held,
+                       vec_select(overlaps ? lane_numbers() >= LANES - rest : lane_numbers() < rest, tail,
+                                  neutral(kind)));
+    }
+    return held;
+}
+
+// A vector's worth of outputs at a time. Transposed, their lanes are folded and finished together.
+INLINE void fold_adjacent(Kind kind, const Fold *given, const Formula *formula) {
+    const Fold fold = *given;
+    VecInt tile[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) tile[i] = (VecInt){0};
+    for (int64_t first = 0; first < fold.outputs; first += LANES) {
+        const int group = (int)MIN(LANES, fold.outputs - first);
+        for (int i = 0; i < group; i++)
+            tile[i] = (VecInt)fold_output(kind, &fold, fold.from + (first + i) * fold.from_stride);
+        transpose_tile(tile);
+        Vec held = (Vec)tile[0];
+        UNROLL for (int i = 1; i < LANES; i++) held = combine(kind, held, (Vec)tile[i]);
+        const VecInt results = finish(kind, held, &fold, formula);
+        char *to = fold.to + first * fold.to_stride;
+        if (group == LANES && fold.to_stride == element_size(kind.type))
+            store_lanes(kind.type, to, results, LANES);
+        else
+            for (int i = 0; i < group; i++) store_element(kind.type, to + i * fold.to_stride, results[i]);
     }
 }
 
-// The fold of all the lanes, in the first.
-INLINE Vec across_lanes(Folding folding, Type type, Vec held) {
-    if (holds_integers(folding, type)) {
-        int32_t sum = 0;
-        UNROLL for (int i = 0; i < LANES; i++) sum += ((VecInt)held)[i];
-        return (Vec)(VecInt){sum};
-    }
-    return vec_splat(folding == FOLD_SUM   ? vec_total(held)
-                     : folding == FOLD_MAX ? vec_highest(held)
-                                           : -vec_highest(-held));
-}
+// clang-format off
+#define EACH_NUMBER(X, folding) EACH_TYPE(X, folding) X(TYPE_I32, folding)
+#define EACH_ROW_FOLD(X)                                                                                     \
+    EACH_NUMBER(X, FOLD_SUM) EACH_NUMBER(X, FOLD_MAX) EACH_NUMBER(X, FOLD_MIN)                               \
+    X(TYPE_F32, FOLD_PRODUCT) X(TYPE_I32, FOLD_PRODUCT)
+#define EACH_FOLD(X) EACH_ROW_FOLD(X) X(TYPE_F32, FOLD_SQUARES)
 
-INLINE void fold_adjacent(Folding folding, Type type, const Fold *fold, const Formula *formula) {
-    const int64_t size = element_size(type), width = fold->width, block = (int64_t)FOLD_VECTORS * LANES;
-    const int rest = (int)(width % LANES);
-    for (int64_t output = 0; output < fold->outputs; output++) {
-        Vec held[FOLD_VECTORS];
-        UNROLL for (int v = 0; v < FOLD_VECTORS; v++) held[v] = neutral(folding);
-        for (int64_t y = 0; y < fold->height; y++) {
-            const char *row = fold->from + output * fold->from_stride + y * fold->row_stride;
-            int64_t x = 0;
-            for (; x + block <= width; x += block) {
-                UNROLL for (int64_t v = 0; v < FOLD_VECTORS; v++) held[v] = combine(
-                    folding, type, held[v], load_tap(folding, type, row + (x + v * LANES) * size, LANES));
-            }
-            for (; x + LANES <= width; x += LANES)
-                held[0] = combine(folding, type, held[0], load_tap(folding, type, row + x * size, LANES));
-            if (!rest) continue;
-            const Vec tail = load_tap(folding, type, row + x * size, rest);
-            held[1] =
-                combine(folding, type, held[1], vec_select(lane_numbers() < rest, tail, neutral(folding)));
-        }
-        UNROLL for (int v = 1; v < FOLD_VECTORS; v++) held[0] = combine(folding, type, held[0], held[v]);
-        const VecInt result = finish(folding, type, across_lanes(folding, type, held[0]), fold, formula);
-        store_element(type, fold->to + output * fold->to_stride, result[0]);
+#define DEFINE(name, loop, type, folding)                                                                    \
+    static void name##_##folding##_##type(const Fold *fold, const Formula *formula) {                        \
+        loop((Kind){folding, type, false}, fold, formula);                                                   \
     }
-}
-
-#define EACH_FOLD(X) EACH_TYPE(X, FOLD_SUM) EACH_TYPE(X, FOLD_MAX) EACH_TYPE(X, FOLD_MIN)
-
-#define DEFINE_FOLD(type, folding)                                                                           \
-    static void fold_##folding##_##type(const Fold *fold, const Formula *formula) {                          \
-        fold_taps(folding, type, fold, formula);                                                             \
-    }                                                                                                        \
-    static void fold_row_##folding##_##type(const Fold *fold, const Formula *formula) {                      \
-        fold_adjacent(folding, type, fold, formula);                                                         \
-    }
+#define DEFINE_FOLD(type, folding) DEFINE(fold, fold_taps, type, folding)
+#define DEFINE_ROW_FOLD(type, folding) DEFINE(fold_row, fold_adjacent, type, folding)
 EACH_FOLD(DEFINE_FOLD)
+EACH_ROW_FOLD(DEFINE_ROW_FOLD)
 
-#define ADD_FOLD(type, folding)                                                                              \
-    kernels->elements.fold[folding][type] = fold_##folding##_##type;                                         \
-    kernels->elements.fold_row[folding][type] = fold_row_##folding##_##type;
+#define ADD_FOLD(type, folding) kernels->elements.fold[folding][type] = fold_##folding##_##type;
+#define ADD_ROW_FOLD(type, folding) kernels->elements.fold_row[folding][type] = fold_row_##folding##_##type;
 
 void PER_ISA(add_fold)(Kernels *kernels) {
     EACH_FOLD(ADD_FOLD)
+    EACH_ROW_FOLD(ADD_ROW_FOLD)
 }
+// clang-format on

@@ -8,7 +8,7 @@ set(extension ${CMAKE_CURRENT_LIST_DIR}/gemm_integer.c)
 function(add_kernels target isa kind header)
   add_library(${target} OBJECT ${${kind}})
   target_compile_definitions(${target} PRIVATE ISA=${isa} VECTOR_HEADER="${header}")
-  target_compile_options(${target} PRIVATE ${ARGN} ${kernel_options})
+  target_compile_options(${target} PRIVATE ${ARGN} ${kernel_options} $<${optimised}:-fno-asynchronous-unwind-tables>)
 endfunction()
 
 # A set that the compiler or the assembler is too old for is left out.

@@ -7,7 +7,7 @@
 #include "backends/cpu/kernels/kernels.h"
 
 INLINE int element_size(Type type) {
-    return type == TYPE_F32 ? 4 : type == TYPE_I16 ? 2 : 1;
+    return type == TYPE_F32 || type == TYPE_I32 ? 4 : type == TYPE_I16 ? 2 : 1;
 }
 
 // A float comes as its bits.
@@ -15,6 +15,7 @@ INLINE int32_t load_element(Type type, const char *from) {
     int32_t whole = 0;
     int16_t half = 0;
     switch (type) {
+    case TYPE_I32:
     case TYPE_F32: memcpy(&whole, from, sizeof whole); return whole;
     case TYPE_I16: memcpy(&half, from, sizeof half); return half;
     case TYPE_I8: return *(const int8_t *)from;
@@ -25,6 +26,7 @@ INLINE int32_t load_element(Type type, const char *from) {
 INLINE void store_element(Type type, char *to, int32_t value) {
     const int16_t half = (int16_t)value;
     switch (type) {
+    case TYPE_I32:
     case TYPE_F32: memcpy(to, &value, sizeof value); break;
     case TYPE_I16: memcpy(to, &half, sizeof half); break;
     default: *(uint8_t *)to = (uint8_t)value; break;
@@ -61,7 +63,7 @@ INLINE uint64_t load_few(const char *from, int bytes) {
 
 // Lanes from `count` on are zero.
 INLINE VecInt load_lanes(Type type, const char *from, int count) {
-    if (type == TYPE_F32) return (VecInt)vec_load_some((const float *)from, count);
+    if (element_size(type) == 4) return (VecInt)vec_load_some((const float *)from, count);
     _Alignas(8) int16_t spare[LANES] = {0};
     if (count < LANES) {
         const int bytes = count * element_size(type);
@@ -77,13 +79,30 @@ INLINE VecInt load_lanes(Type type, const char *from, int count) {
 INLINE void store_lanes(Type type, char *to, VecInt v, int count) {
     int16_t spare[LANES];
     void *whole = count < LANES ? (void *)spare : to;
-    if (type == TYPE_F32)
+    if (element_size(type) == 4)
         vec_store_some((float *)to, (Vec)v, count);
     else if (type == TYPE_I16)
         vec_store_i16(whole, v);
     else
         vec_store_bytes(whole, v);
-    if (type != TYPE_F32 && count < LANES) copy_few(to, whole, count * element_size(type));
+    if (element_size(type) < 4 && count < LANES) copy_few(to, whole, count * element_size(type));
+}
+
+// A whole vector of one element, of 1, 2, 4 or 8 bytes.
+INLINE VecInt repeated(const char *element, int size) {
+    typedef int64_t Longs __attribute__((vector_size(sizeof(Vec))));
+    int64_t word = 0;
+    switch (size) {
+    case 1: return (VecInt)((VecByte){0} + *(const uint8_t *)element);
+    case 2: return (VecInt)((VecShort){0} + (int16_t)load_element(TYPE_I16, element));
+    case 4: return (VecInt){0} + load_element(TYPE_I32, element);
+    default: memcpy(&word, element, sizeof word); return (VecInt)((Longs){0} + word);
+    }
+}
+
+// The larger or smaller of each pair of plain integers, in vectors that are full of them.
+INLINE VecInt stored_extreme(Type type, bool largest, VecInt a, VecInt b) {
+    return vec_extreme(a, b, largest, element_size(type), type != TYPE_U8);
 }
 
 INLINE Vec lanes_as_floats(Type type, VecInt v) {
@@ -96,6 +115,10 @@ INLINE VecInt round_lanes(Type type, Vec scaled, const Rounding *rounding) {
     if (type == TYPE_F32) return (VecInt)vec_clamp(scaled, low, high);
     return vec_round_to_int(vec_min(vec_max(scaled, low), high)) + rounding->zero_point;
 }
+
+// move.c's kernels, which others use too.
+void PER_ISA(copy_block)(const Block *block);
+void PER_ISA(fill_block)(const Block *block);
 
 // Runs the statements for each vector of a row: `i` is its first column and `count` its number of lanes.
 #define EACH_PART(columns, ...)                                                                              \

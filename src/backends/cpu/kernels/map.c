@@ -12,7 +12,7 @@ INLINE Vec apply(Function function, Vec a, Vec b, float alpha) {
     case FN_NEG: return -a;
     case FN_SQUARE: return a * a;
     case FN_SQRT: return vec_sqrt(a);
-    case FN_RSQRT: return 1 / vec_sqrt(a);
+    case FN_SIGN: return (Vec)((VecInt)vec_with_sign(vec_splat(1), a) & (vec_abs(a) > 0));
     case FN_LEAKY_RELU: return vec_select(a > 0, a, a * alpha);
     case FN_BLEND: return a + (b - a) * alpha;
     case FN_ADD: return a + b;
@@ -23,6 +23,7 @@ INLINE Vec apply(Function function, Vec a, Vec b, float alpha) {
     case FN_MAX: return vec_select(a > b, a, b);
     case FN_PRELU: return vec_select(a >= 0, a, a * b);
     case FN_SQUARED_DIFFERENCE: return (a - b) * (a - b);
+    case FN_RSQRT: return vec_rsqrt(a);
     case FN_EXP: return vec_exp(a);
     case FN_LOG: return vec_log(a);
     case FN_TANH: return vec_tanh(a);
@@ -41,28 +42,192 @@ INLINE Vec apply(Function function, Vec a, Vec b, float alpha) {
     }
 }
 
+INLINE VecInt apply_to_integers(Function function, Type type, VecInt a, VecInt b) {
+    const VecBits x = (VecBits)a, y = (VecBits)b;
+    switch (function) {
+    case FN_NEG: return (VecInt)-x;
+    case FN_ABS: return stored_extreme(type, true, a, (VecInt)-x);
+    case FN_SIGN: return (a < 0) - (a > 0);
+    case FN_ADD: return (VecInt)(x + y);
+    case FN_SUB: return (VecInt)(x - y);
+    case FN_MUL: return (VecInt)(x * y);
+    case FN_SQUARED_DIFFERENCE: return (VecInt)((x - y) * (x - y));
+    default: return stored_extreme(type, function == FN_MAX, a, b);
+    }
+}
+
+#define COMPARE(function, a, b)                                                                              \
+    ((function) == FN_EQUAL       ? (a) == (b)                                                               \
+     : (function) == FN_NOT_EQUAL ? (a) != (b)                                                               \
+     : (function) == FN_LESS      ? (a) < (b)                                                                \
+                                  : (a) <= (b))
+
+// Towards zero, and saturating. NaN gives the largest value.
+INLINE VecInt truncate_lanes(Type type, Vec x) {
+    const int32_t most = type == TYPE_I32  ? INT32_MAX - 127
+                         : type == TYPE_U8 ? UINT8_MAX
+                                           : INT16_MAX; // floats hold these
+    const float least = type == TYPE_I32 ? (float)INT32_MIN : type == TYPE_U8 ? 0 : INT16_MIN;
+    const VecInt whole =
+        __builtin_convertvector(vec_max(vec_min(x, vec_splat((float)most)), vec_splat(least)), VecInt);
+    return type == TYPE_I32 ? whole | (~(x < 0x1p31F) & 127) : whole;
+}
+
 typedef struct {
     Function function;
     Type from, to;
+    bool packed;    // the elements are neither widened nor scaled, and fill the vector
+    bool unbounded; // a float result needs no clamp
 } Kind;
 
 INLINE bool is_binary(Kind kind) {
     return kind.function >= FN_ADD;
 }
 
-INLINE Vec load_real(Type type, const char *from, int count, const Formula *formula, int input) {
-    const VecInt stored = load_lanes(type, from, count);
-    if (type == TYPE_F32) return (Vec)stored;
+// Whether the result is a real number, which the formula clamps or rounds.
+INLINE bool gives_reals(Kind kind) {
+    return !kind.packed && !kind.unbounded && kind.to != TYPE_BOOL && kind.function != FN_CAST;
+}
+
+INLINE int lanes_of(Kind kind) {
+    return kind.packed ? (int)sizeof(Vec) / element_size(kind.from) : LANES;
+}
+
+// Real values, or else the bits of integers.
+INLINE Vec load_operand(Kind kind, const char *from, const Formula *formula, int input) {
+    const VecInt stored = load_lanes(kind.packed ? TYPE_I32 : kind.from, from, LANES);
+    if (kind.packed || kind.from == TYPE_F32 || kind.to == TYPE_BOOL) return (Vec)stored;
     return vec_from_int(stored - formula->zero_point[input]) * formula->scale[input];
 }
 
-INLINE VecInt compute(Kind kind, const char *a, const char *b, int count, const Formula *formula) {
-    const Vec x = load_real(kind.from, a, count, formula, 0);
-    const Vec y = is_binary(kind) ? load_real(kind.from, b, count, formula, 1) : x;
-    const Vec result = apply(kind.function, x, y, formula->alpha);
-    if (kind.to != TYPE_F32) return round_lanes(kind.to, result * formula->multiplier, &formula->rounding);
-    const bool clamps = is_binary(kind) || kind.function == FN_CLAMP || kind.function == FN_CONVERT;
-    return clamps ? round_lanes(kind.to, result, &formula->rounding) : (VecInt)result;
+// All but the rounding.
+INLINE Vec compute(Kind kind, Vec a, Vec b, const Formula *formula) {
+    const Function function = kind.function;
+    if (kind.packed) return (Vec)apply_to_integers(function, kind.from, (VecInt)a, (VecInt)b);
+    if (function == FN_CAST) return (Vec)truncate_lanes(kind.to, a);
+    if (kind.to == TYPE_BOOL)
+        return (Vec)(1 & (kind.from == TYPE_F32 ? COMPARE(function, a, b)
+                                                : COMPARE(function, (VecInt)a, (VecInt)b)));
+    const Vec result = apply(function, a, b, formula->alpha);
+    return kind.to == TYPE_F32 ? result : result * formula->multiplier;
+}
+
+INLINE void store_result(Kind kind, char *to, Vec result, const Formula *formula) {
+    const bool rounds = kind.to != TYPE_F32 || is_binary(kind) || kind.function <= FN_CLAMP;
+    const VecInt stored =
+        gives_reals(kind) && rounds ? round_lanes(kind.to, result, &formula->rounding) : (VecInt)result;
+    store_lanes(kind.packed ? TYPE_I32 : kind.to, to, stored, LANES);
+}
+
+INLINE void store_results(Kind kind, char *to, const Vec results[INTERLEAVE], const Formula *formula) {
+    const int64_t bytes = (int64_t)lanes_of(kind) * element_size(kind.to);
+    const Rounding *rounding = &formula->rounding;
+    if (bytes > LANES) {
+        UNROLL for (int v = 0; v < INTERLEAVE; v++) store_result(kind, to + v * bytes, results[v], formula);
+    } else if (gives_reals(kind)) {
+        vec_round_bytes((uint8_t *)to, results, rounding->low, rounding->high, rounding->zero_point,
+                        kind.to == TYPE_I8);
+    } else {
+        VecInt stored[INTERLEAVE];
+        UNROLL for (int v = 0; v < INTERLEAVE; v++) stored[v] = (VecInt)results[v];
+        vec_narrow_bytes((uint8_t *)to, stored, false);
+    }
+}
+
+static __attribute__((noinline)) void library_sines(bool cosine, const float *x, int count, float *to) {
+    for (int i = 0; i < count; i++) to[i] = cosine ? cosf(x[i]) : sinf(x[i]);
+}
+
+// Where the operands of a row are read, and how many bytes apart their vectors lie.
+typedef struct {
+    const char *a, *b;
+    int64_t a_stride, b_stride;
+} Operands;
+
+// Of `count` vectors, which the operands step past.
+INLINE void compute_vectors(Kind kind, Operands *in, int count, const Formula *formula, Vec results[]) {
+    const char *start = in->a;
+    Vec largest = {0};
+    UNROLL for (int v = 0; v < count; v++, in->a += in->a_stride, in->b += in->b_stride) {
+        const Vec a = load_operand(kind, in->a, formula, 0);
+        results[v] = compute(kind, a, is_binary(kind) ? load_operand(kind, in->b, formula, 1) : a, formula);
+        largest = vec_max(vec_abs(a), largest);
+    }
+    if ((kind.function == FN_SIN || kind.function == FN_COS) && vec_highest(largest) > LARGEST_ANGLE) {
+        float sines[INTERLEAVE * LANES];
+        library_sines(kind.function == FN_COS, (const float *)start, count * LANES, sines);
+        UNROLL for (int64_t v = 0; v < count; v++) results[v] = vec_load(sines + v * LANES);
+    }
+}
+
+// Returns how many columns it has done.
+INLINE int64_t map_blocks(Kind kind, Operands *in, int64_t columns, char *to, const Formula *formula) {
+    const int64_t block = (int64_t)INTERLEAVE * lanes_of(kind);
+    int64_t i = 0;
+    for (; i + block <= columns; i += block) {
+        Vec results[INTERLEAVE];
+        compute_vectors(kind, in, INTERLEAVE, formula, results);
+        store_results(kind, to + i * element_size(kind.to), results, formula);
+    }
+    return i;
+}
+
+// Of at least one vector.
+INLINE void map_row(Kind kind, Operands in, int64_t columns, char *to, const Formula *formula) {
+    const int64_t lanes = lanes_of(kind), size = element_size(kind.to), last = columns - lanes;
+    const bool arithmetic = size == 1 && kind.function >= FN_ADD && kind.function <= FN_MUL;
+    const bool unrolled =
+        INTERLEAVE > 1 && (arithmetic || size == 4 || kind.packed || element_size(kind.from) == 4);
+    const bool has_tail = columns % lanes != 0;
+    Vec tail = {0}, result;
+    // Computed first, as working in place would spoil the elements that it overlaps.
+    if (has_tail)
+        compute_vectors(
+            kind, &(Operands){in.a + last * (in.a_stride / lanes), in.b + last * (in.b_stride / lanes), 0, 0},
+            1, formula, &tail);
+    int64_t i = 0;
+    if (unrolled && arithmetic &&
+        in.b_stride == 0) { // of a local copy, the compiler scales the value only once
+        const VecInt value = repeated(in.b, 1);
+        Operands scalar = {in.a, (const char *)&value, in.a_stride, 0};
+        i = map_blocks(kind, &scalar, columns, to, formula);
+        in.a = scalar.a;
+    } else if (unrolled && kind.to == TYPE_F32 && kind.function >= FN_ADD && kind.function <= FN_MAX &&
+               formula->rounding.low == -INFINITY && formula->rounding.high == INFINITY) {
+        i = map_blocks((Kind){kind.function, kind.from, kind.to, .unbounded = true}, &in, columns, to,
+                       formula);
+    } else if (unrolled) {
+        i = map_blocks(kind, &in, columns, to, formula);
+    }
+    for (; i <= last; i += lanes) {
+        compute_vectors(kind, &in, 1, formula, &result);
+        store_result(kind, to + i * size, result, formula);
+    }
+    if (has_tail) store_result(kind, to + last * size, tail, formula);
+}
+
+// A repeated value is spread over `spare`, so that the loop can load it like any other vector.
+INLINE const char *row_start(Type type, const MapInput *input, int64_t row, VecInt *spare) {
+    const char *start = input->data + row * input->pitch;
+    if (input->step) return start;
+    *spare = repeated(start, element_size(type));
+    return (const char *)spare;
+}
+
+INLINE void map_rows(Kind kind, const Map *given, const Formula *numbers) {
+    const Map map = *given; // copies, which the stores cannot alias
+    const Formula formula = *numbers;
+    const int64_t lanes = lanes_of(kind);
+    for (int64_t row = 0; row < map.rows; row++) {
+        VecInt spare[2];
+        const char *a = map.in[0].data + row * map.in[0].pitch;
+        Operands in = {a, a, lanes * element_size(kind.from), 0};
+        if (is_binary(kind))
+            in = (Operands){row_start(kind.from, &map.in[0], row, &spare[0]),
+                            row_start(kind.from, &map.in[1], row, &spare[1]), lanes * map.in[0].step,
+                            lanes * map.in[1].step};
+        map_row(kind, in, map.columns, map.to + row * map.to_pitch, &formula);
+    }
 }
 
 // Rows with no gaps between them make one long row.
@@ -76,49 +241,69 @@ INLINE Map flattened(const Map *given, int to_size) {
     return map;
 }
 
-// A repeated value is spread over `spare`, so that the loop can load it like any other vector.
-INLINE const char *row_start(Type type, const MapInput *input, int64_t row, VecInt *spare) {
-    const char *start = input->data + row * input->pitch;
-    if (input->step) return start;
-    store_lanes(type, (char *)spare, (VecInt){0} + load_element(type, start), LANES);
-    return (const char *)spare;
+// A kernel's loop, with what is needed to arrange rows for it.
+typedef struct {
+    MapKernel rows;
+    int lanes, from_size, to_size;
+} Loop;
+
+enum { BATCH = 512 }; // elements
+
+// Rows shorter than a vector are copied end to end, and their results copied back.
+static void run_narrow(Loop loop, const Map *map, const Formula *formula) {
+    Vec buffers[2][BATCH / LANES + 1], results[BATCH / LANES];
+    const int64_t batch = BATCH / (int)map->columns;
+    for (int64_t first = 0; first < map->rows; first += batch) {
+        const int64_t count = MIN(batch, map->rows - first), length = count * map->columns;
+        Map joined = {.rows = 1, .columns = (length + loop.lanes - 1) & -loop.lanes, .to = (char *)results};
+        for (int k = 0; k < 2 && map->in[k].data; k++) {
+            const MapInput *in = &map->in[k];
+            char *buffer = (char *)buffers[k];
+            memset(buffer + length * loop.from_size, 0, sizeof(Vec));
+            (in->step ? PER_ISA(copy_block) : PER_ISA(fill_block))(
+                &(Block){count, map->columns, loop.from_size, in->data + first * in->pitch, in->pitch, buffer,
+                         map->columns * loop.from_size});
+            joined.in[k] = (MapInput){buffer, 0, loop.from_size};
+        }
+        loop.rows(&joined, formula);
+        PER_ISA(copy_block)
+        (&(Block){count, map->columns, loop.to_size, joined.to, map->columns * loop.to_size,
+                  map->to + first * map->to_pitch, map->to_pitch});
+    }
 }
 
-INLINE void map_rows(Kind kind, const Map *given, const Formula *numbers) {
-    const int size = element_size(kind.to);
-    const Map map = flattened(given, size);
-    const Formula formula = *numbers; // a copy, which the stores cannot alias
-    const int64_t a_step = is_binary(kind) ? map.in[0].step : element_size(kind.from),
-                  b_step = map.in[1].step;
-    const bool common =
-        kind.to == TYPE_F32 || kind.from == TYPE_F32 ||
-        (size == 1 && (kind.function == FN_ADD || kind.function == FN_SUB || kind.function == FN_MUL));
-    const bool unrolled = common && INTERLEAVE > 1;
-    const int tail_count = (int)MIN(map.columns, LANES);
-    const int64_t last = map.columns - tail_count;
-    for (int64_t row = 0; row < map.rows; row++) {
-        VecInt spare[2];
-        const char *a = map.in[0].data + row * map.in[0].pitch, *b = a;
-        if (is_binary(kind)) {
-            a = row_start(kind.from, &map.in[0], row, &spare[0]);
-            b = row_start(kind.from, &map.in[1], row, &spare[1]);
-        }
-        char *to = map.to + row * map.to_pitch;
-        // Computed first, as working in place would spoil the elements that it overlaps.
-        const VecInt tail = compute(kind, a + last * a_step, b + last * b_step, tail_count, &formula);
-        int64_t i = 0;
-        for (; unrolled && last - i > (INTERLEAVE - 1L) * LANES; i += (int64_t)INTERLEAVE * LANES) {
-            VecInt results[INTERLEAVE];
-            UNROLL for (int v = 0; v < INTERLEAVE; v++, a += LANES * a_step, b += LANES * b_step) results[v] =
-                compute(kind, a, b, LANES, &formula);
-            if (size == 1) vec_narrow_bytes((uint8_t *)to + i, results, kind.to == TYPE_I8);
-            UNROLL for (int64_t v = 0; size > 1 && v < INTERLEAVE; v++)
-                store_lanes(kind.to, to + (i + v * LANES) * size, results[v], LANES);
-        }
-        for (; i < last; i += LANES, a += LANES * a_step, b += LANES * b_step)
-            store_lanes(kind.to, to + i * size, compute(kind, a, b, LANES, &formula), LANES);
-        store_lanes(kind.to, to + last * size, tail, tail_count);
-    }
+// Where one operand is the same short row for all, a few copies of it make several rows into one. Leaves in
+// `map` the rows that are still to do.
+static void run_repeating(Loop loop, Map *map, const Formula *formula) {
+    const int64_t bytes = map->columns * loop.from_size;
+    const int k = map->in[1].pitch == 0;
+    if (map->columns > BATCH / 4 || map->rows * map->columns < 4L * BATCH || map->in[k].pitch ||
+        !map->in[k].step || map->in[!k].pitch != bytes || !map->in[!k].step ||
+        map->to_pitch != map->columns * loop.to_size)
+        return;
+    Vec copies[BATCH / LANES];
+    const int64_t count = BATCH / (int)map->columns;
+    PER_ISA(copy_block)
+    (&(Block){count, map->columns, loop.from_size, map->in[k].data, 0, (char *)copies, bytes});
+    Map joined = {map->rows / count, count * map->columns, .to = map->to, count * map->to_pitch};
+    joined.in[k] = (MapInput){(const char *)copies, 0, loop.from_size};
+    joined.in[!k] = (MapInput){map->in[!k].data, count * bytes, loop.from_size};
+    loop.rows(&joined, formula);
+    map->rows -= joined.rows * count;
+    map->in[!k].data += joined.rows * count * bytes;
+    map->to += joined.rows * joined.to_pitch;
+}
+
+// What every kernel starts with.
+static __attribute__((noinline)) void run_rows(const Map *given, const Formula *formula, MapKernel rows,
+                                               int lanes, int from_size, int to_size) {
+    const Loop loop = {rows, lanes, from_size, to_size};
+    Map map = flattened(given, to_size);
+    if (map.rows > 1) run_repeating(loop, &map, formula);
+    if (map.columns >= lanes)
+        rows(&map, formula);
+    else if (map.columns > 0)
+        run_narrow(loop, &map, formula);
 }
 
 static void look_up(const Map *given, const Formula *formula) {
@@ -140,33 +325,56 @@ static void look_up(const Map *given, const Formula *formula) {
 #define EACH_MAP(X)                                                                                          \
     EACH_TYPE(X, FN_ADD) EACH_TYPE(X, FN_SUB) EACH_TYPE(X, FN_MUL) EACH_TYPE(X, FN_DIV) EACH_TYPE(X, FN_MIN) \
     EACH_TYPE(X, FN_MAX) EACH_TYPE(X, FN_SQUARED_DIFFERENCE) EACH_TYPE(X, FN_PRELU)                          \
-    UNARY(X, FN_CLAMP) UNARY(X, FN_ABS) UNARY(X, FN_LEAKY_RELU) X(TYPE_F32, FN_RSQRT)                        \
+    UNARY(X, FN_CLAMP) UNARY(X, FN_ABS) UNARY(X, FN_LEAKY_RELU) X(TYPE_F32, FN_RSQRT) X(TYPE_F32, FN_SIGN)   \
     X(TYPE_F32, FN_NEG) X(TYPE_F32, FN_SQUARE) X(TYPE_F32, FN_SQRT) X(TYPE_F32, FN_EXP) X(TYPE_F32, FN_LOG)  \
     X(TYPE_F32, FN_TANH) X(TYPE_F32, FN_SIGMOID) X(TYPE_F32, FN_SILU) X(TYPE_F32, FN_GELU)                   \
     X(TYPE_F32, FN_GELU_TANH) X(TYPE_F32, FN_HARD_SWISH) X(TYPE_F32, FN_ELU) X(TYPE_F32, FN_SIN)             \
-    X(TYPE_F32, FN_COS) X(TYPE_F32, FN_ROUND) X(TYPE_F32, FN_FLOOR) X(TYPE_F32, FN_CEIL)
+    X(TYPE_F32, FN_COS) X(TYPE_F32, FN_ROUND) X(TYPE_F32, FN_FLOOR) X(TYPE_F32, FN_CEIL)                     \
+    X(TYPE_I32, FN_ADD) X(TYPE_I32, FN_SUB) X(TYPE_I32, FN_MUL) X(TYPE_I32, FN_MIN) X(TYPE_I32, FN_MAX)      \
+    X(TYPE_I32, FN_SQUARED_DIFFERENCE) X(TYPE_I32, FN_NEG) X(TYPE_I32, FN_ABS) X(TYPE_I32, FN_SIGN)          \
+    COMPARISONS(X, TYPE_F32) COMPARISONS(X, TYPE_I32)
+#define COMPARISONS(X, type) X(type, FN_EQUAL) X(type, FN_NOT_EQUAL) X(type, FN_LESS) X(type, FN_LESS_EQUAL)
+#define EACH_EXTREME(X) EACH_INTEGER_TYPE(X, FN_MIN) EACH_INTEGER_TYPE(X, FN_MAX)
 // X(from, to)
 #define EACH_CONVERSION(X)                                                                                   \
     EACH_INTEGER_TYPE(X, TYPE_F32) EACH_TYPE(X, TYPE_I16) X(TYPE_F32, TYPE_I8) X(TYPE_F32, TYPE_U8)          \
-    X(TYPE_I16, TYPE_I8) X(TYPE_I16, TYPE_U8)
+    X(TYPE_I16, TYPE_I8) X(TYPE_I16, TYPE_U8) X(TYPE_I32, TYPE_F32)
+#define EACH_TRUNCATION(X) X(TYPE_F32, TYPE_U8) X(TYPE_F32, TYPE_I16) X(TYPE_F32, TYPE_I32)
 
-#define DEFINE(name, ...)                                                                                    \
-    static void name(const Map *map, const Formula *formula) { map_rows((Kind){__VA_ARGS__}, map, formula); }
-#define DEFINE_MAP(type, function) DEFINE(map_##function##_##type, function, type, type)
-#define DEFINE_CONVERSION(from, to) DEFINE(convert_##from##_##to, FN_CONVERT, from, to)
-#define DEFINE_BLEND(to, from) DEFINE(blend_##to, FN_BLEND, from, to)
+#define DEFINE(name, function, from, to, packed)                                                             \
+    static void name##_rows(const Map *map, const Formula *formula) {                                        \
+        map_rows((Kind){function, from, to, packed, false}, map, formula);                                   \
+    }                                                                                                        \
+    static void name(const Map *map, const Formula *formula) {                                               \
+        const int lanes = lanes_of((Kind){function, from, to, packed, false});                               \
+        run_rows(map, formula, name##_rows, lanes, element_size(from), element_size(to));                    \
+    }
+#define DEFINE_MAP(type, function)                                                                           \
+    DEFINE(map_##function##_##type, function, type, (function) >= FN_EQUAL ? TYPE_BOOL : (type),             \
+           (function) < FN_EQUAL && (type) == TYPE_I32)
+#define DEFINE_EXTREME(type, function) DEFINE(extreme_##function##_##type, function, type, type, true)
+#define DEFINE_CONVERSION(from, to) DEFINE(convert_##from##_##to, FN_CONVERT, from, to, false)
+#define DEFINE_TRUNCATION(from, to) DEFINE(truncate_##to, FN_CAST, from, to, false)
+#define DEFINE_BLEND(to, from) DEFINE(blend_##to, FN_BLEND, from, to, false)
 EACH_MAP(DEFINE_MAP)
+EACH_EXTREME(DEFINE_EXTREME)
 EACH_CONVERSION(DEFINE_CONVERSION)
+EACH_TRUNCATION(DEFINE_TRUNCATION)
 EACH_TYPE(DEFINE_BLEND, TYPE_F32)
 
-#define ADD_MAP(type, function) kernels->elements.map[function][type] = map_##function##_##type;
-#define ADD_CONVERSION(from, to) kernels->elements.convert[from][to] = convert_##from##_##to;
-#define ADD_BLEND(to, from) kernels->elements.blend[to] = blend_##to;
+#define ADD_MAP(type, function) table->map[function][type] = map_##function##_##type;
+#define ADD_EXTREME(type, function) table->extreme[(function) == FN_MAX][type] = extreme_##function##_##type;
+#define ADD_CONVERSION(from, to) table->convert[from][to] = convert_##from##_##to;
+#define ADD_TRUNCATION(from, to) table->truncate[to] = truncate_##to;
+#define ADD_BLEND(to, from) table->blend[to] = blend_##to;
 
 void PER_ISA(add_map)(Kernels *kernels) {
+    ElementKernels *table = &kernels->elements;
     EACH_MAP(ADD_MAP)
+    EACH_EXTREME(ADD_EXTREME)
     EACH_CONVERSION(ADD_CONVERSION)
+    EACH_TRUNCATION(ADD_TRUNCATION)
     EACH_TYPE(ADD_BLEND, TYPE_F32)
-    kernels->elements.look_up = look_up;
+    table->look_up = look_up;
 }
 // clang-format on

@@ -1,7 +1,7 @@
 // Kernels that move elements: copies, fills, and the pass of a resize that runs along x.
 #include "backends/cpu/kernels/lanes.h"
 
-enum { VECTOR_BYTES = sizeof(Vec), LONG_RUN = 2048 }; // from that many bytes on, memcpy is worth its call
+enum { VECTOR_BYTES = sizeof(Vec), LONG_RUN = 256 }; // from that many bytes on, memcpy is worth its call
 
 // Calls function(..., piece), `piece` being a constant: the widest move that fits in `bytes`.
 #define WITH_PIECE(bytes, function, ...)                                                                     \
@@ -9,6 +9,7 @@ enum { VECTOR_BYTES = sizeof(Vec), LONG_RUN = 2048 }; // from that many bytes on
      : (bytes) >= 16         ? function(__VA_ARGS__, 16)                                                     \
      : (bytes) >= 8          ? function(__VA_ARGS__, 8)                                                      \
      : (bytes) >= 4          ? function(__VA_ARGS__, 4)                                                      \
+     : (bytes) >= 2          ? function(__VA_ARGS__, 2)                                                      \
                              : function(__VA_ARGS__, 1))
 
 // A memcpy of a whole vector's size may be done in halves unless it goes through a vector.
@@ -19,19 +20,32 @@ INLINE void copy_piece(char *to, const char *from, int piece) {
         memcpy(to, from, (size_t)piece);
 }
 
-// The last piece overlaps the one before. `from` stands still if `advance` is 0.
+// The last piece overlaps the one before, so of all but the widest two are enough. `from` stands still if
+// `advance` is 0.
 INLINE void copy_run(char *to, const char *from, int64_t bytes, int advance, int piece) {
     const int64_t last = bytes - piece;
-    for (int64_t i = 0; i < last; i += piece) copy_piece(to + i, from + i * advance, piece);
+    if (piece > 1) copy_piece(to, from, piece);
+    int64_t i = piece;
+    for (; piece == VECTOR_BYTES && i + 3L * piece < last; i += 4L * piece) {
+        UNROLL for (int64_t v = 0; v < 4; v++)
+            copy_piece(to + i + v * piece, from + (i + v * piece) * advance, piece);
+    }
+    for (; piece == VECTOR_BYTES && i < last; i += piece) copy_piece(to + i, from + i * advance, piece);
     copy_piece(to + last, from + last * advance, piece);
 }
 
 INLINE void copy_rows(Block block, int64_t bytes, int piece) {
-    for (int64_t row = 0; row < block.rows; row++)
+    enum { TOGETHER = 4 };
+    int64_t row = 0;
+    for (; bytes == piece && row + TOGETHER <= block.rows; row += TOGETHER) {
+        UNROLL for (int i = 0; i < TOGETHER; i++) copy_piece(
+            block.to + (row + i) * block.to_pitch, block.from + (row + i) * block.from_pitch, piece);
+    }
+    for (; row < block.rows; row++)
         copy_run(block.to + row * block.to_pitch, block.from + row * block.from_pitch, bytes, 1, piece);
 }
 
-static void copy(const Block *block) {
+void PER_ISA(copy_block)(const Block *block) {
     const int64_t bytes = block->columns * block->size;
     if (bytes < LONG_RUN)
         WITH_PIECE(bytes, copy_rows, *block, bytes);
@@ -40,32 +54,15 @@ static void copy(const Block *block) {
             memcpy(block->to + row * block->to_pitch, block->from + row * block->from_pitch, (size_t)bytes);
 }
 
-typedef uint64_t Pattern __attribute__((vector_size(VECTOR_BYTES)));
-
-INLINE Pattern repeated(const char *element, int size) {
-    uint64_t word = 0;
-    switch (size) {
-    case 1: word = (uint8_t)load_element(TYPE_U8, element) * 0x0101010101010101ULL; break;
-    case 2: word = (uint16_t)load_element(TYPE_I16, element) * 0x0001000100010001ULL; break;
-    case 4: word = (uint32_t)load_element(TYPE_F32, element) * 0x0000000100000001ULL; break;
-    default: memcpy(&word, element, sizeof word); break;
-    }
-    return (Pattern){0} + word;
-}
-
 INLINE void fill_rows(Block block, int64_t bytes, int piece) {
-    Pattern pattern = repeated(block.from, block.size);
+    VecInt pattern = repeated(block.from, block.size);
     for (int64_t row = 0; row < block.rows; row++) {
         if (block.from_pitch) pattern = repeated(block.from + row * block.from_pitch, block.size);
-        char *to = block.to + row * block.to_pitch;
-        if (piece > 1)
-            copy_run(to, (const char *)&pattern, bytes, 0, piece);
-        else
-            for (int64_t i = 0; i < bytes; i++) to[i] = (char)(pattern[0] >> 8 * i);
+        copy_run(block.to + row * block.to_pitch, (const char *)&pattern, bytes, 0, piece);
     }
 }
 
-static void fill(const Block *block) {
+void PER_ISA(fill_block)(const Block *block) {
     const int64_t bytes = block->columns * block->size;
     WITH_PIECE(bytes, fill_rows, *block, bytes);
 }
@@ -135,8 +132,8 @@ EACH_TYPE(DEFINE_INTERPOLATE, interpolate)
 #define ADD_INTERPOLATE(type, name) kernels->elements.name[type] = name##_##type;
 
 void PER_ISA(add_move)(Kernels *kernels) {
-    kernels->elements.copy = copy;
-    kernels->elements.fill = fill;
+    kernels->elements.copy = PER_ISA(copy_block);
+    kernels->elements.fill = PER_ISA(fill_block);
     kernels->elements.pick = pick;
     EACH_TYPE(ADD_INTERPOLATE, interpolate)
 }

@@ -3,7 +3,7 @@
 #include "backends/cpu/kernels/lanes.h"
 #include "backends/cpu/vector/functions.h"
 
-enum { GROUP = 4 };
+enum { GROUP = 4, BLOCK = INTERLEAVE * LANES };
 
 INLINE Vec keep_lanes(Vec v, int count, float others) {
     return count >= LANES ? v : vec_select(lane_numbers() < count, v, vec_splat(others));
@@ -21,21 +21,56 @@ INLINE Vec load_scores(Scores scores, int i, int count) {
                       -INFINITY);
 }
 
+// The columns that make whole blocks of vectors, whose instructions overlap.
+INLINE int whole_blocks(int columns) {
+    return INTERLEAVE > 1 ? columns / BLOCK * BLOCK : 0;
+}
+
 INLINE float highest_score(Scores scores, int columns) {
     Vec highest = vec_splat(-INFINITY);
-    EACH_PART(columns, highest = vec_max(load_scores(scores, i, count), highest));
+    const int done = whole_blocks(columns);
+    for (int i = 0; i < done; i += BLOCK) {
+        Vec block = vec_splat(-INFINITY);
+        UNROLL for (int v = 0; v < INTERLEAVE; v++) block =
+            vec_max(load_scores(scores, i + v * LANES, LANES), block);
+        highest = vec_max(block, highest);
+    }
+    EACH_PART(columns - done, highest = vec_max(load_scores(scores, done + i, count), highest));
     return vec_highest(highest);
+}
+
+INLINE Vec exponential_at(Scores scores, int i, int count, float highest) {
+    return vec_exp2_of_negative((load_scores(scores, i, count) - highest) * scores.rate);
 }
 
 // Keeps the exponentials in `to`, unless that is NULL.
 INLINE float sum_exponentials(Scores scores, int columns, float highest, float *to) {
     Vec sum = {0};
-    EACH_PART(columns, {
-        const Vec exponential = vec_exp2_of_negative((load_scores(scores, i, count) - highest) * scores.rate);
-        if (to) vec_store_some(to + i, exponential, count);
+    const int done = whole_blocks(columns);
+    for (int i = 0; i < done; i += BLOCK) {
+        Vec block[INTERLEAVE];
+        UNROLL for (int v = 0; v < INTERLEAVE; v++) block[v] =
+            exponential_at(scores, i + v * LANES, LANES, highest);
+        UNROLL for (int64_t v = 0; v < INTERLEAVE; v++) {
+            if (to) vec_store(to + i + v * LANES, block[v]);
+            sum += block[v];
+        }
+    }
+    EACH_PART(columns - done, {
+        const Vec exponential = exponential_at(scores, done + i, count, highest);
+        if (to) vec_store_some(to + done + i, exponential, count);
         sum += exponential;
     });
     return vec_total(sum);
+}
+
+INLINE void multiply_row(float *row, int columns, float factor) {
+    const int done = whole_blocks(columns);
+    for (int i = 0; i < done; i += BLOCK) {
+        UNROLL for (int v = 0; v < BLOCK; v += LANES) vec_store(row + i + v, vec_load(row + i + v) * factor);
+    }
+    EACH_PART(columns - done,
+              vec_store_some(row + done + i, vec_load_some(row + done + i, count) * factor, count));
 }
 
 INLINE void softmax_groups(Rows rows, float scale, float rate, const float *mask, int64_t mask_pitch) {
@@ -51,11 +86,8 @@ INLINE void softmax_groups(Rows rows, float scale, float rate, const float *mask
         for (int r = 0; r < group; r++)
             share[r] = 1 / sum_exponentials(scores[r], rows.columns, highest[r],
                                             rows.to + (first + r) * rows.to_pitch);
-        for (int r = 0; r < group; r++) {
-            float *to = rows.to + (first + r) * rows.to_pitch;
-            const Vec factor = vec_splat(share[r]);
-            EACH_PART(rows.columns, vec_store_some(to + i, vec_load_some(to + i, count) * factor, count));
-        }
+        for (int r = 0; r < group; r++)
+            multiply_row(rows.to + (first + r) * rows.to_pitch, rows.columns, share[r]);
     }
 }
 

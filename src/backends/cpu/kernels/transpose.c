@@ -168,6 +168,30 @@ static void transpose(const Block *block) {
     if (!done) transpose_singly(block);
 }
 
+// Narrow elements are exchanged within words, and then the words are.
+INLINE void reverse_rows(Block block, int size) {
+    typedef uint16_t Shorts __attribute__((vector_size(HAND)));
+    const int64_t last = block.columns * size - HAND;
+    for (int64_t row = 0; row < block.rows; row++)
+        for (int64_t first = 0; first < last + HAND; first += HAND) {
+            const int64_t at = MIN(first, last);
+            Words hand;
+            memcpy(&hand, block.from + row * block.from_pitch + size - HAND - at, HAND);
+            if (size == 1) hand = (Words)((Shorts)hand << 8 | (Shorts)hand >> 8);
+            if (size <= 2) hand = hand << 16 | hand >> 16;
+            const Bytes reversed = SHUFFLE(Words, hand, hand, 3, 2, 1, 0);
+            memcpy(block.to + row * block.to_pitch + at, &reversed, HAND);
+        }
+}
+
+static void reverse(const Block *block) {
+    if (block->size == 4)
+        reverse_rows(*block, 4);
+    else
+        reverse_rows(*block, block->size);
+}
+
 void PER_ISA(add_transpose)(Kernels *kernels) {
     kernels->elements.transpose = transpose;
+    kernels->elements.reverse = reverse;
 }

@@ -80,6 +80,14 @@ INLINE Vec vec_round(Vec x) {
     return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
 
+INLINE Vec vec_nearest(Vec x) {
+    return vec_round(x);
+}
+
+INLINE Vec vec_floor(Vec x) {
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+
 INLINE VecInt vec_round_to_int(Vec x) {
     return (VecInt)_mm256_cvtps_epi32(x);
 }
@@ -106,12 +114,31 @@ INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
                      _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
 }
 
+// Packing works within halves of a register, which leaves the groups of four bytes out of order.
+INLINE void store_packed(uint8_t *to, __m256i bytes) {
+    _mm256_storeu_si256((void *)to,
+                        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+}
+
 INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_signed) {
     const __m256i first = _mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]),
                   second = _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]);
-    const __m256i bytes = is_signed ? _mm256_packs_epi16(first, second) : _mm256_packus_epi16(first, second);
-    _mm256_storeu_si256((void *)to,
-                        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+    store_packed(to, is_signed ? _mm256_packs_epi16(first, second) : _mm256_packus_epi16(first, second));
+}
+
+// NaN and what is far too low become INT32_MIN, and packing saturates, so the lower bound can wait for the
+// bytes.
+INLINE void vec_round_bytes(uint8_t *to, const Vec v[INTERLEAVE], float low, float high, int32_t offset,
+                            bool is_signed) {
+    __m256i whole[INTERLEAVE];
+    UNROLL for (int i = 0; i < INTERLEAVE; i++) whole[i] =
+        _mm256_cvtps_epi32(vec_at_most(v[i], vec_splat(high)));
+    const __m256i shift = _mm256_set1_epi16((int16_t)offset),
+                  least = _mm256_set1_epi8((char)((int32_t)low + offset));
+    const __m256i first = _mm256_adds_epi16(_mm256_packs_epi32(whole[0], whole[1]), shift),
+                  second = _mm256_adds_epi16(_mm256_packs_epi32(whole[2], whole[3]), shift);
+    store_packed(to, is_signed ? _mm256_max_epi8(_mm256_packs_epi16(first, second), least)
+                               : _mm256_max_epu8(_mm256_packus_epi16(first, second), least));
 }
 
 INLINE void vec_store_i16(int16_t *to, VecInt v) {
@@ -157,6 +184,10 @@ INLINE Vec vec_sqrt(Vec x) {
     return _mm256_sqrt_ps(x);
 }
 
+INLINE Vec vec_rough_rsqrt(Vec x) {
+    return _mm256_rsqrt_ps(x);
+}
+
 INLINE float vec_total(Vec v) {
     __m128 half = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
     half += _mm_movehl_ps(half, half);
@@ -188,8 +219,16 @@ INLINE void vec_transpose(VecInt rows[LANES]) {
 
 typedef uint8_t VecByte __attribute__((vector_size(32)));
 
-INLINE VecByte vec_max_bytes(VecByte a, VecByte b) {
-    return (VecByte)_mm256_max_epu8((__m256i)a, (__m256i)b);
+INLINE VecInt vec_sum_bytes(VecByte v) {
+    return (VecInt)_mm256_sad_epu8((__m256i)v, _mm256_setzero_si256());
+}
+
+INLINE VecInt vec_extreme(VecInt a, VecInt b, bool largest, int size, bool is_signed) {
+    const __m256i x = (__m256i)a, y = (__m256i)b;
+    if (size == 4) return (VecInt)(largest ? _mm256_max_epi32(x, y) : _mm256_min_epi32(x, y));
+    if (size == 2) return (VecInt)(largest ? _mm256_max_epi16(x, y) : _mm256_min_epi16(x, y));
+    if (is_signed) return (VecInt)(largest ? _mm256_max_epi8(x, y) : _mm256_min_epi8(x, y));
+    return (VecInt)(largest ? _mm256_max_epu8(x, y) : _mm256_min_epu8(x, y));
 }
 
 // A shuffle looks up 16 entries by bits 0 to 3, and gives zero where bit 7 is set. Blends decide bits 4 to 6.

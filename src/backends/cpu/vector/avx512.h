@@ -81,6 +81,14 @@ INLINE Vec vec_round(Vec x) {
     return (x + 0x1.8p23F) - 0x1.8p23F;
 }
 
+INLINE Vec vec_nearest(Vec x) {
+    return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+INLINE Vec vec_floor(Vec x) {
+    return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+
 INLINE VecInt vec_round_to_int(Vec x) {
     return (VecInt)_mm512_cvtps_epi32(x);
 }
@@ -108,6 +116,14 @@ INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
 INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_signed) {
     (void)is_signed;
     UNROLL for (int64_t i = 0; i < INTERLEAVE; i++) vec_store_bytes(to + i * LANES, v[i]);
+}
+
+INLINE void vec_round_bytes(uint8_t *to, const Vec v[INTERLEAVE], float low, float high, int32_t offset,
+                            bool is_signed) {
+    VecInt whole[INTERLEAVE];
+    UNROLL for (int i = 0; i < INTERLEAVE; i++) whole[i] =
+        vec_round_to_int(vec_min(vec_max(v[i], vec_splat(low)), vec_splat(high))) + offset;
+    vec_narrow_bytes(to, whole, is_signed);
 }
 
 INLINE void vec_store_i16(int16_t *to, VecInt v) {
@@ -150,6 +166,10 @@ INLINE Vec vec_sqrt(Vec x) {
     return _mm512_sqrt_ps(x);
 }
 
+INLINE Vec vec_rough_rsqrt(Vec x) {
+    return _mm512_rsqrt14_ps(x);
+}
+
 INLINE float vec_total(Vec v) {
     return _mm512_reduce_add_ps(v);
 }
@@ -171,8 +191,16 @@ INLINE void vec_transpose(VecInt rows[LANES]) {
     }
 }
 
-INLINE VecByte vec_max_bytes(VecByte a, VecByte b) {
-    return (VecByte)_mm512_max_epu8((__m512i)a, (__m512i)b);
+INLINE VecInt vec_sum_bytes(VecByte v) {
+    return (VecInt)_mm512_sad_epu8((__m512i)v, _mm512_setzero_si512());
+}
+
+INLINE VecInt vec_extreme(VecInt a, VecInt b, bool largest, int size, bool is_signed) {
+    const __m512i x = (__m512i)a, y = (__m512i)b;
+    if (size == 4) return (VecInt)(largest ? _mm512_max_epi32(x, y) : _mm512_min_epi32(x, y));
+    if (size == 2) return (VecInt)(largest ? _mm512_max_epi16(x, y) : _mm512_min_epi16(x, y));
+    if (is_signed) return (VecInt)(largest ? _mm512_max_epi8(x, y) : _mm512_min_epi8(x, y));
+    return (VecInt)(largest ? _mm512_max_epu8(x, y) : _mm512_min_epu8(x, y));
 }
 
 // The table as 128 words, of which a permutation looks up 64.

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/vector/vector.h"
 
+#include <float.h>
 #include <math.h>
 
 #define LOG2_E 1.44269504F
@@ -38,10 +39,9 @@ typedef struct {
 // For t in [-127, 128], whose ends give a scale of zero and infinity. Adding `shift` rounds t to a whole
 // number and leaves it, with the exponent's bias, in the lowest bits.
 INLINE Power split_power(Vec t) {
-    typedef uint32_t Bits __attribute__((vector_size(sizeof(Vec))));
     const float shift = 0x1.8p23F + 127;
     const Vec shifted = t + shift;
-    return (Power){(Vec)((Bits)shifted << 23), t - (shifted - shift)};
+    return (Power){(Vec)((VecBits)shifted << 23), t - (shifted - shift)};
 }
 
 INLINE Vec exp2_of_fraction(Vec f) {
@@ -62,7 +62,7 @@ INLINE Vec vec_exp(Vec x) {
     return exp2_of_fraction(rest * LOG2_E) * split_power(half).scale * split_power(n - half).scale;
 }
 
-// 2^t = scale * above / below. The division merges with the one that a sigmoid or tanh has anyway.
+// 2^t = scale * above / below. The division merges with the one that a sigmoid has anyway.
 typedef struct {
     Vec scale, above, below;
     Vec gap; // above - below, without the cancellation
@@ -85,9 +85,12 @@ INLINE Vec vec_silu(Vec x) {
     return x * vec_sigmoid(x);
 }
 
+// A rational function, fitted up to 8. Beyond that it grows, and the last clamp makes it exactly 1.
 INLINE Vec vec_tanh(Vec x) {
-    const Ratio e = power_as_ratio(vec_at_most(vec_abs(x) * (2 * LOG2_E), vec_splat(40)));
-    return vec_with_sign(vec_fma(e.scale - 1, e.above, e.gap) / vec_fma(e.scale, e.above, e.below), x);
+    const Vec square = vec_at_most(x * x, vec_splat(64));
+    const Vec above = POLYNOMIAL(square, 1.52923203e-8F, 2.19390331e-5F, 0.00357430801F, 0.134467915F, 1);
+    const Vec below = POLYNOMIAL(square, 8.54763982e-7F, 0.000341570965F, 0.0261747837F, 0.467801213F, 1);
+    return vec_clamp(x * above / below, vec_splat(-1), vec_splat(1));
 }
 
 INLINE Vec vec_elu(Vec x) {
@@ -109,39 +112,33 @@ INLINE Vec vec_gelu_tanh(Vec x) {
     return x * vec_sigmoid(x * POLYNOMIAL(x * x, 0.0713548163F, 1.59576912F));
 }
 
-// x = 2^n m with m between the roots of 1/2 and 2, and ln m = 2 atanh((m - 1) / (m + 1)).
+// A step of Newton's method, which fails only where the estimate is zero or infinite, and so exact.
+INLINE Vec vec_rsqrt(Vec x) {
+    const Vec rough = vec_rough_rsqrt(x), error = vec_fma(x * rough, rough, vec_splat(-1));
+    return vec_select(error < 1, vec_fma(rough * -0.5F, error, rough), rough);
+}
+
+// x = 2^n m with m between the roots of 1/2 and 2, and ln m = 2 atanh((m - 1) / (m + 1)). A subnormal counts
+// as zero.
 INLINE Vec vec_log(Vec x) {
-    const VecInt subnormal = x < 0x1p-126F, root_half = (VecInt)vec_splat(0.707106781F);
-    const VecInt bits = (VecInt)vec_abs(vec_select(subnormal, x * 0x1p23F, x)) - root_half;
-    const Vec n = vec_from_int((bits >> 23) - (subnormal & 23)), m = (Vec)((bits & 0x7fffff) + root_half);
-    const Vec s = (m - 1) / (m + 1);
-    const Vec ln_m = s * POLYNOMIAL(s * s, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2);
-    const Vec usual = vec_fma(n, vec_splat(LN_2_HIGH), vec_fma(n, vec_splat(LN_2_LOW), ln_m));
-    const Vec unusual = vec_select(x == 0, vec_splat(-INFINITY), vec_select(x < 0, vec_splat(NAN), x));
-    return vec_select((x > 0) & (x < INFINITY), usual, unusual);
+    const VecInt root_half = (VecInt)vec_splat(0.707106781F), bits = (VecInt)vec_abs(x) - root_half;
+    const Vec n = vec_from_int(bits >> 23), m = (Vec)((bits & 0x7fffff) + root_half), s = (m - 1) / (m + 1);
+    const Vec usual = vec_fma(n, vec_splat((float)M_LN2),
+                              s * POLYNOMIAL(s * s, 0.297875055F, 0.399805088F, 0.666667541F, 2));
+    const Vec of_size = vec_select(x < FLT_MIN, vec_splat(-INFINITY), vec_select(x < INFINITY, usual, x));
+    return (Vec)((VecInt)of_size | (x < 0)); // all ones are a NaN
 }
 
-// Takes off a multiple of pi, in four parts whose products are exact while x is modest.
+enum { LARGEST_ANGLE = 8192 };
+
+// Takes off a multiple of pi, in four parts whose products are exact up to LARGEST_ANGLE. Adding `shift`
+// rounds the number of half turns, and leaves in the lowest bit whether it is odd.
 INLINE Vec vec_sine(Vec x, bool cosine) {
-    if (vec_highest(vec_min(vec_abs(x), vec_splat(INFINITY))) > 8192) {
-        for (int i = 0; i < LANES; i++) x[i] = cosine ? cosf(x[i]) : sinf(x[i]);
-        return x;
-    }
-    const float offset = cosine ? 0.5F : 0;
     const float minus_pi[] = {-3.140625F, -0.0009670257568359375F, -6.27711415e-7F, -1.21542013e-10F};
-    const Vec turns = vec_round(x * (float)M_1_PI + offset);
-    UNROLL for (int i = 0; i < 4; i++) x = vec_fma(turns - offset, vec_splat(minus_pi[i]), x);
+    const Vec shift = vec_splat(0x1.8p23F), per_pi = vec_splat((float)M_1_PI);
+    const Vec shifted = cosine ? vec_fma(x, per_pi, vec_splat(0.5F)) + shift : vec_fma(x, per_pi, shift);
+    const Vec turns = cosine ? shifted - shift - 0.5F : shifted - shift;
+    UNROLL for (int i = 0; i < 4; i++) x = vec_fma(turns, vec_splat(minus_pi[i]), x);
     const Vec sine = x * POLYNOMIAL(x * x, 2.60577611e-6F, -0.00019809601F, 0.00833306622F, -0.166666595F, 1);
-    return vec_select((vec_to_int(turns) & 1) == 1, -sine, sine);
-}
-
-// As vec_round, for any x.
-INLINE Vec vec_nearest(Vec x) {
-    const Vec size = vec_abs(x);
-    return vec_with_sign(vec_select(size < 0x1p23F, (size + 0x1p23F) - 0x1p23F, size), x);
-}
-
-INLINE Vec vec_floor(Vec x) {
-    const Vec nearest = vec_nearest(x);
-    return vec_select(nearest > x, nearest - 1, nearest);
+    return (Vec)((VecBits)sine ^ (VecBits)shifted << 31);
 }

@@ -69,6 +69,14 @@ INLINE Vec vec_round(Vec x) {
     return vrndnq_f32(x);
 }
 
+INLINE Vec vec_nearest(Vec x) {
+    return vec_round(x);
+}
+
+INLINE Vec vec_floor(Vec x) {
+    return vrndmq_f32(x);
+}
+
 INLINE VecInt vec_round_to_int(Vec x) {
     return vcvtnq_s32_f32(x);
 }
@@ -105,6 +113,14 @@ INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_si
     const uint16x8_t first = vuzp1q_u16((uint16x8_t)v[0], (uint16x8_t)v[1]),
                      second = vuzp1q_u16((uint16x8_t)v[2], (uint16x8_t)v[3]);
     vst1q_u8(to, vuzp1q_u8((uint8x16_t)first, (uint8x16_t)second));
+}
+
+INLINE void vec_round_bytes(uint8_t *to, const Vec v[INTERLEAVE], float low, float high, int32_t offset,
+                            bool is_signed) {
+    VecInt whole[INTERLEAVE];
+    UNROLL for (int i = 0; i < INTERLEAVE; i++) whole[i] =
+        vec_round_to_int(vec_min(vec_max(v[i], vec_splat(low)), vec_splat(high))) + offset;
+    vec_narrow_bytes(to, whole, is_signed);
 }
 
 INLINE void vec_store_i16(int16_t *to, VecInt v) {
@@ -175,6 +191,11 @@ INLINE Vec vec_sqrt(Vec x) {
     return vsqrtq_f32(x);
 }
 
+INLINE Vec vec_rough_rsqrt(Vec x) {
+    const Vec estimate = vrsqrteq_f32(x);
+    return estimate * vrsqrtsq_f32(estimate * estimate, x);
+}
+
 INLINE float vec_total(Vec v) {
     return vaddvq_f32(v);
 }
@@ -191,8 +212,20 @@ INLINE void vec_transpose(VecInt rows[LANES]) {
     }
 }
 
-INLINE VecByte vec_max_bytes(VecByte a, VecByte b) {
-    return vmaxq_u8(a, b);
+INLINE VecInt vec_sum_bytes(VecByte v) {
+    return (VecInt)vpaddlq_u16(vpaddlq_u8(v));
+}
+
+INLINE VecInt vec_extreme(VecInt a, VecInt b, bool largest, int size, bool is_signed) {
+    if (size == 4) return largest ? vmaxq_s32(a, b) : vminq_s32(a, b);
+    if (size == 2)
+        return (VecInt)(largest ? vmaxq_s16((int16x8_t)a, (int16x8_t)b)
+                                : vminq_s16((int16x8_t)a, (int16x8_t)b));
+    if (is_signed)
+        return (VecInt)(largest ? vmaxq_s8((int8x16_t)a, (int8x16_t)b)
+                                : vminq_s8((int8x16_t)a, (int8x16_t)b));
+    return (VecInt)(largest ? vmaxq_u8((uint8x16_t)a, (uint8x16_t)b)
+                            : vminq_u8((uint8x16_t)a, (uint8x16_t)b));
 }
 
 // Each look-up covers 64 entries and leaves the other lanes as they are.

@@ -81,6 +81,18 @@ INLINE Vec vec_round(Vec x) {
     return (x + 0x1.8p23F) - 0x1.8p23F;
 }
 
+// The same for any x.
+INLINE Vec vec_nearest(Vec x) {
+    const Vec size = (Vec)((VecInt)x & INT32_MAX);
+    const Vec whole = vec_select(size < 0x1p23F, (size + 0x1p23F) - 0x1p23F, size);
+    return (Vec)((VecInt)whole | ((VecInt)x & INT32_MIN));
+}
+
+INLINE Vec vec_floor(Vec x) {
+    const Vec nearest = vec_nearest(x);
+    return vec_select(nearest > x, nearest - 1, nearest);
+}
+
 INLINE VecInt vec_round_to_int(Vec x) {
     return __builtin_convertvector(vec_round(x), VecInt);
 }
@@ -112,6 +124,13 @@ INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
 INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_signed) {
     (void)is_signed;
     vec_store_bytes(to, v[0]);
+}
+
+// Clamps to whole bounds, NaN to `low`, and rounds. With the offset, the results fit int8 or else uint8.
+INLINE void vec_round_bytes(uint8_t *to, const Vec v[INTERLEAVE], float low, float high, int32_t offset,
+                            bool is_signed) {
+    (void)is_signed;
+    vec_store_bytes(to, vec_round_to_int(vec_min(vec_max(v[0], vec_splat(low)), vec_splat(high))) + offset);
 }
 
 // For values that fit.
@@ -146,6 +165,11 @@ INLINE Vec vec_sqrt(Vec x) {
     return x;
 }
 
+// 1 / sqrt(x), to 11 bits or more.
+INLINE Vec vec_rough_rsqrt(Vec x) {
+    return 1 / vec_sqrt(x);
+}
+
 // Across the lanes.
 INLINE float vec_total(Vec v) {
     return (v[0] + v[2]) + (v[1] + v[3]);
@@ -163,9 +187,19 @@ INLINE void vec_transpose(VecInt rows[LANES]) {
 
 typedef uint8_t VecByte __attribute__((vector_size(16)));
 
-INLINE VecByte vec_max_bytes(VecByte a, VecByte b) {
-    const VecByte above = (VecByte)(a > b);
-    return (above & a) | (~above & b);
+// Lanes that add up to the sum of the bytes.
+INLINE VecInt vec_sum_bytes(VecByte v) {
+    const VecInt pairs = ((VecInt)v & 0xff00ff) + ((VecInt)v >> 8 & 0xff00ff);
+    return (pairs & 0xffff) + (pairs >> 16);
+}
+
+// The larger or smaller of each pair of integers of 1, 2 or 4 bytes. Only bytes may be unsigned.
+INLINE VecInt vec_extreme(VecInt a, VecInt b, bool largest, int size, bool is_signed) {
+    const uint8_t flip = is_signed ? 0x80 : 0;
+    const VecInt above = size == 4   ? a > b
+                         : size == 2 ? (VecInt)((VecShort)a > (VecShort)b)
+                                     : (VecInt)(((VecByte)a ^ flip) > ((VecByte)b ^ flip));
+    return (VecInt)vec_select(largest ? above : ~above, (Vec)a, (Vec)b);
 }
 
 // to[i] = table[from[i]] for a vector's worth of bytes.

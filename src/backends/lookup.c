@@ -1,6 +1,7 @@
-#include "backends/cpu/lookup.h"
+#include "backends/lookup.h"
 
-#include "backends/cpu/elements.h"
+#include "backends/scalar.h"
+#include "graph/constant.h"
 
 enum { LONGEST_UNIFORM = 16 }; // a longer constant is not worth searching
 
@@ -28,9 +29,13 @@ int table_length(const Tensor *x, Node *const *nodes, int count) {
     if (!type_is_8_bit(x->type)) return 0;
     int length = 0;
     for (int n = 0; n < count; x = nodes[n++]->outputs[0]) {
+        const Tensor *out = nodes[n]->outputs[0];
+        const bool rounded = type_size(out->type) <= 2 && tensor_is_quantised(out) &&
+                             out->type != TYPE_BOOL && nodes[n]->function != FN_CAST;
+        if (out->type != TYPE_F32 && !rounded) return length;
         for (int i = 0; i < nodes[n]->input_count; i++)
             if (nodes[n]->inputs[i] != x && !is_uniform(nodes[n]->inputs[i])) return length;
-        if (type_is_8_bit(nodes[n]->outputs[0]->type)) length = n + 1;
+        if (type_is_8_bit(out->type)) length = n + 1;
     }
     return length;
 }
@@ -50,7 +55,7 @@ static float evaluate(const Node *node, const Tensor *x, float stored) {
 
 void table_fill(const Tensor *x, Node *const *nodes, int length, uint8_t table[256]) {
     for (int byte = 0; byte < 256; byte++) {
-        float stored = (float)(x->type == TYPE_I8 && byte > INT8_MAX ? byte - 256 : byte);
+        float stored = (float)byte_value(x->type, byte);
         for (int n = 0; n < length; n++)
             stored = evaluate(nodes[n], n ? nodes[n - 1]->outputs[0] : x, stored);
         table[byte] = (uint8_t)(int32_t)stored;
