@@ -5,12 +5,13 @@ enum { VECTOR_BYTES = sizeof(Vec), LONG_RUN = 256 }; // from that many bytes on,
 
 // Calls function(..., piece), `piece` being a constant: the widest move that fits in `bytes`.
 #define WITH_PIECE(bytes, function, ...)                                                                     \
-    ((bytes) >= VECTOR_BYTES ? function(__VA_ARGS__, VECTOR_BYTES)                                           \
-     : (bytes) >= 16         ? function(__VA_ARGS__, 16)                                                     \
-     : (bytes) >= 8          ? function(__VA_ARGS__, 8)                                                      \
-     : (bytes) >= 4          ? function(__VA_ARGS__, 4)                                                      \
-     : (bytes) >= 2          ? function(__VA_ARGS__, 2)                                                      \
-                             : function(__VA_ARGS__, 1))
+    ((bytes) >= VECTOR_BYTES              ? function(__VA_ARGS__, VECTOR_BYTES)                              \
+     : (bytes) >= 32 && VECTOR_BYTES > 32 ? function(__VA_ARGS__, VECTOR_BYTES / 2)                          \
+     : (bytes) >= 16                      ? function(__VA_ARGS__, 16)                                        \
+     : (bytes) >= 8                       ? function(__VA_ARGS__, 8)                                         \
+     : (bytes) >= 4                       ? function(__VA_ARGS__, 4)                                         \
+     : (bytes) >= 2                       ? function(__VA_ARGS__, 2)                                         \
+                                          : function(__VA_ARGS__, 1))
 
 // A memcpy of a whole vector's size may be done in halves unless it goes through a vector.
 INLINE void copy_piece(char *to, const char *from, int piece) {
