@@ -5,7 +5,7 @@
 #   make test [TESTS='-k CONV'] the C tests, then the Python ones
 #   make lint
 #   make aarch64                cross-build for 64-bit Arm into build-aarch64
-#   make sanitize               sanitizers, failed allocations and a short fuzz; needs Clang
+#   make sanitize               sanitizers, failed allocations and a short fuzz; needs Clang and GCC
 #   make fuzz [TARGET=model] [FUZZ_SECONDS=600]
 
 BUILD ?= build
@@ -26,7 +26,7 @@ PORTS := $(if $(shell command -v aarch64-linux-gnu-gcc),aarch64) \
 export ABLEGATE_LIBRARY := $(abspath $(BUILD))/libablegate.so
 export PYTHONPATH := $(CURDIR)/python
 
-.PHONY: all aarch64 emulated run bench test lint sanitize fuzz seeds clean
+.PHONY: all aarch64 emulated run bench packages test lint sanitize fuzz seeds clean
 all: $(BUILD)/CMakeCache.txt
 	$(CMAKE) --build $(BUILD) --parallel $(JOBS) -- $(if $(wildcard $(BUILD)/build.ninja),,--no-print-directory)
 
@@ -46,7 +46,9 @@ bench: all .venv/installed
 	$(PIP) install openvino==2026.5.1
 	$(BIN)/python -m ablegate $(MODELS)
 
-test: all $(PORTS) .venv/installed $(HOSTS)
+packages: .venv/installed $(HOSTS)
+
+test: all $(PORTS) packages
 	cd $(BUILD) && $(abspath $(dir $(CMAKE)))/ctest --output-on-failure --parallel $(JOBS)
 	$(BIN)/pytest --numprocesses $(JOBS) $(TESTS)
 
@@ -61,14 +63,27 @@ SEEDS := build-address/seeds
 FUZZ = -seed=1 -entropic=0 -max_len=32768 -timeout=60 -close_fd_mask=2 -artifact_prefix=build-address/
 sanitize fuzz: export UBSAN_OPTIONS := halt_on_error=1:print_stacktrace=1
 
+# Python itself is not instrumented, so it is started with the sanitizer's runtime, which then reports past
+# pytest's capture. Python leaks by design; `faults` looks for the library's leaks.
+pytest_under = LD_PRELOAD=$1 ABLEGATE_LIBRARY=$(CURDIR)/$2/libablegate.so $(BIN)/pytest --capture=sys
+ASAN = $$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so)
+# Clang 14's own copy crashes when it is preloaded.
+TSAN = $$(gcc -print-file-name=libtsan.so)
+# ASan has guards of its own around tensors, and holds on to freed memory.
+ADDRESS_TESTS := $(patsubst %,tests/test_%.py,delegate graph operators passes pitfalls process) \
+    -k 'not touch_an_unmapped_page and not memory_flat'
+THREAD_TESTS := tests/test_process.py tests/test_delegate.py tests/test_package.py -k 'thread or workers'
+
 # Traced comparisons include addresses, which would make the mutations differ from run to run.
 sanitize: sanitized-address sanitized-thread seeds .venv-hosts/c/installed
 	build-address/faults .venv-hosts/c/*/lib/libtensorflowlite_c.so $(SEEDS)/model/*
 	for seeds in $(SEEDS)/*; do \
 	    build-address/fuzz_$${seeds##*/} $(FUZZ) -verbosity=0 -use_cmp=0 -runs=15000 $$(mktemp -d -p build-address) $$seeds || exit; \
 	done
+	ASAN_OPTIONS=detect_leaks=0:malloc_context_size=4 $(call pytest_under,$(ASAN),build-address) $(ADDRESS_TESTS)
 	TSAN_OPTIONS=die_after_fork=0 build-thread/test_pool
 	build-thread/races $(SEEDS)/model/whole-* $(SEEDS)/model/graph-*
+	TSAN_OPTIONS=halt_on_error=1:ignore_noninstrumented_modules=1 $(call pytest_under,$(TSAN),build-thread) $(THREAD_TESTS)
 
 fuzz: sanitized-address seeds
 	mkdir -p build-address/corpus/$(TARGET)
