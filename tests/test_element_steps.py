@@ -176,3 +176,10 @@ def test_power_of_one_exponent(form):
     model.output(model.op("POW", [model.input((5, 301), form), model.input((), form)]))
     for exponent in (0, 1, 2, 3, 8, 9):
         host.check(model, [host.seeded_inputs(model)[0], np.array(exponent, form)])
+
+
+@pytest.mark.parametrize("kind", [Type(), Type("int8", 0.03)], ids=lambda kind: kind.name)
+def test_threads_share_the_channels_of_a_reduction(kind):
+    model = Model()
+    model.output(model.op("MEAN", [model.input((2, 61, 1601), kind), [1]]))
+    host.check(model, steps=1, threads=3)

@@ -7,6 +7,7 @@
 enum { NARROW = 4 };              // so few adjacent elements would leave most of a vector idle
 enum { MANY = 32, PIECE = 1024 }; // pixels: enough to repay rearranging them, and as many as are done at once
 enum { LONGEST_SKIP = 24, LARGEST_PLANES = 4 << 20 }; // bytes
+enum { SHARED_BYTES = 256 }; // the least part of a row of results that is worth a thread
 
 typedef struct Folder Folder;
 typedef void Arrangement(const Folder *state, const Fold *fold, const Formula *formula, char *scratch);
@@ -195,13 +196,16 @@ static void run_reduction(const void *context, const Share *share) {
     const Walk *kept = &state->kept;
     const Tensor *x = state->node->inputs[0];
     const int64_t size = (int64_t)type_size(x->type);
-    const Range rows = share_of(share, kept->rows);
+    const bool by_rows = kept->rows >= share->count;
+    const Range rows = by_rows ? share_of(share, kept->rows) : (Range){0, kept->rows};
+    const Range channels = by_rows ? (Range){0, state->fold.channels} : share_of(share, state->fold.channels);
     Fold fold = state->fold;
+    fold.channels = channels.count;
     Cursor at = walk_seek(kept, rows.first);
     for (int64_t left = rows.count; left > 0; left -= fold.outputs) {
         fold.outputs = walk_run(kept, &at, left);
-        fold.from = (const char *)x->data + at.offset[1] * size;
-        fold.to = (char *)state->node->outputs[0]->data + at.offset[0] * size;
+        fold.from = (const char *)x->data + (at.offset[1] + channels.first) * size;
+        fold.to = (char *)state->node->outputs[0]->data + (at.offset[0] + channels.first) * size;
         state->run(state, &fold, &state->formula, share->scratch);
         walk_skip_run(kept, &at, fold.outputs);
     }
@@ -264,7 +268,9 @@ static bool build_reduction(Planner *planner, Step *step) {
                          .to_stride = kept->stride[1][0] * size};
     step->thread_scratch = arrange_reduction(state, along_rows);
     step->kernel = "reduce";
-    return step_share(planner, step, run_reduction, state, kept->rows, 0.2 * (double)tensor_count(x));
+    const int64_t parts = walk_step(kept, 1) == 1 ? state->fold.channels * size / SHARED_BYTES : 1;
+    return step_share(planner, step, run_reduction, state, MAX(kept->rows, parts),
+                      0.2 * (double)tensor_count(x));
 }
 
 const CpuOp CPU_POOL = {supports, NULL, pool_takes_pitch, build_pool};
