@@ -57,7 +57,9 @@ def test_winograd_takes_other_windows_in_pieces(shape, size, options, tile, form
         y = net.conv(x, 75, size, **options)
         return net.activate(net.binary("ADD", y, net.input(y.shape)), "SILU")
 
-    assert kernels(build(form, shape, layers), tmp_path, threads=threads, isa="portable") == [f"winograd {tile}"]
+    assert kernels(build(form, shape, layers), tmp_path, threads=threads, isa="portable") == [
+        f"winograd {tile}"
+    ]
 
 
 @pytest.mark.parametrize("threads", [1, 3])

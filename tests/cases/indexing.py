@@ -44,9 +44,9 @@ def _gathers():
     for name, (width, scale) in itertools.product(("int8", "int4"), ((18, 0.03), (22, per_row))):
         table = C(9, width, span=(-7, 7), kind=Type(name, scale))
         yield from variants(one, "float32", "EMBEDDING_LOOKUP", below(9, 5), table)
-    for kind in (Type("int8", 0.02), Type("int8", tuple(np.linspace(0.01, 0.05, 9)))):
-        yield from variants(one, "float32", "EMBEDDING_LOOKUP", below(9, 5), X(9, 21, kind=kind))
-        yield from variants(one, "float16", "EMBEDDING_LOOKUP", below(9, 5), C(9, 21, kind=kind))
+    for width, kind in ((21, Type("int8", 0.02)), (23, Type("int8", tuple(np.linspace(0.01, 0.05, 9))))):
+        yield from variants(one, "float32", "EMBEDDING_LOOKUP", below(9, 5), X(9, width, kind=kind))
+        yield from variants(one, "float16", "EMBEDDING_LOOKUP", below(9, 5), C(9, width, kind=kind))
     yield from variants(old_embedding, "float32", "EMBEDDING_LOOKUP")
     for sizes in ((9, 96, 32), (1, 6, 6), (1400, 192, 64)):
         yield from variants(blockwise_embedding, "float32 float16", "EMBEDDING_LOOKUP", *sizes)
