@@ -10,6 +10,7 @@ import pytest
 
 import host
 from builder import Model
+from layers import Network
 from small_models import classifier, difference, echo, partly_declined, save
 
 COMMAND = host.LIBRARY.with_name("ablegate")
@@ -180,6 +181,18 @@ def test_bench_reports_times_and_a_profile(tmp_path):
     assert all(step["ms"] > 0 and step["kernel"] for step in figures["steps"])
     said = call("bench", path, "--seconds", 0.01, "--profile")
     assert all(word in said for word in ("median", "peak memory", "GMAC/s", "CONV_2D"))
+
+
+def test_the_cost_of_a_huge_window_is_known_before_a_run(tmp_path):
+    net = Network(0)
+    pooled = net.pool("AVERAGE_POOL_2D", net.input((1, 300, 200, 7)), 1 << 20)
+    net.output(
+        net.unary("LOCAL_RESPONSE_NORMALIZATION", pooled, radius=1 << 20, bias=1.0, alpha=1.0, beta=1.0)
+    )
+    path = tmp_path / "pool.tflite"
+    path.write_bytes(bytes(net))
+    steps = json.loads(call("inspect", path, "--json"))["steps"]
+    assert [step["multiply_adds"] for step in steps] == [300 * 200 * 7 * taps for taps in (300 * 200, 7)]
 
 
 def test_inspect_shows_the_plan(tmp_path):

@@ -24,7 +24,7 @@ def traced(model, folder):
     return [x for x in json.loads((folder / "trace.json").read_text())["traceEvents"] if x["ph"] == "X"]
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "lstm_i8"])  # only CpuRef has that one
+@pytest.mark.parametrize("name", MODELS)
 def test_every_form_of_a_model_stays_on_the_vector_kernels(name, tmp_path):
     """A quantised model is slower than its float twin when a step falls to plain loops or goes by floats."""
     events = traced(MODELS[name](), tmp_path)

@@ -29,6 +29,14 @@ static int64_t lstm_multiply_adds(const Node *node) {
     return tensor_rows(node->inputs[0]) * weights;
 }
 
+// The most inputs that one window holds.
+static double pool_taps(const Node *node) {
+    const Shape *shape = &node->inputs[0]->shape;
+    const int32_t *plane = shape->dim + shape->rank - 3;
+    const double depth = shape->rank == 5 ? MIN(node->window.z.size, shape->dim[1]) : 1;
+    return depth * MIN(node->window.y.size, plane[0]) * MIN(node->window.x.size, plane[1]);
+}
+
 double multiply_adds(const Node *node) {
     const double outputs = (double)tensor_count(node->outputs[0]);
     const Tensor *weights = node_input(node, 1);
@@ -40,6 +48,9 @@ double multiply_adds(const Node *node) {
     case OP_CONV_3D: return outputs * (double)tensor_rows(weights);
     case OP_TRANSPOSE_CONV: return (double)tensor_rows(node->inputs[0]) * (double)tensor_count(weights);
     case OP_MATMUL: return outputs * node->product.k;
+    case OP_POOL: return outputs * pool_taps(node);
+    case OP_LOCAL_NORM:
+        return outputs * MIN(2.0 * node->local_norm.radius + 1, tensor_columns(node->outputs[0]));
     case OP_LSTM: return (double)lstm_multiply_adds(node);
     case OP_ATTENTION:
         return (double)shape_count(&attention->batch) * attention->queries * attention->keys *
