@@ -38,11 +38,13 @@ INLINE Vec load_tap(Kind kind, const char *from, int count) {
     const Vec tap = (Vec)load_lanes(kind.packed ? TYPE_I32 : kind.type, from, count);
     if (kind.packed && !is_extreme(kind))
         return (Vec)vec_sum_bytes((VecByte)tap ^ (uint8_t)(kind.type == TYPE_I8 ? 0x80 : 0));
-    return kind.folding == FOLD_SQUARES ? tap * tap : tap;
+    return tap;
 }
 
 INLINE Vec combine(Kind kind, Vec held, Vec tap) {
     const bool real = kind.type == TYPE_F32, largest = kind.folding == FOLD_MAX;
+    // Not in load_tap, where a compiler may multiply the other taps by 1, and so flush integers to zero.
+    if (kind.folding == FOLD_SQUARES) return held + tap * tap;
     if (kind.folding == FOLD_PRODUCT) return real ? held * tap : (Vec)((VecBits)held * (VecBits)tap);
     if (!is_extreme(kind)) return real ? held + tap : (Vec)((VecBits)held + (VecBits)tap);
     if (real) return largest ? vec_max(tap, held) : vec_min(tap, held);
