@@ -98,9 +98,11 @@ bool machine_detect(Machine *machine, const char *cap, Error *error) {
     TABLE[set].add_kernels(&machine->kernels);
     if (TABLE[set].extend) TABLE[set].extend(&machine->kernels);
 #ifdef __x86_64__
-    Kernels avx2 = {0};
-    add_kernels_avx2(&avx2);
-    if (machine->kernels.products.lanes > avx2.products.lanes) machine->narrow = avx2.products;
+    if (TABLE[set].add_kernels == IF_BUILT(avx512, add_kernels_avx512)) {
+        Kernels avx2 = {0};
+        add_kernels_avx2(&avx2);
+        machine->narrow = avx2.products;
+    }
 #endif
     return true;
 }

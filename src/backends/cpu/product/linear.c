@@ -86,20 +86,15 @@ static int chunk_rows(const Linear *linear) {
     return linear->epilogue.arithmetic == MATH_INT8 ? 4 * CHUNK : CHUNK;
 }
 
+// The rows play no part, so that a resize finds the same packed weights.
 static int choose_width(const Planner *planner, const Linear *linear, Layer layer) {
     const ProductKernels *kernels = linear->kernels;
-    const Filter *filter = &linear->filter;
-    const int64_t rows = tensor_rows(linear->epilogue.output),
-                  length = (int64_t)filter->segments * filter->length;
-    if (linear->kernel != kernels->gemm || filter->length % 4 || layer.feeds_planes ||
-        rows < kernels->wide_tile_rows)
+    if (linear->kernel != kernels->gemm || linear->filter.length % 4 || layer.feeds_planes)
         return kernels->panel;
-    // Threads share a layer by its panels if the weights outweigh the rest, and then need many to get as much
-    // each.
-    const bool by_panels = planner->threads > 1 && (double)length * filter->columns >
-                                                       (double)rows * (double)(length + filter->columns);
-    return by_panels && filter->columns < 8L * planner->threads * kernels->wide_panel ? kernels->panel
-                                                                                      : kernels->wide_panel;
+    // Threads may share a layer by its panels, and then need several to get as much each.
+    const bool enough =
+        planner->threads == 1 || linear->filter.columns >= 4L * planner->threads * kernels->wide_panel;
+    return enough ? kernels->wide_panel : kernels->panel;
 }
 
 // Two usual panels do better than a wide one and a single vector.
