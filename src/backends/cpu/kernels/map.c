@@ -177,7 +177,7 @@ INLINE void map_row(Kind kind, Operands in, int64_t columns, char *to, const For
     const int64_t lanes = lanes_of(kind), size = element_size(kind.to), last = columns - lanes;
     const bool arithmetic = size == 1 && kind.function >= FN_ADD && kind.function <= FN_MUL;
     const bool unrolled =
-        INTERLEAVE > 1 && (arithmetic || size == 4 || kind.packed || element_size(kind.from) == 4);
+        (arithmetic || size == 4 || kind.packed || element_size(kind.from) == 4) && INTERLEAVE > 1;
     const bool has_tail = columns % lanes != 0;
     Vec tail = {0}, result;
     // Computed first, as working in place would spoil the elements that it overlaps.
@@ -186,8 +186,8 @@ INLINE void map_row(Kind kind, Operands in, int64_t columns, char *to, const For
             kind, &(Operands){in.a + last * (in.a_stride / lanes), in.b + last * (in.b_stride / lanes), 0, 0},
             1, formula, &tail);
     int64_t i = 0;
-    if (unrolled && arithmetic &&
-        in.b_stride == 0) { // of a local copy, the compiler scales the value only once
+    if (unrolled && arithmetic && in.b_stride == 0) {
+        // Of a local copy, the compiler scales the value only once.
         const VecInt value = repeated(in.b, 1);
         Operands scalar = {in.a, (const char *)&value, in.a_stride, 0};
         i = map_blocks(kind, &scalar, columns, to, formula);
