@@ -46,7 +46,15 @@ def _no_output():
     return model
 
 
+def _short_indices():
+    for axis in (0, 1):
+        yield single("ARG_MAX", (40, 70), np.int32(axis), to="int16")
+    for name in ("SHAPE", "RANK"):
+        yield single(name, (40, 70), to="int16")
+
+
 def hostile_models():
     yield from _windows()
+    yield from _short_indices()
     yield _int4_output()
     yield _no_output()

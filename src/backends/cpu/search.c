@@ -12,7 +12,9 @@ typedef struct {
 } Searcher;
 
 static bool supports(const Node *node, Error *reason) {
-    const Type type = node->inputs[0]->type;
+    const Type type = node->inputs[0]->type, index = node->outputs[0]->type;
+    if (index != TYPE_I32 && index != TYPE_I64)
+        return FAIL(reason, "no vector kernel for %s indices", type_name(index));
     return type == TYPE_F32 || type == TYPE_I8 || type == TYPE_U8 || type == TYPE_I16 ||
            FAIL(reason, "no vector kernel for %s", type_name(type));
 }
