@@ -119,6 +119,7 @@ INLINE __attribute__((unused)) void integer_tile(const Gemm *gemm, Prefetch *pre
     finish_integer_tile(gemm, sums, first_row, rows, vectors, FORM_FLOATS);
 }
 
+#if DOT_GROUP != 8
 enum { ONE_ROW_PANELS = PANEL_VECTORS < 8 ? 8 / PANEL_VECTORS : 1 };
 
 // The sums of one row in the panel at `column`, whose weights end at `end`.
@@ -182,7 +183,6 @@ INLINE int64_t one_row_tiles(const Gemm *gemm, int64_t column, int rows, Variant
     return column;
 }
 
-#if DOT_GROUP != 8
 static void one_row(const Gemm *gemm) {
     const Variant variant = DOT_GROUP ? BYTES_BY_I8 : PAIRS_BY_I8;
     one_row_tiles(gemm, one_row_tiles(gemm, 0, ONE_ROW_PANELS, variant), 1, variant);
