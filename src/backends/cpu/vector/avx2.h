@@ -128,6 +128,7 @@ INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_si
 
 // NaN and what is far too low become INT32_MIN, and packing saturates, so the lower bound can wait for the
 // bytes.
+#define HAS_ROUND_BYTES
 INLINE void vec_round_bytes(uint8_t *to, const Vec v[INTERLEAVE], float low, float high, int32_t offset,
                             bool is_signed) {
     __m256i whole[INTERLEAVE];

@@ -118,14 +118,6 @@ INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_si
     UNROLL for (int64_t i = 0; i < INTERLEAVE; i++) vec_store_bytes(to + i * LANES, v[i]);
 }
 
-INLINE void vec_round_bytes(uint8_t *to, const Vec v[INTERLEAVE], float low, float high, int32_t offset,
-                            bool is_signed) {
-    VecInt whole[INTERLEAVE];
-    UNROLL for (int i = 0; i < INTERLEAVE; i++) whole[i] =
-        vec_round_to_int(vec_min(vec_max(v[i], vec_splat(low)), vec_splat(high))) + offset;
-    vec_narrow_bytes(to, whole, is_signed);
-}
-
 INLINE void vec_store_i16(int16_t *to, VecInt v) {
     _mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16((__m512i)v));
 }

@@ -115,14 +115,6 @@ INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_si
     vst1q_u8(to, vuzp1q_u8((uint8x16_t)first, (uint8x16_t)second));
 }
 
-INLINE void vec_round_bytes(uint8_t *to, const Vec v[INTERLEAVE], float low, float high, int32_t offset,
-                            bool is_signed) {
-    VecInt whole[INTERLEAVE];
-    UNROLL for (int i = 0; i < INTERLEAVE; i++) whole[i] =
-        vec_round_to_int(vec_min(vec_max(v[i], vec_splat(low)), vec_splat(high))) + offset;
-    vec_narrow_bytes(to, whole, is_signed);
-}
-
 INLINE void vec_store_i16(int16_t *to, VecInt v) {
     vst1_s16(to, vmovn_s32(v));
 }

@@ -126,13 +126,6 @@ INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_si
     vec_store_bytes(to, v[0]);
 }
 
-// Clamps to whole bounds, NaN to `low`, and rounds. With the offset, the results fit int8 or else uint8.
-INLINE void vec_round_bytes(uint8_t *to, const Vec v[INTERLEAVE], float low, float high, int32_t offset,
-                            bool is_signed) {
-    (void)is_signed;
-    vec_store_bytes(to, vec_round_to_int(vec_min(vec_max(v[0], vec_splat(low)), vec_splat(high))) + offset);
-}
-
 // For values that fit.
 INLINE void vec_store_i16(int16_t *to, VecInt v) {
     UNROLL for (int i = 0; i < LANES; i++) to[i] = (int16_t)v[i];

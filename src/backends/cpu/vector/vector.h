@@ -102,3 +102,14 @@ INLINE Vec vec_prelu(Vec x, Vec slope) {
 INLINE Vec vec_hard_swish(Vec x) {
     return x * vec_clamp(vec_fma(x, vec_splat(1.0F / 6), vec_splat(0.5F)), vec_splat(0), vec_splat(1));
 }
+
+#ifndef HAS_ROUND_BYTES
+// Clamps to whole bounds, NaN to `low`, and rounds. With the offset, the results fit int8 or else uint8.
+INLINE void vec_round_bytes(uint8_t *to, const Vec v[INTERLEAVE], float low, float high, int32_t offset,
+                            bool is_signed) {
+    VecInt whole[INTERLEAVE];
+    UNROLL for (int i = 0; i < INTERLEAVE; i++) whole[i] =
+        vec_round_to_int(vec_min(vec_max(v[i], vec_splat(low)), vec_splat(high))) + offset;
+    vec_narrow_bytes(to, whole, is_signed);
+}
+#endif
