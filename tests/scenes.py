@@ -86,6 +86,33 @@ def data_dependent():
     return model.output(model.op("MUL", [places, weights(4)]))
 
 
+def open_height():
+    """The converter stores an open dimension as 1, which is what the host allocates for before a resize."""
+    model = Model()
+    return model, model.input([1, 1, 4, 3], name="x", signature=(-1, -1, 4, 3))
+
+
+def row_beyond_the_placeholder():
+    model, x = open_height()
+    row = model.op(
+        "STRIDED_SLICE",
+        [conv(model, x), [0, 3], [0, 4], [1, 1]],
+        begin_mask=1,
+        end_mask=1,
+        shrink_axis_mask=2,
+    )
+    return model.output(model.op("MATRIX_DIAG", [row]))
+
+
+def skip_connection():
+    """One row pools to none. The host gets no further than the resize, whose size it has only in a run."""
+    model, x = open_height()
+    small = model.op("MAX_POOL_2D", [conv(model, x)], filter=2, stride=2, padding="VALID")
+    size = model.op("SLICE", [model.op("SHAPE", [small], "int32", out_type="int32"), [1], [2]])
+    large = model.op("RESIZE_BILINEAR", [small, model.op("MUL", [size, 2])])
+    return model.output(model.op("CONCATENATION", [x, large], axis=3))
+
+
 def loop(grows=False):
     """Three turns of a body that, if it `grows`, doubles the batch."""
     model, x = start()
@@ -139,6 +166,8 @@ SCENES = {
     "weights that the host reads too": (shared_half_weights(), {DECLINED}, 1),
     "shape from another partition": (shape_from_another_partition(), {DECLINED}, 2),
     "dynamic input": (data_dependent(), {"WHERE"}, 2),
+    "an index beyond a placeholder": (row_beyond_the_placeholder(), {"MATRIX_DIAG"}, 1),
+    "shapes that clash at a placeholder": (skip_connection(), set(), 1),
     "while": (loop(), {"WHILE"}, 4),
     "while with growing shapes": (loop(grows=True), {"WHILE"}, 4),
     "if": (branch(), {"IF"}, 4),

@@ -115,6 +115,18 @@ def test_a_bad_resize_is_a_clear_error_and_can_be_undone():
     host.assert_agree(host.run(interpreter, [good]), host.run(host.reference(model), [good]))
 
 
+def test_shapes_that_clash_at_a_placeholder_fail_the_run_and_others_the_allocation():
+    interpreter = host.delegated(scenes.skip_connection())
+    with pytest.raises(RuntimeError, match="cannot resize the empty image"):
+        interpreter.invoke()
+    interpreter.resize_tensor_input(0, [2, 5, 4, 3])
+    with pytest.raises(RuntimeError, match="ablegate: CONCATENATION"):
+        interpreter.allocate_tensors()
+    interpreter.resize_tensor_input(0, [2, 6, 4, 3])
+    interpreter.allocate_tensors()
+    assert list(interpreter.get_output_details()[0]["shape"]) == [2, 6, 4, 6]
+
+
 def test_nothing_is_printed_by_default(capfd):
     model = bytes(scenes.chain(1, 1))
     for _ in range(100):

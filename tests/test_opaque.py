@@ -148,6 +148,7 @@ def test_every_opaque_function_is_used_and_older_names_are_found(tmp_path):
 shim = ctypes.CDLL("{shim}")
 ctypes.c_void_p.in_dll(shim, "host").value = c_host.library()._handle
 model, x = scenes.shape_from_another_partition(), scenes.inputs()[:1]
+model.inputs[0].signature = (-1, 4, 4, 3)
 host.assert_agree(host.run(c_host.delegated(model), x), host.run(host.reference(model), x))
 model.custom("Unknown", model.inputs)
 try:

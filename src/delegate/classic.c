@@ -86,8 +86,14 @@ static int count_tensors(void *context) {
 
 static void get_tensor(void *context, int index, HostTensor *out) {
     const TfLiteTensor *tensor = tensor_at(context, index);
-    *out =
-        (HostTensor){tensor->name, tensor->type, tensor->is_variable, tensor->quantization, tensor->sparsity};
+    *out = (HostTensor){.name = tensor->name,
+                        .type = tensor->type,
+                        .is_variable = tensor->is_variable,
+                        .quantization = tensor->quantization,
+                        .sparsity = tensor->sparsity};
+    const TfLiteIntArray *declared = tensor->dims_signature;
+    for (int d = 0; declared && d < declared->size && d < MAX_RANK; d++)
+        if (declared->data[d] < 0) out->open_axes |= 1U << d;
 }
 
 static void get_buffer(void *context, int index, HostBuffer *buffer) {

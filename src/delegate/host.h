@@ -20,6 +20,7 @@ typedef struct {
     bool is_variable;
     TfLiteQuantization quantization;
     const TfLiteSparsity *sparsity;
+    uint32_t open_axes; // bit i is set if the model leaves dimension i for the user to choose
 } HostTensor;
 
 typedef struct Delegate Delegate;

@@ -80,6 +80,11 @@ static void get_tensor(void *context, int index, HostTensor *out) {
                         .type = tflite.TensorType(tensor),
                         .is_variable = tflite.TensorIsVariable(tensor),
                         .quantization = tflite.TensorGetQuantization(tensor)};
+    int32_t rank = 0, declared = 0;
+    tflite.TensorGetNumDimsSignature(tensor, &rank);
+    for (int d = 0; d < rank && d < MAX_RANK; d++)
+        if (tflite.TensorGetDimSignature(tensor, d, &declared) == STATUS_OK && declared < 0)
+            out->open_axes |= 1U << d;
 }
 
 static void get_buffer(void *context, int index, HostBuffer *buffer) {

@@ -48,6 +48,8 @@ typedef struct {
     X(TfLiteQuantization, Tensor, GetQuantization, (const OpaqueTensor *))                                     \
     X(int32_t, Tensor, NumDims, (const OpaqueTensor *))                                                        \
     X(int32_t, Tensor, Dim, (const OpaqueTensor *, int32_t))                                                   \
+    X(Status, Tensor, GetNumDimsSignature, (const OpaqueTensor *, int32_t *))                                  \
+    X(Status, Tensor, GetDimSignature, (const OpaqueTensor *, int32_t, int32_t *))                             \
     X(void *, Tensor, Data, (const OpaqueTensor *))                                                            \
     X(size_t, Tensor, ByteSize, (const OpaqueTensor *))                                                        \
     X(int, Tensor, GetAllocationType, (const OpaqueTensor *))                                                  \

@@ -156,6 +156,25 @@ static bool must_wait_for_values(const Partition *partition, const Host *host) {
     return false;
 }
 
+// A model stores each open dimension as 1, and programs often allocate for that before they resize.
+static bool may_be_placeholder(const Partition *partition, const Host *host) {
+    for (int i = 0; i < partition->inputs.count; i++) {
+        HostTensor tensor;
+        host->calls->tensor(host->context, partition->inputs.tensors[i], &tensor);
+        const Shape *shape = &partition->input_shapes[i];
+        for (int axis = 0; axis < shape->rank; axis++)
+            if (tensor.open_axes >> axis & 1 && shape->dim[axis] <= 1) return true;
+    }
+    return false;
+}
+
+// Leaves the planning to the run. The host then prepares the nodes after ours during the run too.
+static bool postpone(const Partition *partition, const Host *host) {
+    for (int i = 0; i < partition->outputs.count; i++)
+        host->calls->make_dynamic(host->context, partition->outputs.tensors[i]);
+    return true;
+}
+
 // Values that are known already, such as a SHAPE's, are handed over now, as the host's own kernels do. Then
 // the shapes that follow from them are known before the first run too, and the user's outputs stay where they
 // are.
@@ -177,13 +196,11 @@ static bool prepare_output(const Host *host, int index, const Tensor *planned, E
 }
 
 static bool prepare(Partition *partition, const Host *host, Error *error) {
+    if (must_wait_for_values(partition, host)) return postpone(partition, host);
+    // The host checks many shapes only when it runs, so placeholders that do not fit are no error yet.
+    if (!plan(partition, host, error))
+        return may_be_placeholder(partition, host) && postpone(partition, host);
     const Bindings *outputs = &partition->outputs;
-    if (must_wait_for_values(partition, host)) {
-        for (int i = 0; i < outputs->count; i++)
-            host->calls->make_dynamic(host->context, outputs->tensors[i]);
-        return true;
-    }
-    if (!plan(partition, host, error)) return false;
     const Graph *graph = execution_graph(partition->execution);
     for (int i = 0; i < outputs->count; i++)
         if (!prepare_output(host, outputs->tensors[i], graph->outputs[i], error)) return false;

@@ -15,6 +15,7 @@ host = importlib.import_module(module)
 print(host.__file__)
 delegate = host.load_delegate(library, {"logging-severity": "info"})
 interpreter = host.Interpreter(model, experimental_delegates=[delegate], num_threads=2)
+interpreter.allocate_tensors()
 results = []
 for values in np.load(inputs).values():
     index = interpreter.get_input_details()[0]["index"]
