@@ -50,6 +50,8 @@ class Tensor:
     signature: tuple | None = None  # the shape, with -1 where the user may resize
     sparse_block: tuple | None = None  # store only the blocks of this shape that are not all zero
     block_scales: "Tensor | None" = None  # a scale for each of the equal runs that make up a row
+    block_zero_points: "Tensor | None" = None
+    block_shape: tuple | None = None
 
 
 @dataclass(eq=False)
@@ -117,7 +119,7 @@ class Graph:
     def tensors(self):
         """Every tensor, in the order of its index in the file."""
         used = [x for op in self.operators for x in op.inputs + op.outputs + op.intermediates]
-        used += [x.block_scales for x in used if x is not None]
+        used += [y for x in used if x is not None for y in (x.block_scales, x.block_zero_points)]
         return [x for x in dict.fromkeys(self.inputs + used + self.outputs) if x is not None]
 
 
@@ -258,7 +260,9 @@ def _tensor(tensor, indices, buffers):
         block = tensor.data.size // scales.data.size
         result.quantization = schema.QuantizationParametersT(
             detailsType=schema.QuantizationDetails.BlockwiseQuantization,
-            details=schema.BlockwiseQuantizationT(indices[scales], -1, block),
+            details=schema.BlockwiseQuantizationT(
+                indices[scales], indices.get(tensor.block_zero_points, -1), block, tensor.block_shape
+            ),
         )
     if tensor.data is not None:
         data = tensor.data

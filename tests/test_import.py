@@ -37,9 +37,11 @@ def pool_3d(options):
     return single("MaxPool3D", (1, 3, 3, 3, 2), options=options)
 
 
-def blockwise(scales):
-    model = single("FULLY_CONNECTED", (1, 64), lambda m: m.constant(np.ones((4, 64)), "int4"))
-    model.operators[0].inputs[1].block_scales = model.constant(scales)
+def blockwise(scales, zero_points=None, shape=None):
+    model = single("FULLY_CONNECTED", (1, 64), lambda m: m.constant(np.ones((4, 64)), "int4"), version=17)
+    weights = model.operators[0].inputs[1]
+    weights.block_scales, weights.block_shape = model.constant(scales), shape
+    weights.block_zero_points = zero_points and model.constant(zero_points)
     return model
 
 
@@ -93,6 +95,23 @@ DECLINED = {
 def test_declines_with_a_reason(reason):
     with pytest.raises(RuntimeError, match=f"declined .*{reason}"):
         host.delegated(DECLINED[reason], disable_tflite_runtime_fallback=True)
+
+
+def test_blocks_with_zero_points_are_declined_unless_all_are_zero():
+    scales = np.ones((4, 2), np.float16)
+    host.check(blockwise(scales, [0] * 8), host=host.optimised, tolerance=host.DYNAMIC_RANGE_TOLERANCE)
+    with pytest.raises(RuntimeError, match="declined .*its blocks have zero points"):
+        host.delegated(blockwise(scales, [0] * 7 + [3]), disable_tflite_runtime_fallback=True)
+    with pytest.raises(ablegate.Error, match="its blocks have zero points"):
+        ablegate.Model(bytes(blockwise(scales, [0] * 7 + [3])))
+
+
+def test_blocks_that_have_a_shape_are_left_to_the_host():
+    model = blockwise(np.arange(8, dtype=np.float16), shape=(4, 8))
+    with pytest.raises(ablegate.Error, match="the quantisation of tensor 't1' is not supported"):
+        ablegate.Model(bytes(model))
+    model = blockwise(np.arange(8, dtype=np.float16).reshape(1, 8), shape=(4, 8))
+    host.check(model, host=host.optimised, left=["FULLY_CONNECTED"])
 
 
 def test_declines_every_truncation_of_custom_options():

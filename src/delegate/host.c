@@ -18,10 +18,11 @@ static bool view_quantisation(TfLiteQuantization quantization, TensorView *view,
     if (quantization.type == QUANTIZATION_BLOCKWISE && blocks && blocks->block_size > 0) {
         view->block_size = blocks->block_size;
         view->block_scales = blocks->scales;
+        view->block_zero_points = blocks->zero_points;
         return true;
     }
     if (quantization.type != QUANTIZATION_AFFINE)
-        return FAIL(error, "tensor '%s' is quantised along several axes", view->name);
+        return FAIL(error, "the quantisation of tensor '%s' is not supported", view->name);
     const TfLiteAffineQuantization *affine = quantization.parameters;
     if (!affine || !affine->scales || !affine->zero_points)
         return FAIL(error, "tensor '%s' lacks scales or zero points", view->name);

@@ -59,11 +59,22 @@ static bool regrade_rows(Operation *operation, Tensor *weights, float *scales) {
     return true;
 }
 
+// Index 0 is what a writer leaves that does not know of the field.
+static bool is_symmetric(const Operation *operation, const TensorView *view) {
+    TensorView zero_points;
+    if (view->block_zero_points <= 0) return true;
+    if (!view_tensor_at(operation, view->block_zero_points, &zero_points)) return false;
+    bool zeros = zero_points.is_constant;
+    for (size_t i = 0; zeros && i < zero_points.bytes; i++) zeros = !((const char *)zero_points.data)[i];
+    return zeros || FAIL(operation->error, "its blocks have zero points");
+}
+
 bool read_blocks(Operation *operation, Type type, Tensor **tensor) {
     TensorView view;
     if ((*tensor)->type != TYPE_I4) return true;
     if (!view_tensor_at(operation, (*tensor)->source, &view)) return false;
     if (!view.block_size) return true;
+    if (!is_symmetric(operation, &view)) return false;
     float *scales = relabel_blocks(operation, &view, type, tensor);
     return scales && (type == TYPE_F32 || regrade_rows(operation, *tensor, scales));
 }

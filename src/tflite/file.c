@@ -37,7 +37,8 @@ enum {
     TENSOR_EXTERNAL_BUFFER = 10,
 };
 enum { QUANT_SCALES = 2, QUANT_ZERO_POINTS, QUANT_DETAILS_TYPE, QUANT_DETAILS, QUANT_AXIS };
-enum { DETAILS_BLOCKWISE = 2, BLOCKWISE_SCALES = 0, BLOCKWISE_SIZE = 2 };
+enum { DETAILS_BLOCKWISE = 2 };
+enum { BLOCKWISE_SCALES, BLOCKWISE_ZERO_POINTS, BLOCKWISE_SIZE, BLOCKWISE_SHAPE };
 enum { SPARSITY_ORDER, SPARSITY_BLOCK_MAP, SPARSITY_LEVELS };
 enum { LEVEL_FORMAT, LEVEL_DENSE_SIZE, LEVEL_SEGMENTS_TYPE, LEVEL_INDICES_TYPE = 4 };
 enum { BUFFER_DATA, BUFFER_OFFSET };
@@ -204,12 +205,15 @@ static bool read_quantisation(ModelFile *file, FlatTable table, TensorView *tens
     const uint64_t details = flat_unsigned(table, QUANT_DETAILS_TYPE, 1, 0);
     if (details == DETAILS_BLOCKWISE) {
         const FlatTable blocks = flat_table(table, QUANT_DETAILS);
-        tensor->block_size = (int)flat_signed(blocks, BLOCKWISE_SIZE, WORD, 0);
+        // A shape, which may span rows, overrides the size.
+        if (!flat_vector(blocks, BLOCKWISE_SHAPE, WORD).count)
+            tensor->block_size = (int)flat_signed(blocks, BLOCKWISE_SIZE, WORD, 0);
+        tensor->block_zero_points = (int)flat_signed(blocks, BLOCKWISE_ZERO_POINTS, WORD, 0);
         tensor->block_scales = (int)flat_signed(blocks, BLOCKWISE_SCALES, WORD, 0);
     }
     if (details)
         return tensor->block_size > 0 ||
-               FAIL(error, "tensor '%s' is quantised along several axes", tensor->name);
+               FAIL(error, "the quantisation of tensor '%s' is not supported", tensor->name);
     const IndexList scales = index_list(table, QUANT_SCALES, sizeof(float));
     const IndexList zero_points = index_list(table, QUANT_ZERO_POINTS, sizeof(int64_t));
     if (!scales.count) return true;

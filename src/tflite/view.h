@@ -33,9 +33,10 @@ typedef struct {
     int scale_count, zero_point_count, quantised_axis;
     const float *scales;
     const void *zero_points;
-    int zero_point_width; // 4 bytes in the host, 8 in a file
-    int block_size;       // if not 0, each run of this many values has a scale of its own,
-    int block_scales;     // in this tensor
+    int zero_point_width;  // 4 bytes in the host, 8 in a file
+    int block_size;        // if not 0, each run of this many values has a scale of its own,
+    int block_scales;      // in this tensor,
+    int block_zero_points; // and perhaps a zero point, in this one
     SparsityView sparsity;
 } TensorView;
 
