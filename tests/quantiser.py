@@ -25,6 +25,7 @@ FORMS = {
     "i16": Form("int16", "int8", per_channel=True, bias="int64"),
     "i16_tensor": Form("int16", "int8", bias="int64"),
     "i16_bias32": Form("int16", "int8", per_channel=True),
+    "i16_w4": Form("int16", "int4", per_channel=True, bias="int64"),
     "dyn": Form("float32", "int8", per_channel=True),
     "dyn_tensor": Form("float32", "int8"),
     "dyn_w4": Form("float32", "int4", per_channel=True),

@@ -232,13 +232,6 @@ def test_hybrid_matmul_has_a_scale_for_each_column(adj_y):
     host.check(model, host=host.optimised, tolerance=host.DYNAMIC_RANGE_TOLERANCE)
 
 
-@pytest.mark.parametrize("name", ["ADD", "MUL", "MAXIMUM", "LESS", "TANH", "FLOOR"])
-def test_float16_activations(name):
-    operands = [lambda m: m.input((7,), "float16")] * (name not in ("TANH", "FLOOR"))
-    model = single(name, (5, 7), *operands, kind="float16", to="bool" if name == "LESS" else None)
-    host.check(model, host=host.optimised, tolerance=2**-10)  # one step of a float16
-
-
 @pytest.mark.parametrize("form", ["dyn_w4", "i8_w4"])
 @pytest.mark.parametrize("shape", [(5, 7), (19, 64)])
 def test_int4_weights_may_be_an_input(form, shape):

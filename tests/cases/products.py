@@ -87,7 +87,9 @@ def _fully_connected():
         yield from variants(recipe, MAIN + " dyn", shape, out)
     for activation in ACTIVATIONS:
         yield from variants(recipe, MAIN + " i16 dyn", (3, 21), 19, activation=activation)
-    yield from variants(recipe, EVERY + " dyn_tensor dyn_w4 dyn_w4_tensor", (5, 34), 13)
+    yield from variants(recipe, EVERY + " i16_w4 dyn_tensor dyn_w4 dyn_w4_tensor", (5, 34), 13)
+    wide = C(13, 34, span=(-999, 999), kind=Type("int16", 0.0001))
+    yield from variants(one, "int16", "FULLY_CONNECTED", X(5, 34), wide, None, version=7)
     yield from variants(recipe, DYNAMIC, (5, 34), 13, asymmetric_quantize_inputs=True)
     yield from variants(recipe, "i8_w4 dyn_w4", (3, 7), 5)  # rows that start in the middle of a byte
     for keep in (False, True):
