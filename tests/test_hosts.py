@@ -41,6 +41,7 @@ def test_older_python_hosts(tmp_path, folder, module, too_new, name):
     result = output_of(sys.executable, HERE / "hosts/smoke.py", module, host.LIBRARY, *files, env=environment)
 
     assert result.stdout.startswith(str(c_host.HOSTS / folder))
+    assert "released" in result.stdout or folder != "tflite-runtime"
     assert set(re.findall(r"declined (\w+)", result.stderr)) == left
     assert result.stderr.count("planned") >= partitions
     expected = host.optimised(model)
