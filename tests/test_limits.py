@@ -185,6 +185,27 @@ def test_the_limits_on_signatures(build, limit):
         ablegate.Model(bytes(build(limit + 1)))
 
 
+def test_the_limit_on_the_side_of_an_image():
+    """An empty batch lets it be planned without the memory."""
+    at_limit, past = (single("MAX_POOL_2D", (0, 1, 2**29 + more, 1), filter=1) for more in (0, 1))
+    assert run_alone(at_limit)[0].shape == (0, 1, 2**29, 1)
+    with pytest.raises(ablegate.Error, match=r"over \[0,1,536870913,1\] is too large"):
+        run_alone(past)
+
+
+def test_the_limit_on_the_span_of_a_window():
+    def convolution(size, dilation):
+        return single("CONV_2D", (1, 1, 3, 1), np.ones((1, 1, size, 1)), [0.0], dilation=(1, dilation))
+
+    size, dilation = 233, 1103 * 2089  # their product is 2**29 - 1
+    assert run_alone(convolution(size, dilation))[0].tolist() == [[[[1], [1], [1]]]]
+    assert run_alone(convolution(size + 1, dilation))[0].shape == (1, 1, 3, 1)
+    with pytest.raises(ablegate.Error, match="a window that spans 536870913 "):
+        run_alone(convolution(33, 2**24))
+    with pytest.raises(ablegate.Error, match="it has a dilation of 16777217"):
+        run_alone(convolution(1, 2**24 + 1))
+
+
 def test_a_cycle_is_an_error():
     model = Model()
     first = model.op("ADD", [model.input([2]), None], shape=[2])
