@@ -42,12 +42,6 @@ static void link_node(Graph *graph, Node *node, Node *before) {
     graph->node_count++;
 }
 
-static void unlink_node(Graph *graph, Node *node) {
-    *(node->previous ? &node->previous->next : &graph->first) = node->next;
-    *(node->next ? &node->next->previous : &graph->last) = node->previous;
-    graph->node_count--;
-}
-
 static bool clone_node(Graph *clone, const Node *node) {
     Node *copy = arena_copy(&clone->arena, node, sizeof *node);
     if (!copy) return false;
@@ -137,12 +131,9 @@ Node *graph_add_node(Graph *graph, Node *before, Op op, int input_count, int out
 void graph_remove_node(Graph *graph, Node *node) {
     for (int i = 0; i < node->input_count; i++) node_set_input(node, i, NULL);
     for (int i = 0; i < node->output_count; i++) node_set_output(node, i, NULL);
-    unlink_node(graph, node);
-}
-
-void graph_move_node(Graph *graph, Node *node, Node *before) {
-    unlink_node(graph, node);
-    link_node(graph, node, before);
+    *(node->previous ? &node->previous->next : &graph->first) = node->next;
+    *(node->next ? &node->next->previous : &graph->last) = node->previous;
+    graph->node_count--;
 }
 
 // A rewrite may ignore bounds that only keep the result finite.

@@ -38,7 +38,6 @@ bool graph_set_constant(Graph *graph, Tensor *tensor, const void *data);
 Node *graph_add_node(Graph *graph, Node *before, Op op, int input_count, int output_count);
 // A removed node keeps its `previous` and `next`, so a loop over the nodes may remove the current one.
 void graph_remove_node(Graph *graph, Node *node);
-void graph_move_node(Graph *graph, Node *node, Node *before);
 // Whether nothing reads its results and it updates no variable; true also of a node that has been removed.
 bool node_is_dead(const Node *node);
 void graph_remove_dead_nodes(Graph *graph);

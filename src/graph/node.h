@@ -178,7 +178,7 @@ typedef struct {
 } LocalNorm;
 
 typedef struct {
-    Function activation; // FN_TANH, FN_SIGMOID, or FN_CLAMP to [low, high]
+    Function activation; // FN_TANH, or FN_CLAMP to [low, high]
     float low, high;
     float cell_clip, projection_clip; // 0 for none
     bool time_major;

@@ -68,15 +68,7 @@ Tensor *add_tensor_like(Operation *operation, const Tensor *like);
 // Returns NULL, for `return REFUSE(operation, "...")` where a node or a tensor is wanted.
 #define REFUSE(operation, ...) (error_set((operation)->error, __VA_ARGS__), NULL)
 
-enum {
-    ACTIVATION_NONE,
-    ACTIVATION_RELU,
-    ACTIVATION_RELU_N1_TO_1,
-    ACTIVATION_RELU6,
-    ACTIVATION_TANH,
-    ACTIVATION_SIGN_BIT,
-    ACTIVATION_SIGMOID
-};
+enum { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_RELU_N1_TO_1, ACTIVATION_RELU6, ACTIVATION_TANH };
 // An activation that is no clamp has no bounds: the host ignores it too.
 void activation_bounds(int activation, float *low, float *high);
 

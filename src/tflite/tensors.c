@@ -1,6 +1,7 @@
 #include "tflite/tensors.h"
 
 #include "base/maths.h"
+#include "graph/shape/common.h"
 
 #include <float.h>
 #include <string.h>
@@ -45,11 +46,7 @@ bool import_quantisation(Arena *arena, const TensorView *view, Quantisation *qua
 }
 
 static bool import_values(Graph *graph, Tensor *tensor, const TensorView *view, Error *error) {
-    const Quantisation *quant = &tensor->quant;
-    if (quant->channels > 1 && (quant->axis < 0 || quant->axis >= view->shape.rank ||
-                                view->shape.dim[quant->axis] != quant->channels))
-        return FAIL(error, "its %d scales do not fit axis %d of its shape", quant->channels, quant->axis);
-
+    if (!expect_scales(tensor, error)) return false;
     const size_t bytes = tensor->type == TYPE_I4 ? (tensor_bytes(tensor) + 1) / 2 : tensor_bytes(tensor);
     const void *values = view->data;
     if (view->sparsity.levels) {

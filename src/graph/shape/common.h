@@ -54,10 +54,6 @@ static inline const Shape *input_shape(const Node *node, int index) {
     return &node->inputs[index]->shape;
 }
 
-static inline Tensor *last_input(const Node *node) {
-    return node->inputs[node->input_count - 1];
-}
-
 static inline int64_t axis_stride(const Shape *shape, int axis) {
     return shape_span(shape, axis + 1, shape->rank);
 }

@@ -143,7 +143,7 @@ bool shape_split(Node *node, Error *error) {
     int64_t begin[MAX_RANK] = {0};
     Dims size = dims_of(input_shape(node, 0));
     int axis;
-    if (!(node->input_count > 1 ? read_one_axis(last_input(node), size.rank, &axis, error)
+    if (!(node->input_count > 1 ? read_one_axis(node->inputs[node->input_count - 1], size.rank, &axis, error)
                                 : resolve_axis(node->settings->axis, size.rank, &axis, error)))
         return false;
     const int64_t total = size.dim[axis];
