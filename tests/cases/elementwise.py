@@ -146,6 +146,7 @@ def _logical():
             yield from variants(one, forms, name, X(*a, span=(0, 4)), X(*b, span=(0, 4)), to="bool")
         yield from variants(one, "i8 u8", name, X(3, 37), X(37, span=(-1, 2)), to="bool")
         yield from variants(one, "float32", name, X(1, 4, 6, 3), C(), to="bool")
+        yield from variants(one, "float32", name, C(3), X(1, 4, 6, 3), to="bool")
         yield from variants(one, "float32", name, Given([[x] for x in SPECIAL]), Given(SPECIAL), to="bool")
     on_booleans = ("LOGICAL_AND", "LOGICAL_OR", "EQUAL", "NOT_EQUAL")
     for name, (a, b) in itertools.product(on_booleans, (*PAIRS, BROADCASTS[5])):
