@@ -7,13 +7,22 @@ import sys
 import host
 
 
-def python(script, *arguments):
-    """Runs the script beside the tests' modules, and returns what it printed."""
+def finish(*words, status=0, **arguments):
+    """Runs a program, which must end with this status. The result has its `stdout` and `stderr`."""
+    result = subprocess.run(list(map(str, words)), capture_output=True, text=True, **arguments)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def run_python(*words, status=0):
+    """The same for a Python that finds the tests' modules and the package."""
     path = os.pathsep.join(str(host.ROOT / folder) for folder in ("tests", "python"))
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    result = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+    return finish(sys.executable, *words, status=status, env=os.environ | {"PYTHONPATH": path})
+
+
+def python(script, *arguments):
+    """What the script prints."""
+    return run_python("-c", script, *arguments).stdout
 
 
 def thread_ids():

@@ -3,7 +3,6 @@
 import io
 import itertools
 import json
-import subprocess
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ import pytest
 import host
 from builder import Model
 from layers import Network
+from processes import finish
 from small_models import classifier, difference, echo, partly_declined, save
 
 COMMAND = host.LIBRARY.with_name("ablegate")
@@ -18,8 +18,7 @@ VALUES = np.float32([[1, -2.5, 3], [40, 0.125, 6]])
 
 
 def call(*words, status=0, **arguments):
-    done = subprocess.run([COMMAND, *map(str, words)], capture_output=True, text=True, **arguments)
-    assert done.returncode == status, done.stderr
+    done = finish(COMMAND, *words, status=status, **arguments)
     assert bool(done.stderr) == bool(status)
     return done.stderr or done.stdout
 
@@ -155,14 +154,8 @@ def test_summarises_outputs(tmp_path):
     said = call("run", path, *flags, input="1 nan 9 -4 9 0")
     assert said == "output 0 't2': float32 [2,3]\n  min -4, max 9 at 2, mean 3, 1 NaN\n  1 nan 9 -4 9 0\n"
     (output,) = json.loads(call("run", path, *flags, "--json", input="1 nan 9 -4 9 0"))["outputs"]
-    assert [output[key] for key in ("shape", "min", "max", "argmax", "mean", "nans")] == [
-        [2, 3],
-        -4,
-        9,
-        2,
-        3,
-        1,
-    ]
+    expected = {"shape": [2, 3], "min": -4, "max": 9, "argmax": 2, "mean": 3, "nans": 1}
+    assert {key: output[key] for key in expected} == expected
     assert output["first_values"] == [1, None, 9, -4, 9, 0]
 
 
@@ -189,9 +182,7 @@ def test_the_cost_of_a_huge_window_is_known_before_a_run(tmp_path):
     net.output(
         net.unary("LOCAL_RESPONSE_NORMALIZATION", pooled, radius=1 << 20, bias=1.0, alpha=1.0, beta=1.0)
     )
-    path = tmp_path / "pool.tflite"
-    path.write_bytes(bytes(net))
-    steps = json.loads(call("inspect", path, "--json"))["steps"]
+    steps = json.loads(call("inspect", save(net, tmp_path), "--json"))["steps"]
     assert [step["multiply_adds"] for step in steps] == [300 * 200 * 7 * taps for taps in (300 * 200, 7)]
 
 

@@ -1,9 +1,6 @@
 """`python -m ablegate`, and the page that is made from its results."""
 
 import json
-import os
-import subprocess
-import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -14,18 +11,12 @@ from ablegate._compare.accuracy import Judge
 from ablegate._compare.engines import Interpreter, Job
 from ablegate._compare.samples import samples
 from builder import Model
+from processes import run_python
 from small_models import classifier, partly_declined, save
 
 
-def python(*words, status=0):
-    environment = os.environ | {"PYTHONPATH": str(host.ROOT / "python")}
-    done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, env=environment)
-    assert done.returncode == status, done.stderr
-    return done.stdout
-
-
 def compare(*words, status=0):
-    return python("-m", "ablegate", "--seconds", 0.01, "--no-openvino", *words, status=status)
+    return run_python("-m", "ablegate", "--seconds", 0.01, "--no-openvino", *words, status=status).stdout
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +42,7 @@ def test_measures_every_model_in_a_folder(results):
 def test_makes_a_table_and_a_chart(results, tmp_path):
     (tmp_path / "results.json").write_text(json.dumps(results))
     tool = host.ROOT / "tools" / "performance_page.py"
-    table = python(tool, tmp_path / "results.json", "--chart", tmp_path / "chart.svg")
+    table = run_python(tool, tmp_path / "results.json", "--chart", tmp_path / "chart.svg").stdout
     assert "| b | failed |" in table and f"| Geometric mean |  |  | **{results['speedup']:.2f}** |" in table
     labels = {element.text for element in ElementTree.parse(tmp_path / "chart.svg").iter()}
     assert {"a", "c<", f"{results['models'][0]['speedup']:.2f}"} <= labels

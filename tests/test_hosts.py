@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import pytest
 import c_host
 import host
 import scenes
+from processes import finish
 from scenes import SCENES
 
 HERE = Path(__file__).parent
@@ -20,12 +20,6 @@ PYTHON_HOSTS = [
     ("litert-1", "ai_edge_litert.interpreter", (3, 13)),
     ("tflite-runtime", "tflite_runtime.interpreter", (3, 12)),
 ]
-
-
-def output_of(*command, **arguments):
-    result = subprocess.run(command, capture_output=True, text=True, **arguments)
-    assert result.returncode == 0, result.stderr
-    return result
 
 
 @pytest.mark.parametrize("name", SCENES)
@@ -38,7 +32,7 @@ def test_older_python_hosts(tmp_path, folder, module, too_new, name):
     files[0].write_bytes(bytes(model))
     np.savez(files[1], *scenes.inputs())
     environment = os.environ | {"PYTHONPATH": str(c_host.HOSTS / folder)}
-    result = output_of(sys.executable, HERE / "hosts/smoke.py", module, host.LIBRARY, *files, env=environment)
+    result = finish(sys.executable, HERE / "hosts/smoke.py", module, host.LIBRARY, *files, env=environment)
 
     assert result.stdout.startswith(str(c_host.HOSTS / folder))
     assert "released" in result.stdout or folder != "tflite-runtime"
@@ -53,7 +47,7 @@ def test_older_python_hosts(tmp_path, folder, module, too_new, name):
 def assert_example_works(tmp_path, *command):
     model = tmp_path / "model.tflite"
     model.write_bytes(bytes(scenes.classifier()))
-    result = output_of(*command, model, "logging-severity=info")
+    result = finish(*command, model, "logging-severity=info")
     assert "took 5 of 5 nodes" in result.stderr
     (expected,) = host.run(host.reference(model), [np.ones((1, 4, 4, 3), np.float32)])
     host.assert_agree([np.float32(result.stdout.split())], [expected.ravel()])
@@ -69,8 +63,8 @@ def test_the_c_example(tmp_path, create):
     flags = ["-Wall", "-Wextra", "-Werror", f"-Dablegate_opaque_delegate_create={create}"]
     flags += [f"-I{host.ROOT}/include", f"-I{HERE}/hosts/include"]
     libraries = [word for x in (host.LIBRARY, c_host.LIBRARY) for word in (x, f"-Wl,-rpath,{x.parent}")]
-    output_of("cc", *flags, host.ROOT / "examples/delegate.c", *libraries, "-o", program)
+    finish("cc", *flags, host.ROOT / "examples/delegate.c", *libraries, "-o", program)
     assert_example_works(tmp_path, program)
 
-    refused = subprocess.run([program, "model.tflite", "isa"], capture_output=True, text=True)
-    assert (refused.returncode, refused.stderr) == (2, "option 'isa' is not of the form key=value\n")
+    refused = finish(program, "model.tflite", "isa", status=2)
+    assert refused.stderr == "option 'isa' is not of the form key=value\n"

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import venv
 
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 
 import host
+from processes import finish
 from small_models import classifier, save
 
 EXAMPLE = host.ROOT / "examples" / "standalone.c"
@@ -20,11 +20,7 @@ def call(*words, cwd=None, **variables):
     inherited = {
         key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "ABLEGATE_LIBRARY")
     }
-    done = subprocess.run(
-        list(map(str, words)), capture_output=True, text=True, cwd=cwd, env=inherited | variables
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return finish(*words, cwd=cwd, env=inherited | variables).stdout
 
 
 def needs(tool):

@@ -1,7 +1,6 @@
 """Past a limit, a model is refused quickly and by name, before the memory is taken."""
 
 import struct
-import subprocess
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ import host
 from builder import Model
 from hostile import MOST, hostile_models, single
 from layers import Network
-from processes import python
+from processes import finish, python
 from small_models import save
 
 
@@ -119,9 +118,7 @@ except ablegate.Error as error:
 
 def test_the_command_refuses_before_it_makes_up_inputs(tmp_path):
     path, command = save(single("NEG", (MOST,)), tmp_path), host.LIBRARY.with_name("ablegate")
-    script = ["sh", "-c", 'ulimit -v 500000 && "$0" run "$1"', command, path]
-    result = subprocess.run(script, capture_output=True, text=True)
-    assert result.returncode == 1
+    result = finish("sh", "-c", 'ulimit -v 500000 && "$0" run "$1"', command, path, status=1)
     assert "more than 8192 MB" in result.stderr
 
 

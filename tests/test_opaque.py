@@ -2,8 +2,6 @@
 
 import re
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +10,7 @@ import host
 import scenes
 from cases import CASES
 from models import MODELS
+from processes import python
 
 BATCHES = 8
 
@@ -118,12 +117,7 @@ def test_strict_mode_names_the_operator(capfd):
 
 def in_a_fresh_process(code):
     """The delegate binds to a host once in a process."""
-    preamble = "import ctypes, c_host, host, scenes\n"
-    result = subprocess.run(
-        [sys.executable, "-c", preamble + code], cwd=Path(__file__).parent, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+    return python("import ctypes, c_host, host, scenes\n" + code)
 
 
 def test_every_opaque_function_is_used_and_older_names_are_found(tmp_path):

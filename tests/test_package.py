@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ import ablegate
 import host
 from builder import Model, Type
 from cases import CASES
+from processes import run_python
 from small_models import classifier, difference, echo, save
 
 
@@ -163,16 +163,13 @@ def test_releases_the_gil():
 
 
 def test_needs_no_host(tmp_path):
-    script = f"""
+    script = """
 import sys
-sys.path.insert(0, {str(host.ROOT / "python")!r})
 sys.modules.update(ai_edge_litert=None, tflite_runtime=None, tensorflow=None)
 import ablegate
 print(ablegate.Model(sys.argv[1]).run([1, 2])[0])
 ablegate.load_delegate()
 """
-    done = subprocess.run(
-        [sys.executable, "-c", script, save(echo([2]), tmp_path)], capture_output=True, text=True
-    )
+    done = run_python("-c", script, save(echo([2]), tmp_path), status=1)
     assert done.stdout == "[1. 2.]\n"
     assert "pip install ai-edge-litert" in done.stderr
