@@ -183,3 +183,91 @@ def test_threads_share_the_channels_of_a_reduction(kind):
     model = Model()
     model.output(model.op("MEAN", [model.input((2, 61, 1601), kind), [1]]))
     host.check(model, steps=1, threads=3)
+
+
+def agrees_with_the_reference(model, inputs=None):
+    inputs = inputs or host.seeded_inputs(model)
+    expected = host.run(host.delegated(model, backends="CpuRef", optimise=False), inputs)
+    for options in ({}, {"threads": 3}, {"isa": "portable"}):
+        interpreter = host.delegated(model, **options)
+        assert host.left_to_host(interpreter) == []
+        for ours, wanted in zip(host.run(interpreter, inputs), expected, strict=True):
+            np.testing.assert_array_equal(ours, wanted)
+
+
+@pytest.mark.parametrize("name", ["ADD", "SUB"])
+@pytest.mark.parametrize("form", ["int8", "uint8"])
+@pytest.mark.parametrize(
+    "scales",
+    [
+        (0.1, 0.1, 0.2),
+        (0.0371, 0.0113, 0.0412),
+        (1e-6, 0.1, 0.1),
+        (0.100002, 0.1, 0.03),
+        (0.100002, 0.1, 0.001),
+    ],
+    ids=str,
+)
+def test_every_pair_of_bytes_is_added_within_a_step(name, form, scales):
+    """The last scales have no close enough ratio of whole numbers."""
+    centre = 128 * (form == "uint8")
+    a, b, out = (Type(form, scale, centre + zero) for scale, zero in zip(scales, (-7, 30, 5), strict=True))
+    model = Model()
+    model.output(model.op(name, [model.input((256, 1), a), model.input((256,), b)], out))
+    levels = np.arange(256).astype(form)
+    inputs = [levels.reshape(256, 1), levels]
+    host.check(model, inputs, steps=1)
+    agrees_with_the_reference(model, inputs)
+    real = (inputs[0] - float(a.zero_point)) * a.scale, (inputs[1] - float(b.zero_point)) * b.scale
+    exact = (real[0] + real[1] * (1 if name == "ADD" else -1)) / out.scale + out.zero_point
+    (ours,) = host.run(host.delegated(model), inputs)
+    assert np.abs(ours - exact.clip(centre - 128, centre + 127)).max() <= 0.5 + 1 / 32
+
+
+def test_a_chain_of_int64_keeps_every_bit():
+    model = Model()
+    x, row, column = (model.input(shape, "int64") for shape in ((130, 45), (45,), (130, 1)))
+    larger = model.op("MAXIMUM", [model.op("NEG", [model.op("SUB", [x, row])]), column])
+    model.output(model.op("GREATER", [larger, row], "bool"), model.op("MEAN", [x, [0]]))
+    model.output(model.op("CAST", [model.op("ADD", [x, column])], "int32"), model.op("REDUCE_MIN", [x, [1]]))
+    rng = np.random.default_rng(0)
+    inputs = [rng.integers(-(2**55), 2**55, shape) for shape in ((130, 45), (45,), (130, 1))]
+    host.check(model, inputs)
+    agrees_with_the_reference(model, inputs)
+
+
+@pytest.mark.parametrize("shape, axis", [((140000,), 0), ((20000, 9), 0), ((3, 70001), 1)])
+def test_a_sum_of_int16_may_pass_32_bits(shape, axis):
+    model = Model()
+    model.output(model.op("MEAN", [model.input(shape, Type("int16", 0.01)), [axis]]))
+    agrees_with_the_reference(model, [np.random.default_rng(0).integers(-32768, -32000, shape, np.int16)])
+
+
+@pytest.mark.parametrize("name", ["MAX_POOL_2D", "AVERAGE_POOL_2D"])
+@pytest.mark.parametrize("form", ["int8", "int16"])
+def test_pools_of_narrow_pixels(name, form):
+    for channels, size, stride, width in (
+        (1, 2, 40, 90),
+        (3, 7, 7, 50),
+        (5, 3, 2, 2100),
+        (16, 3, 2, 5),
+        (24, 2, 3, 9),
+    ):
+        model = Model()
+        x = model.input((1, 7, width, channels), Type(form, 0.01))
+        model.output(model.op(name, [x], filter=size, stride=stride))
+        agrees_with_the_reference(model)
+
+
+@pytest.mark.parametrize("form", ["float32", "int8"])
+@pytest.mark.parametrize("channels", [1, 2, 3, 5])
+def test_moves_of_a_few_bytes(form, channels):
+    for width in (6, 38, 130):
+        model = Model()
+        x = model.input((2, 10, width, channels), Type(form, 0.01 if form == "int8" else None))
+        deep = model.op("SPACE_TO_DEPTH", [x], block_size=2)
+        model.output(
+            deep, model.op("DEPTH_TO_SPACE", [deep], block_size=2), model.op("TRANSPOSE", [x, [0, 2, 1, 3]])
+        )
+        host.check(model)
+        agrees_with_the_reference(model)

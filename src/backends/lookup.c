@@ -5,15 +5,16 @@
 
 enum { LONGEST_UNIFORM = 16 }; // a longer constant is not worth searching
 
-static float constant_value(const Tensor *constant, int64_t index) {
+// A float holds any stored value exactly.
+static float stored_value(const Tensor *constant, int64_t index) {
     float real = 0;
-    int32_t stored = 0;
+    int32_t level = 0;
     if (constant->type == TYPE_F32) {
         constant_read_floats(constant, index, 1, &real);
         return real;
     }
-    constant_read_integers(constant, index, 1, &stored);
-    return real_value(&constant->quant, stored);
+    constant_read_integers(constant, index, 1, &level);
+    return (float)level;
 }
 
 // A scalar, or one value written out for each channel.
@@ -21,7 +22,7 @@ static bool is_uniform(const Tensor *tensor) {
     const int64_t count = tensor->constant ? tensor_count(tensor) : 0;
     if (count < 1 || count > LONGEST_UNIFORM) return false;
     for (int64_t i = 1; i < count; i++)
-        if (constant_value(tensor, i) != constant_value(tensor, 0)) return false;
+        if (stored_value(tensor, i) != stored_value(tensor, 0)) return false;
     return true;
 }
 
@@ -40,24 +41,32 @@ int table_length(const Tensor *x, Node *const *nodes, int count) {
     return length;
 }
 
-// From one stored value to the next. A float holds any of them exactly.
-static float evaluate(const Node *node, const Tensor *x, float stored) {
-    if (node->function == FN_CAST) return clamp_result(node, stored);
-    const float real = x->type == TYPE_F32 ? stored : real_value(&x->quant, (int32_t)stored);
-    float in[2] = {0};
-    for (int i = 0; i < node->input_count; i++)
-        in[i] = node->inputs[i] == x ? real : constant_value(node->inputs[i], 0);
-    const float result = scalar_function(node, in[0], in[1]);
-    if (node->outputs[0]->type == TYPE_F32) return clamp_result(node, result);
+// From each stored value of x to the node's.
+static void evaluate(const Node *node, const Tensor *x, float values[256]) {
+    const Scaling scaling = node_scaling(node);
+    float in[2][256] = {{0}};
+    for (int i = 0; i < node->input_count; i++) {
+        const Tensor *input = node->inputs[i];
+        const bool scaled = input->type != TYPE_F32 && node->function != FN_CAST;
+        const float uniform = input == x ? 0 : stored_value(input, 0);
+        for (int byte = 0; byte < 256; byte++) {
+            const float stored = input == x ? values[byte] : uniform;
+            in[i][byte] = scaled ? (stored - (float)input->quant.zero_point) * scaling.scale[i] : stored;
+        }
+    }
+    map_function(node, 256, in[0], in[1], values);
+    if (node->outputs[0]->type == TYPE_F32) {
+        for (int byte = 0; byte < 256; byte++) values[byte] = clamp_result(node, values[byte]);
+        return;
+    }
     const Rounding rounding = output_rounding(node);
-    return (float)round_to(&rounding, result * output_multiplier(node));
+    for (int byte = 0; byte < 256; byte++)
+        values[byte] = (float)round_to(&rounding, values[byte] * scaling.multiplier);
 }
 
 void table_fill(const Tensor *x, Node *const *nodes, int length, uint8_t table[256]) {
-    for (int byte = 0; byte < 256; byte++) {
-        float stored = (float)byte_value(x->type, byte);
-        for (int n = 0; n < length; n++)
-            stored = evaluate(nodes[n], n ? nodes[n - 1]->outputs[0] : x, stored);
-        table[byte] = (uint8_t)(int32_t)stored;
-    }
+    float values[256];
+    for (int byte = 0; byte < 256; byte++) values[byte] = (float)byte_value(x->type, byte);
+    for (int n = 0; n < length; x = nodes[n++]->outputs[0]) evaluate(nodes[n], x, values);
+    for (int byte = 0; byte < 256; byte++) table[byte] = (uint8_t)(int32_t)values[byte];
 }

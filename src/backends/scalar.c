@@ -24,6 +24,13 @@ static float above(float x) {
     return -below(-x);
 }
 
+// The exact quotient's floor. From 2^52 up a double has no fraction.
+static float floor_divide(float a, float b) {
+    const double x = (double)a / b, size = fabs(x),
+                 whole = copysign(size < 0x1p52 ? size + 0x1p52 - 0x1p52 : size, x);
+    return (float)(whole - (whole > x ? 1.0 : 0.0));
+}
+
 // The remainder takes the divisor's sign.
 static float floor_mod(float a, float b) {
     const float rest = fmodf(a, b);
@@ -74,7 +81,7 @@ void map_function(const Node *node, int64_t count, const float *as, const float 
     case FN_SQUARED_DIFFERENCE: MAP((a - b) * (a - b)) break;
     case FN_PRELU: MAP(a >= 0 ? a : a * b) break;
     case FN_POW: MAP(powf(a, b)) break;
-    case FN_FLOOR_DIV: MAP((float)floor((double)a / b)) break;
+    case FN_FLOOR_DIV: MAP(floor_divide(a, b)) break;
     case FN_FLOOR_MOD: MAP(floor_mod(a, b)) break;
     default: MAP(a) break;
     }
@@ -84,6 +91,39 @@ float scalar_function(const Node *node, float a, float b) {
     float result;
     map_function(node, 1, &a, &b, &result);
     return result;
+}
+
+typedef struct {
+    double above, below;
+} Fraction;
+
+// The last convergent of the continued fraction of x, which is in [0, 1], whose terms fit 16 bits.
+static Fraction close_fraction(double x) {
+    Fraction before = {1, 0}, last = {0, 1};
+    while (x > 1.0 / INT16_MAX) {
+        const double term = floor(1 / x);
+        const Fraction next = {term * last.above + before.above, term * last.below + before.below};
+        if (next.below > INT16_MAX) break;
+        before = last, last = next, x = 1 / x - term;
+    }
+    return last;
+}
+
+Scaling node_scaling(const Node *node) {
+    const Tensor *a = node->inputs[0], *b = node->inputs[node->input_count > 1], *out = node->outputs[0];
+    const Scaling real = {{a->quant.scale, b->quant.scale}, 1.0f / out->quant.scale, false};
+    const double fine = MIN(a->quant.scale, b->quant.scale), coarse = MAX(a->quant.scale, b->quant.scale);
+    const bool bytes = type_is_8_bit(a->type) && type_is_8_bit(b->type) && type_is_8_bit(out->type);
+    if ((node->function != FN_ADD && node->function != FN_SUB) || !bytes || fine <= 0) return real;
+    // Only inputs that are far coarser than the output need a better ratio, or could overflow an int32.
+    const Fraction ratio = close_fraction(fine / coarse);
+    const double largest = UINT8_MAX * coarse / out->quant.scale; // in the output's steps
+    if (largest * fabs(ratio.above / ratio.below - fine / coarse) > 1.0 / 32 || largest > 0x1p24) return real;
+    Scaling whole = {.multiplier = (float)(coarse / ratio.below / out->quant.scale), .whole = true};
+    const int finer = b->quant.scale < a->quant.scale;
+    whole.scale[finer] = (float)ratio.above;
+    whole.scale[!finer] = (float)ratio.below;
+    return whole;
 }
 
 static int32_t exponential_weight(const Node *node, int32_t distance) {

@@ -4,7 +4,17 @@
 
 #include "graph/quantise.h"
 
-// ---- Elementwise: q = round_to(function(real_value(a), real_value(b)) * output_multiplier)
+// ---- Elementwise: q = round_to(function((a - zero point) * scale, (b - zero point) * scale) * multiplier)
+
+// These are the inputs' scales and the reciprocal of the output's, except in an 8-bit sum or difference.
+// There the scales are `whole` numbers of 16 bits in very nearly the same ratio, so that an integer
+// multiply-add gives the exact result, and the multiplier makes up the rest.
+typedef struct {
+    float scale[2], multiplier;
+    bool whole;
+} Scaling;
+
+Scaling node_scaling(const Node *node);
 
 // The node's function, before its clamp. A unary function ignores `b`.
 float scalar_function(const Node *node, float a, float b);
@@ -23,10 +33,6 @@ static inline int32_t byte_value(Type type, int byte) {
 
 static inline float real_value(const Quantisation *quant, int32_t value) {
     return (float)(value - quant->zero_point) * quant->scale;
-}
-
-static inline float output_multiplier(const Node *node) {
-    return 1.0f / node->outputs[0]->quant.scale;
 }
 
 // The node's activation, for a float result. NaN stays NaN.

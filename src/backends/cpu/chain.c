@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { PIECE = 2048, LONG_RUN = 256 }; // elements
+enum { PIECE = 2048, LONG_RUN = 256 }; // elements; a piece has half as many of int64
 enum { NARROW = 32 };                  // shorter rows are not worth taking one at a time
 
 // Where a stage finds an operand. Strides are in bytes.
@@ -29,6 +29,7 @@ struct Chain {
     const ElementKernels *kernels;
     int count;
     int64_t from_size;
+    int piece;            // the elements that fit a buffer
     bool in_pieces;       // it may need buffers, between stages or for an operand
     bool spreads_columns; // an operand has one value for each row
     int64_t run;          // every operand has one pitch within runs of so many rows; 0 if it has throughout
@@ -55,26 +56,29 @@ OperandKind chain_operand_kind(const Tensor *result, const Node *node) {
     return tensor_count(operand) == tensor_count(result) ? OPERAND_FULL : OPERAND_OTHER;
 }
 
-// Whether the node only picks the larger or smaller of two stored integers.
-static bool picks_stored(const Node *node) {
+// Whether the node works on stored integers: they have no scale, or it only picks the larger or smaller.
+static bool is_plain(const Node *node) {
     const Tensor *out = node->outputs[0];
-    bool picks = (node->function == FN_MIN || node->function == FN_MAX) && type_size(out->type) < 4 &&
-                 !has_bounds(node);
-    for (int i = 0; i < node->input_count; i++) picks &= on_same_grid(node->inputs[i], out);
-    return picks;
+    if (out->type == TYPE_F32 || has_bounds(node)) return false;
+    bool picks = node->function == FN_MIN || node->function == FN_MAX, scaled = has_real_values(out);
+    for (int i = 0; i < node->input_count; i++) {
+        picks &= on_same_grid(node->inputs[i], out);
+        scaled |= has_real_values(node->inputs[i]);
+    }
+    return picks || !scaled;
 }
 
 static MapKernel find_kernel(const ElementKernels *kernels, const Node *node) {
     const Type from = node->inputs[0]->type, to = node->outputs[0]->type;
     const Function function = node->function;
-    if (from >= (Type)KERNEL_TYPES) return NULL;
     if (function >= FN_EQUAL) return kernels->map[without_greater(function)][from];
-    if (to >= (Type)KERNEL_TYPES) return NULL;
-    if (function == FN_CAST && to != TYPE_F32) return from == TYPE_F32 ? kernels->truncate[to] : NULL;
+    if (function == FN_CAST && to != TYPE_F32) return kernels->cast[from][to];
     if (function == FN_CONVERT || function == FN_CAST)
         return from == TYPE_F32 && to == TYPE_F32 ? kernels->map[FN_CLAMP][to] : kernels->convert[from][to];
     if (from != to) return NULL;
-    return picks_stored(node) ? kernels->extreme[function == FN_MAX][to] : kernels->map[function][to];
+    if (is_plain(node)) return kernels->plain[function][to];
+    const bool adds_bytes = (function == FN_ADD || function == FN_SUB) && type_is_8_bit(to);
+    return !adds_bytes || node_scaling(node).whole ? kernels->map[function][to] : NULL;
 }
 
 void add_map_portable(Kernels *kernels);
@@ -93,7 +97,7 @@ bool chain_supports(const Node *node) {
     if (reals)
         return has_kernel || (node->input_count == 1 && type_is_8_bit(x->type) && type_is_8_bit(out->type));
     return has_kernel && node->function != FN_CONVERT && !has_bounds(node) &&
-           (x->type == TYPE_I32 || out->type == TYPE_BOOL);
+           (is_plain(node) || out->type == TYPE_BOOL);
 }
 
 bool chain_continues(const Tensor *result, const Node *node) {
@@ -137,6 +141,7 @@ static bool add_source(Planner *planner, Chain *chain, Source *source, Tensor *t
 
 static Link *add_link(Chain *chain, MapKernel kernel, int input_count, const Node *last) {
     Link *link = &chain->links[chain->count++];
+    if (last->inputs[0]->type == TYPE_I64) chain->piece = PIECE / 2;
     *link = (Link){.kernel = kernel,
                    .formula = node_formula(last),
                    .input_count = input_count,
@@ -153,7 +158,7 @@ static int add_nodes(Planner *planner, Chain *chain, const Tensor *result, Node 
     Tensor *x = node->inputs[node->input_count == 2 && node->inputs[0]->constant];
     const bool tables = (!result || x == result) && tensor_count(x) == tensor_count(out);
     const int length = tables ? table_length(x, nodes, count) : 0;
-    if (length > 1 || (length == 1 && !picks_stored(node))) {
+    if (length > 1 || (length == 1 && !is_plain(node))) {
         Link *link = add_link(chain, kernels->look_up, 1, nodes[length - 1]);
         uint8_t *table = PLANNER_NEW(planner, uint8_t, 256);
         if (!table) return 0;
@@ -177,6 +182,7 @@ Chain *chain_build(Planner *planner, const Tensor *result, Node *const *nodes, i
     Chain *chain = planner_alloc(planner, 1, sizeof(Chain) + 2 * (size_t)count * sizeof(Link));
     if (!chain) return NULL;
     chain->kernels = element_kernels(planner);
+    chain->piece = PIECE;
     chain->from_size = result ? (int64_t)type_size(result->type) : 0;
     for (int done = 0; done < count;) {
         const int added = add_nodes(planner, chain, result, nodes + done, count - done);
@@ -251,7 +257,7 @@ static void apply_piece(const Chain *chain, const Patch *piece) {
 }
 
 void chain_apply(const Chain *chain, const Patch *patch) {
-    if (!chain->in_pieces || patch->rows * patch->columns <= PIECE) {
+    if (!chain->in_pieces || patch->rows * patch->columns <= chain->piece) {
         apply_piece(chain, patch);
         return;
     }
@@ -260,8 +266,8 @@ void chain_apply(const Chain *chain, const Patch *patch) {
     const int64_t run = chain->run * patch->columns >= LONG_RUN ? chain->run : 0;
     const bool unbuffered =
         chain->count == 1 && run == chain->run && !(chain->spreads_columns && patch->columns < NARROW);
-    const int width = unbuffered ? patch->columns : MIN(patch->columns, PIECE);
-    const int64_t height = unbuffered ? patch->rows : PIECE / width,
+    const int width = unbuffered ? patch->columns : MIN(patch->columns, chain->piece);
+    const int64_t height = unbuffered ? patch->rows : chain->piece / width,
                   size = chain->links[chain->count - 1].to_size;
     Patch piece = *patch;
     for (int64_t row = 0; row < patch->rows; row += piece.rows) {

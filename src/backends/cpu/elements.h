@@ -33,12 +33,13 @@ static inline bool takes_any_pitch(const Step *step, const Tensor *tensor) {
 static inline Formula node_formula(const Node *node) {
     Formula formula = {
         .scale = {1, 1}, .alpha = node->alpha, .multiplier = 1, .rounding = {node->low, node->high, 0}};
+    const Scaling scaling = node_scaling(node);
     for (int i = 0; i < MIN(node->input_count, 2) && node->function != FN_CAST; i++) {
-        formula.scale[i] = node->inputs[i]->quant.scale;
+        formula.scale[i] = scaling.scale[i];
         formula.zero_point[i] = node->inputs[i]->quant.zero_point;
     }
     if (node->outputs[0]->type != TYPE_F32 && has_real_values(node->outputs[0])) {
-        formula.multiplier = output_multiplier(node);
+        formula.multiplier = scaling.multiplier;
         formula.rounding = output_rounding(node);
     }
     return formula;

@@ -18,6 +18,7 @@ typedef struct {
 
 typedef struct {
     Walk walk;            // operand 0 is the output, and 1 the source; a kernel takes dimensions 0 and 1
+    int size;             // of the walk's elements
     const Tensor *source; // NULL for real zero
     void (*kernel)(const Block *block);
 } Move;
@@ -40,7 +41,7 @@ static bool in_place(const Walk *walk, const char *to, const char *from, int64_t
 
 static void run_move(const Mover *state, const Move *move, const Share *share) {
     const Walk *walk = &move->walk;
-    const int64_t size = state->size;
+    const int64_t size = move->size;
     char *to = state->out->data;
     const char *from = move->source ? move->source->data : (const void *)&state->zero;
     if (in_place(walk, to, from, size)) return;
@@ -48,7 +49,7 @@ static void run_move(const Mover *state, const Move *move, const Share *share) {
     const Range rows = by_rows ? share_of(share, walk->rows) : (Range){0, walk->rows};
     const Range columns = by_rows ? (Range){0, walk_length(walk)} : share_of(share, walk_length(walk));
     Block block = {.columns = columns.count,
-                   .size = state->size,
+                   .size = move->size,
                    .to_pitch = walk->stride[1][0] * size,
                    .from_pitch = (walk_step(walk, 1) > 1 ? walk_step(walk, 1) : walk->stride[1][1]) * size};
     Cursor at = walk_seek(walk, rows.first);
@@ -94,6 +95,26 @@ static int long_dimension(const Walk *walk) {
     return longest;
 }
 
+// A short run that both sides share, such as a pair of pixels, can go through a transpose as one element.
+// Returns the size of the walk's elements.
+static int merge_runs(Walk *walk, int size) {
+    const int64_t run = walk_length(walk), bytes = run * size;
+    if (walk_step(walk, 0) != 1 || walk_step(walk, 1) != 1 || bytes > 8 || bytes & (bytes - 1)) return size;
+    Walk merged = walk_point();
+    for (int i = 0; i < 2; i++) {
+        if (walk->origin[i] % run) return size;
+        merged.origin[i] = walk->origin[i] / run;
+    }
+    for (int d = 1; d < walk->rank; d++) {
+        const int64_t *stride = walk->stride[d];
+        if (stride[0] % run || stride[1] % run) return size;
+        walk_extend(&merged, walk->extent[d], (int64_t[WALK_OPERANDS]){stride[0] / run, stride[1] / run});
+    }
+    if (!transposed_dimension(&merged)) return size;
+    *walk = merged;
+    return (int)bytes;
+}
+
 static void add_move(const Planner *planner, Mover *state, const Box *box, const Tensor *source) {
     Walk walk = walk_point();
     walk.origin[0] = box->to.origin;
@@ -103,6 +124,7 @@ static void add_move(const Planner *planner, Mover *state, const Box *box, const
         walk_extend(&walk, box->extent[d], (int64_t[WALK_OPERANDS]){box->to.stride[d], box->from.stride[d]});
     }
     const ElementKernels *kernels = element_kernels(planner);
+    const int size = merge_runs(&walk, state->size);
     const int64_t step = walk_step(&walk, 1);
     const int transposed = transposed_dimension(&walk);
     const bool reversed = walk_step(&walk, 0) == 1 && step == -1 && state->size <= 4 &&
@@ -110,7 +132,7 @@ static void add_move(const Planner *planner, Mover *state, const Box *box, const
     if (!transposed && !reversed && (walk_step(&walk, 0) != 1 || step < 0 || step > 1))
         walk = walk_singly(&walk);
     make_second(&walk, transposed ? transposed : long_dimension(&walk));
-    state->moves[state->count++] = (Move){walk, source,
+    state->moves[state->count++] = (Move){walk, size, source,
                                           transposed            ? kernels->transpose
                                           : reversed            ? kernels->reverse
                                           : walk_step(&walk, 1) ? kernels->copy

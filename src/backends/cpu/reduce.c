@@ -1,5 +1,5 @@
-// Pooling and reductions, which both fold grids of taps. The rare shapes that no grid describes, and sums too
-// long for 32 bits, run on CpuRef's loops.
+// Pooling and reductions, which both fold grids of taps. The rare shapes that no grid describes, and sums of
+// bytes too long for 32 bits, run on CpuRef's loops.
 #include "backends/cpu/elements.h"
 
 #include <string.h>
@@ -18,8 +18,9 @@ struct Folder {
     Arrangement *run; // calls the kernel, having perhaps rearranged narrow pixels
     FoldKernel kernel;
     Formula formula;
-    Fold fold; // all but its place
-    Walk kept; // of a reduction: rows of channels
+    Fold fold;            // all but its place
+    int64_t vector_bytes; // of a pool: what the kernel loads at once
+    Walk kept;            // of a reduction: rows of channels
 };
 
 static Folding folding_of(const Node *node) {
@@ -39,8 +40,7 @@ static bool has_kernel(const Node *node) {
     if (x->type != out->type) return false;
     if (folding == FOLD_SQUARES) return x->type == TYPE_F32 && node->op == OP_POOL;
     if (x->type == TYPE_F32) return true;
-    if (x->type == TYPE_I32)
-        return node->reduction != REDUCE_MEAN && !has_bounds(node); // a mean sums in 64 bits
+    if (x->type == TYPE_I32 || x->type == TYPE_I64) return !has_bounds(node);
     if (x->type == TYPE_BOOL) return extreme;
     return has_real_values(x) && has_real_values(out) &&
            (extreme ? on_same_grid(x, out) : folding == FOLD_SUM);
@@ -51,10 +51,25 @@ static bool supports(const Node *node, Error *reason) {
            FAIL(reason, "no vector kernel for this reduction of %s", type_name(node->inputs[0]->type));
 }
 
+static bool needs_long_sum(const Node *node, int64_t taps) {
+    const Type type = node->inputs[0]->type;
+    if (type == TYPE_F32 || folding_of(node) != FOLD_SUM) return false;
+    // A value less its zero point has one bit more than its type.
+    return type_size(type) >= 4 ? node->reduction == REDUCE_MEAN
+                                : taps >= INT32_MAX >> (8 * type_size(type) + 1);
+}
+
+static bool sum_fits(const Node *node, int64_t taps) {
+    return !type_is_8_bit(node->inputs[0]->type) || !needs_long_sum(node, taps);
+}
+
 static FoldKernel find_kernel(const Folder *state, bool by_rows) {
-    const Type type = state->node->inputs[0]->type;
+    const Node *node = state->node;
+    const Type type = node->inputs[0]->type;
+    const Folding folding =
+        needs_long_sum(node, state->fold.height * state->fold.width) ? FOLD_LONG_SUM : folding_of(node);
     return (by_rows ? state->kernels->fold_row
-                    : state->kernels->fold)[folding_of(state->node)][type == TYPE_BOOL ? TYPE_U8 : type];
+                    : state->kernels->fold)[folding][type == TYPE_BOOL ? TYPE_U8 : type];
 }
 
 static float fold_multiplier(const Node *node, int64_t taps) {
@@ -63,13 +78,6 @@ static float fold_multiplier(const Node *node, int64_t taps) {
     return tensor_is_quantised(node->outputs[0]) && node->outputs[0]->type != TYPE_F32
                ? sum_multiplier(node, count)
                : 1 / (float)count;
-}
-
-// A value less its zero point has one bit more than its type.
-static bool sum_fits(const Node *node, int64_t taps) {
-    const Type type = node->inputs[0]->type;
-    return type_size(type) == 4 || folding_of(node) != FOLD_SUM ||
-           taps < INT32_MAX >> (8 * type_size(type) + 1);
 }
 
 static int64_t element_bytes(const Folder *state) {
@@ -94,6 +102,26 @@ static void fold_every_window(const Folder *state, const Fold *fold, const Formu
         state->kernel(&wide, formula);
         state->kernels->copy(&(Block){count, fold->channels, (int)size, scratch, fold->from_stride,
                                       fold->to + first * fold->to_stride, fold->to_stride});
+    }
+}
+
+// A part of a vector is slow to load, so each window takes a whole one, which runs over into the next pixels.
+// The last windows, which have too few of those, are done as given.
+static void fold_spilling(const Folder *state, const Fold *fold, const Formula *formula, char *scratch) {
+    const int64_t size = element_bytes(state), pitch = state->vector_bytes;
+    const int64_t end = fold->outputs - divide_up(pitch - fold->channels * size, fold->from_stride);
+    for (int64_t first = 0; first < fold->outputs;) {
+        Fold part = *fold;
+        part.outputs = first < end ? MIN(PIECE, end - first) : fold->outputs - first;
+        part.from += first * fold->from_stride;
+        char *to = fold->to + first * fold->to_stride;
+        part.to = first < end ? scratch : to;
+        if (first < end) part.channels = pitch / size, part.to_stride = pitch;
+        state->kernel(&part, formula);
+        if (first < end)
+            state->kernels->copy(
+                &(Block){part.outputs, fold->channels, (int)size, scratch, pitch, to, fold->to_stride});
+        first += part.outputs;
     }
 }
 
@@ -167,6 +195,23 @@ static bool pool_takes_pitch(const Step *step, const Tensor *tensor) {
     return node->inputs[0]->shape.rank == 4 && sum_fits(node, (int64_t)window->y.size * window->x.size);
 }
 
+// Chooses the kernel and how it is run. Returns the scratch that this needs.
+static size_t arrange_pool(Folder *state, int lanes) {
+    const Fold *fold = &state->fold;
+    const int64_t size = element_bytes(state), pixel = fold->channels * size;
+    state->kernel = find_kernel(state, false);
+    state->vector_bytes = lanes * (size == 1 && folding_of(state->node) == FOLD_MAX ? 4 : size);
+    state->run = fold_as_given;
+    if (fold->tap_stride != pixel || fold->from_stride == pixel) return 0;
+    if (fold->channels <= NARROW && fold->from_stride <= MAX(state->vector_bytes, LONGEST_SKIP)) {
+        state->run = fold_every_window;
+        return (size_t)(PIECE * fold->from_stride);
+    }
+    if (size >= 4 || pixel >= state->vector_bytes) return 0;
+    state->run = fold_spilling;
+    return (size_t)(PIECE * state->vector_bytes);
+}
+
 static bool build_pool(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
     Tensor *x = node->inputs[0], *out = node->outputs[0];
@@ -175,17 +220,15 @@ static bool build_pool(Planner *planner, Step *step) {
     if (!state || !planner_keep(planner, x)) return false;
     state->node = node;
     state->kernels = element_kernels(planner);
-    state->kernel = find_kernel(state, false);
     state->formula = node_formula(node);
     state->fold = (Fold){.channels = tensor_columns(x),
+                         .height = node->window.y.size,
+                         .width = node->window.x.size,
                          .from_stride = node->window.x.stride * pitch_bytes(x),
                          .row_stride = x->shape.dim[2] * pitch_bytes(x),
                          .tap_stride = pitch_bytes(x),
                          .to_stride = pitch_bytes(out)};
-    const bool narrow = tensor_columns(x) <= NARROW && x->pitch == tensor_columns(x) &&
-                        node->window.x.stride > 1 && state->fold.from_stride <= LONGEST_SKIP;
-    state->run = narrow ? fold_every_window : fold_as_given;
-    step->thread_scratch = narrow ? (size_t)(PIECE * state->fold.from_stride) : 0;
+    step->thread_scratch = arrange_pool(state, planner_machine(planner)->kernels.products.lanes);
     step->kernel = "pool";
     const double cycles = 0.2 * (double)tensor_count(out) * node->window.y.size * node->window.x.size;
     return step_share(planner, step, run_pool, state, shape_span(&out->shape, 0, 2), cycles);

@@ -104,15 +104,15 @@ static void pass_operand(Kernel *kernel, const char *name, const Node *node, int
         DEFINE(kernel, "%s(row, c, n) convert_float4(%s4(%s + (c), n))", name, values.text, start.text);
 }
 
-static void write_real(Kernel *kernel, Source *body, char variable, const char *stored,
-                       const Tensor *tensor) {
+static void write_real(Kernel *kernel, Source *body, char variable, const char *stored, const Tensor *tensor,
+                       float scale) {
     if (is_real(tensor)) {
         write_source(kernel, body, "%c = %s; ", variable, stored);
         return;
     }
     const Name zero = pass_float(kernel, NULL, (float)tensor->quant.zero_point);
     write_source(kernel, body, "%c = (%s - %s) * %s; ", variable, stored, zero.text,
-                 pass_float(kernel, NULL, tensor->quant.scale).text);
+                 pass_float(kernel, NULL, scale).text);
 }
 
 static void write_rounding(Kernel *kernel, Source *body, const Node *node) {
@@ -142,17 +142,18 @@ static void write_node(Kernel *kernel, Source *body, Node *node, const Tensor *c
         write_table(kernel, body, node, name.text);
         return;
     }
+    const Scaling scaling = node_scaling(node);
     for (int i = 0; i < node->input_count; i++) {
         const bool is_other = node->inputs[i] != chained;
         if (is_other) pass_operand(kernel, name.text, node, i, whole);
         write_real(kernel, body, "ab"[i], is_other ? name_of("%s(row, c, n)", name.text).text : "v",
-                   node->inputs[i]);
+                   node->inputs[i], scaling.scale[i]);
     }
     if (node->function == FN_LEAKY_RELU)
         write_source(kernel, body, "b = (float4)(%s); ", pass_float(kernel, NULL, node->alpha).text);
     write_source(kernel, body, "v = %s; ", FUNCTIONS[node->function].text);
     if (!is_real(node->outputs[0]))
-        write_source(kernel, body, "v *= %s; ", pass_float(kernel, NULL, output_multiplier(node)).text);
+        write_source(kernel, body, "v *= %s; ", pass_float(kernel, NULL, scaling.multiplier).text);
     write_rounding(kernel, body, node);
 }
 

@@ -43,6 +43,18 @@ static bool compute_reals(const Chunk *chunk) {
     return true;
 }
 
+static bool add_bytes(const Chunk *chunk) {
+    const Scaling scaling = node_scaling(chunk->node);
+    const float sign = chunk->node->function == FN_SUB ? -1 : 1;
+    float a[CHUNK], b[CHUNK];
+    read_levels(&chunk->in[0], chunk->in[0].quant.zero_point, run_of(0, chunk->count), a);
+    read_levels(&chunk->in[1], chunk->in[1].quant.zero_point, run_of(0, chunk->count), b);
+    for (int64_t i = 0; i < chunk->count; i++)
+        a[i] = a[i] * scaling.scale[0] + b[i] * scaling.scale[1] * sign;
+    write_levels(chunk->node, &chunk->out, 0, chunk->count, a, scaling.multiplier);
+    return true;
+}
+
 static bool convert(const Chunk *chunk) {
     float buffer[CHUNK], *place = chunk->out.type == TYPE_F32 ? chunk->out.data : buffer;
     const float *values = read_reals(&chunk->in[0], run_of(0, chunk->count), place);
@@ -89,13 +101,19 @@ typedef struct {
     int64_t truncated, floored, remainder; // what the floored quotient leaves
 } Quotient;
 
-static inline Quotient divide(int64_t a, int64_t b) {
+// Doubles divide `narrow` integers, of up to 32 bits, exactly, and unlike integers do so in vectors.
+static inline Quotient divide(int64_t a, int64_t b, bool narrow) {
+    if (narrow) {
+        const int32_t x = (int32_t)a, y = (int32_t)b;
+        const int32_t quotient = y == -1 ? (int32_t)-WRAPPING(x) : (int32_t)((double)x / (y == -1 ? 1 : y));
+        const int32_t rest = (int32_t)(WRAPPING(x) - WRAPPING(quotient) * WRAPPING(y)),
+                      rounded_up = (rest != 0) & ((rest ^ y) < 0);
+        return (Quotient){quotient, quotient - rounded_up, rest + (-rounded_up & y)};
+    }
     if (b == -1)
         return (Quotient){(int64_t)-WRAPPING(a), (int64_t)-WRAPPING(a), 0}; // the lowest a would trap
-    const bool narrow = a == (int32_t)a && b == (int32_t)b; // several times quicker on some processors
-    const int64_t quotient = narrow ? (int32_t)a / (int32_t)b : a / b, rest = a - quotient * b,
-                  rounded_up = (rest != 0) & ((rest ^ b) < 0);
-    return (Quotient){quotient, quotient - rounded_up, rest + rounded_up * b};
+    const int64_t rest = a % b, rounded_up = (rest != 0) & ((rest ^ b) < 0);
+    return (Quotient){a / b, a / b - rounded_up, rest + rounded_up * b};
 }
 
 static bool compute_integers(const Chunk *chunk) {
@@ -112,9 +130,9 @@ static bool compute_integers(const Chunk *chunk) {
         case FN_ADD: MAP(T, WRAPPING(a) + WRAPPING(b)) break;
         case FN_SUB: MAP(T, WRAPPING(a) - WRAPPING(b)) break;
         case FN_MUL: MAP(T, WRAPPING(a) * WRAPPING(b)) break;
-        case FN_DIV: MAP(T, divide(a, b).truncated) break;
-        case FN_FLOOR_DIV: MAP(T, divide(a, b).floored) break;
-        case FN_FLOOR_MOD: MAP(T, divide(a, b).remainder) break;
+        case FN_DIV: MAP(T, divide(a, b, sizeof(T) <= 4).truncated) break;
+        case FN_FLOOR_DIV: MAP(T, divide(a, b, sizeof(T) <= 4).floored) break;
+        case FN_FLOOR_MOD: MAP(T, divide(a, b, sizeof(T) <= 4).remainder) break;
         case FN_MIN: MAP(T, MIN(a, b)) break;
         case FN_MAX: MAP(T, MAX(a, b)) break;
         case FN_SQUARED_DIFFERENCE: MAP(T, (WRAPPING(a) - WRAPPING(b)) * (WRAPPING(a) - WRAPPING(b))) break;
@@ -293,6 +311,7 @@ static bool multiply_out(const Chunk *chunk) {
 static ChunkKernel *kernel_for(const Call *call) {
     const Node *node = call->node;
     if (has_curve(node)) return follow_curve;
+    if (node_scaling(node).whole) return add_bytes;
     if (small_exponent(node, node_input(node, 1))) return multiply_out;
     switch (node->function) {
     case FN_CONVERT: return convert;
@@ -402,16 +421,20 @@ static bool walk_chunks(const Call *call, const Walk *walk, ChunkKernel *kernel)
 
 // FN_SELECT with one condition for each row.
 static void choose_rows(const Call *call, const Walk *walk) {
-    const size_t size = type_size(call->out->type);
-    const int64_t length = walk_length(walk);
+    const int64_t size = (int64_t)type_size(call->out->type), length = walk_length(walk);
     Cursor at = walk_seek(walk, 0);
-    for (int64_t row = 0; row < walk->rows; row++, walk_next(walk, &at)) {
-        const int input = ((const uint8_t *)call->x->data)[at.offset[1]] ? 1 : 2;
-        const void *from = element(call->node->inputs[input], at.offset[input + 1]);
-        if (walk_step(walk, input + 1))
-            memcpy(element(call->out, at.offset[0]), from, (size_t)length * size);
-        else
-            fill_elements(element(call->out, at.offset[0]), length, from, size);
+    for (int64_t row = 0, rows = 0; row < walk->rows; row += rows, walk_skip_run(walk, &at, rows)) {
+        rows = walk_run(walk, &at, walk->rows);
+        for (int64_t i = 0; i < rows; i++) {
+            const int k = ((const uint8_t *)call->x->data)[at.offset[1] + i * walk->stride[1][1]] ? 2 : 3;
+            const char *from = (const char *)call->node->inputs[k - 1]->data +
+                               (at.offset[k] + i * walk->stride[1][k]) * size;
+            char *to = (char *)call->out->data + (row + i) * length * size;
+            if (walk_step(walk, k))
+                memcpy(to, from, (size_t)(length * size));
+            else
+                fill_elements(to, length, from, (size_t)size);
+        }
     }
 }
 

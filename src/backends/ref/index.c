@@ -29,17 +29,26 @@ static bool find_blocks(const Tensor *indices, int64_t first, int64_t count, int
     return true;
 }
 
-#define PICK(size)                                                                                           \
-    for (int64_t i = 0; i < count; i++) memcpy(out + i * (size), in + blocks[i] * (size), (size_t)(size))
+// `count` blocks of `bytes` from each of `rows` rows. The pitches are in blocks.
+typedef struct {
+    const int64_t *blocks;
+    int64_t count, bytes, rows, out_pitch, in_pitch;
+} Picks;
 
-static void pick_blocks(char *out, const char *in, const int64_t *blocks, int64_t count, int64_t bytes) {
+#define PICK(size)                                                                                           \
+    for (int64_t row = 0; row < picks.rows;                                                                  \
+         row++, out += picks.out_pitch * (size), in += picks.in_pitch * (size))                              \
+        for (int64_t i = 0; i < picks.count; i++)                                                            \
+    memcpy(out + i * (size), in + picks.blocks[i] * (size), (size_t)(size))
+
+static void pick_blocks(char *out, const char *in, Picks picks) {
     // With a constant size, memcpy is a load and a store.
-    switch (bytes) {
+    switch (picks.bytes) {
     case 1: PICK(1); break;
     case 2: PICK(2); break;
     case 4: PICK(4); break;
     case 8: PICK(8); break;
-    default: PICK(bytes); break;
+    default: PICK(picks.bytes); break;
     }
 }
 
@@ -69,9 +78,9 @@ bool ref_gather(const Call *call) {
                     constant_read_floats(call->x, blocks[i] * inner, inner,
                                          element(call->out, (first + i) * inner));
             else
-                for (int64_t row = batch * outer; row < (batch + 1) * outer; row++)
-                    pick_blocks(element(call->out, (row * picks + first) * inner),
-                                element(call->x, row * shape->dim[axis] * inner), blocks, count, bytes);
+                pick_blocks(element(call->out, (batch * outer * picks + first) * inner),
+                            element(call->x, batch * outer * shape->dim[axis] * inner),
+                            (Picks){blocks, count, bytes, outer, picks, shape->dim[axis]});
         }
     return true;
 }
@@ -85,8 +94,8 @@ bool ref_gather_nd(const Call *call) {
     for (int64_t first = 0; first < picks; first += CHUNK) {
         const int64_t count = MIN(CHUNK, picks - first);
         if (!find_blocks(indices, first, count, depth, shape->dim, blocks, call->error)) return false;
-        pick_blocks(element(call->out, first * inner), call->x->data, blocks, count,
-                    inner * (int64_t)type_size(call->x->type));
+        pick_blocks(element(call->out, first * inner), call->x->data,
+                    (Picks){blocks, count, inner * (int64_t)type_size(call->x->type), .rows = 1});
     }
     return true;
 }

@@ -47,6 +47,18 @@ static inline int32_t round_level(Rounding rounding, float scaled) {
            rounding.zero_point;
 }
 
+void write_levels(const Node *node, const Tensor *tensor, int64_t first, int64_t count, const float *values,
+                  float multiplier) {
+    void *out = element(tensor, first);
+    const Rounding rounding = tensor_rounding(node, tensor);
+    if (tensor->type == TYPE_I16)
+        for (int64_t i = 0; i < count; i++)
+            ((int16_t *)out)[i] = (int16_t)round_level(rounding, values[i] * multiplier);
+    else
+        for (int64_t i = 0; i < count; i++)
+            ((uint8_t *)out)[i] = (uint8_t)round_level(rounding, values[i] * multiplier);
+}
+
 void write_reals(const Node *node, const Tensor *tensor, int64_t first, int64_t count, const float *values) {
     void *out = element(tensor, first);
     const float low = node->low, high = node->high;
@@ -57,14 +69,7 @@ void write_reals(const Node *node, const Tensor *tensor, int64_t first, int64_t 
     } else if (tensor->type == TYPE_I32) {
         write_int32(tensor, count, values, out);
     } else {
-        const Rounding rounding = tensor_rounding(node, tensor);
-        const float multiplier = 1.0f / tensor->quant.scale;
-        if (tensor->type == TYPE_I16)
-            for (int64_t i = 0; i < count; i++)
-                ((int16_t *)out)[i] = (int16_t)round_level(rounding, values[i] * multiplier);
-        else
-            for (int64_t i = 0; i < count; i++)
-                ((uint8_t *)out)[i] = (uint8_t)round_level(rounding, values[i] * multiplier);
+        write_levels(node, tensor, first, count, values, 1.0f / tensor->quant.scale);
     }
 }
 

@@ -98,6 +98,9 @@ const float *read_reals(const Tensor *tensor, Span span, float *buffer);
 const float *read_levels(const Tensor *tensor, int32_t zero_point, Span span, float *buffer);
 // Real values as the tensor's type stores them, after the node's activation.
 void write_reals(const Node *node, const Tensor *tensor, int64_t first, int64_t count, const float *values);
+// The same for a tensor of 8 or 16 bits, from values that `multiplier` turns into its steps.
+void write_levels(const Node *node, const Tensor *tensor, int64_t first, int64_t count, const float *values,
+                  float multiplier);
 
 // `count` copies of `value`, which has `size` bytes.
 void fill_elements(void *out, int64_t count, const void *value, size_t size);

@@ -4,7 +4,7 @@
 #include <float.h>
 #include <string.h>
 
-static const Type TYPES[] = {TYPE_F32, TYPE_I8, TYPE_U8, TYPE_I16, TYPE_I32};
+static const Type TYPES[] = {TYPE_F32, TYPE_I8, TYPE_U8, TYPE_I16, TYPE_I32, TYPE_I64};
 
 static const char *const FUNCTIONS[FN_COUNT] = {
     [FN_CLAMP] = "clamp",
@@ -63,7 +63,7 @@ static Formula random_formula(const Bench *bench, Type from, Type to, bool may_c
     const bool clamps = may_clamp && pick(bench, 0, 1, 0);
     const Node node = {.outputs = &outputs, .low = clamps ? -1 : -INFINITY, .high = clamps ? 6 : INFINITY};
     Formula formula = {.alpha = pick_float(bench, 0, 1),
-                       .multiplier = output_multiplier(&node),
+                       .multiplier = 1 / out.quant.scale,
                        .rounding =
                            to == TYPE_F32 ? (Rounding){node.low, node.high, 0} : output_rounding(&node)};
     for (int i = 0; i < 2; i++) {
@@ -85,32 +85,51 @@ static bool compared(Function function, double a, double b) {
     return results[function - FN_EQUAL];
 }
 
-static double truncated(Type type, double x) {
+// A bool is checked as a uint8, and a float16 as an int16.
+static Type stand_in(Type type) {
+    return type == TYPE_BOOL ? TYPE_U8 : type == TYPE_F16 ? TYPE_I16 : type;
+}
+
+static double cast(Type type, double x) {
+    if (type == TYPE_BOOL) return x != 0;
+    if (type == TYPE_F16) return (int16_t)float_to_half((float)x);
     const double most = type == TYPE_U8 ? UINT8_MAX : type == TYPE_I16 ? INT16_MAX : INT32_MAX;
     return x < most ? trunc(fmax(x, type == TYPE_U8 ? 0 : -most - 1)) : most;
 }
 
-// Of stored values. The int32 operands are small enough for floats to stand in for them.
+// Of stored values. The int32 and int64 operands are small enough for floats to stand in for them.
 static double definition(Function function, Type to, const Formula *formula, const double stored[2]) {
     if (function >= FN_EQUAL && function < FN_COUNT) return compared(function, stored[0], stored[1]);
-    if (function == FN_CAST) return truncated(to, stored[0]);
+    if (function == FN_CAST) return cast(to, stored[0]);
+    if (!formula->multiplier && to == TYPE_I16 && function >= FN_ADD && function <= FN_MUL)
+        return (int16_t)(int64_t)(function == FN_MUL   ? stored[0] * stored[1]
+                                  : function == FN_ADD ? stored[0] + stored[1]
+                                                       : stored[0] - stored[1]);
     float x[2];
     for (int i = 0; i < 2; i++) x[i] = (float)(stored[i] - formula->zero_point[i]) * formula->scale[i];
     const Node node = {.function = function, .alpha = formula->alpha};
     const float result =
         function == FN_COUNT ? blend(x[0], x[1], formula->alpha) : scalar_function(&node, x[0], x[1]);
-    return to == TYPE_I32 ? result : finished(formula, to, result);
+    return formula->multiplier ? finished(formula, to, result) : result;
 }
 
-// FN_COUNT stands for a blend. A `plain` kernel works on the stored values.
+static Formula map_formula(const Bench *bench, Function function, Type from, Type to) {
+    Formula formula = random_formula(bench, from, to, function >= FN_ADD || function <= FN_CLAMP);
+    if ((function != FN_ADD && function != FN_SUB) || !type_is_8_bit(to)) return formula;
+    const int most = pick(bench, 0, 1, 0) ? 2 : INT16_MAX;
+    for (int i = 0; i < 2; i++) formula.scale[i] = (float)pick(bench, 0, most, 1);
+    formula.multiplier *= pick(bench, 0, 7, 1) ? 0.125F / (float)most : 2;
+    return formula;
+}
+
+// FN_COUNT stands for a blend. A `plain` kernel works on the stored values, and has no multiplier.
 static void check_map_kernel(const Bench *bench, MapKernel kernel, Function function, Type from, Type to,
                              bool plain) {
     const int inputs = function >= FN_ADD ? 2 : 1, rows = pick(bench, 1, pick(bench, 0, 7, 0) ? 20 : 200, 8),
               columns = pick(bench, 1, pick(bench, 0, 3, 0) ? 70 : 300, 256);
-    const Formula unscaled = {.scale = {1, 1}, .multiplier = 1, .rounding = {INT16_MIN, INT16_MAX, 0}};
-    const Formula formula =
-        plain ? unscaled : random_formula(bench, from, to, inputs == 2 || function <= FN_CLAMP);
-    const Grid out = blank_grid(bench, to, rows, columns);
+    const Formula formula = plain ? (Formula){.scale = {1, 1}, .rounding = {-INFINITY, INFINITY, 0}}
+                                  : map_formula(bench, function, from, to);
+    const Grid out = blank_grid(bench, stand_in(to), rows, columns);
     Map map = {.rows = rows, .columns = columns, .to = out.data, .to_pitch = out.pitch};
     Grid in[2];
     for (int i = 0; i < inputs; i++) {
@@ -142,16 +161,15 @@ static void check_map_kernel(const Bench *bench, MapKernel kernel, Function func
 
 static void check_map(const Bench *bench, int function, int type) {
     check_map_kernel(bench, bench->elements->map[function][type], function, type,
-                     function >= FN_EQUAL ? TYPE_U8 : (Type)type, type == TYPE_I32);
+                     function >= FN_EQUAL ? TYPE_BOOL : (Type)type, function >= FN_EQUAL);
 }
 
-static void check_extreme(const Bench *bench, int largest, int type) {
-    check_map_kernel(bench, bench->elements->extreme[largest][type], largest ? FN_MAX : FN_MIN, type, type,
-                     true);
+static void check_plain(const Bench *bench, int function, int type) {
+    check_map_kernel(bench, bench->elements->plain[function][type], function, type, type, true);
 }
 
-static void check_truncate(const Bench *bench, int from, int to) {
-    check_map_kernel(bench, bench->elements->truncate[to], FN_CAST, from, to, true);
+static void check_cast(const Bench *bench, int from, int to) {
+    check_map_kernel(bench, bench->elements->cast[from][to], FN_CAST, from, to, true);
 }
 
 static void check_convert(const Bench *bench, int from, int to) {
@@ -175,9 +193,13 @@ static bool is_extreme(Folding folding) {
     return folding == FOLD_MAX || folding == FOLD_MIN;
 }
 
+static bool is_plain(Type type) {
+    return type == TYPE_I32 || type == TYPE_I64;
+}
+
 static Formula fold_formula(const Bench *bench, Folding folding, Type type, int taps) {
-    Formula formula = random_formula(bench, type, type == TYPE_I32 ? TYPE_F32 : type, true);
-    formula.multiplier = folding == FOLD_SUM || folding == FOLD_SQUARES ? 1.0F / (float)taps : 1;
+    Formula formula = random_formula(bench, type, is_plain(type) ? TYPE_F32 : type, true);
+    formula.multiplier = is_extreme(folding) || folding == FOLD_PRODUCT ? 1 : 1.0F / (float)taps;
     if (is_extreme(folding)) formula.zero_point[0] = formula.rounding.zero_point;
     return formula;
 }
@@ -186,6 +208,7 @@ static Formula fold_formula(const Bench *bench, Folding folding, Type type, int 
 static double folded(Folding folding, const Fold *fold, const Formula *formula, const Grid *in, int64_t first,
                      int64_t row_step, int64_t tap_step) {
     double total = folding == FOLD_MAX ? -FLT_MAX : folding == FOLD_MIN ? FLT_MAX : folding == FOLD_PRODUCT;
+    uint64_t product = 1;
     for (int64_t i = 0; i < fold->height * fold->width; i++) {
         const int64_t at = first + i / fold->width * row_step + i % fold->width * tap_step;
         const double tap = grid_value(in, at / in->columns, at % in->columns) - formula->zero_point[0];
@@ -193,13 +216,15 @@ static double folded(Folding folding, const Fold *fold, const Formula *formula, 
             total = folding == FOLD_MAX ? fmax(total, tap) : fmin(total, tap);
         else if (folding != FOLD_PRODUCT)
             total += folding == FOLD_SQUARES ? tap * tap : tap;
-        else if (in->type == TYPE_I32)
-            total = (int32_t)(uint32_t)(int64_t)(total * tap);
+        else if (is_plain(in->type))
+            product *= (uint64_t)(int64_t)tap;
         else
             total *= tap;
     }
     if (folding == FOLD_SQUARES) total = sqrt(total / formula->multiplier);
-    return in->type == TYPE_I32 ? total : finished(formula, in->type, (float)total);
+    if (!is_plain(in->type)) return finished(formula, in->type, (float)total);
+    if (folding == FOLD_PRODUCT) return in->type == TYPE_I32 ? (int32_t)product : (double)(int64_t)product;
+    return folding == FOLD_LONG_SUM ? trunc(total / (double)(fold->height * fold->width)) : total;
 }
 
 // Windows along a band of pixels.
@@ -323,7 +348,7 @@ static void check_softmax(const Bench *bench, int logarithm, int timed_columns) 
 }
 
 static void check_normalise(const Bench *bench, int norm, int type) {
-    const int count = pick(bench, 1, 9, 12), columns = pick(bench, 1, 70, 256);
+    const int count = pick(bench, 1, 20, 12), columns = pick(bench, 1, pick(bench, 0, 1, 1) ? 70 : 9, 256);
     const Grid in = random_grid(bench, type, count, columns, 12),
                out = blank_grid(bench, type, count, columns);
     const float *gain = pick(bench, 0, 1, 1) ? random_array(bench, type, columns, 2) : NULL;
@@ -350,24 +375,26 @@ static void check_cells(const Bench *bench, int activation, int type) {
 }
 
 static void try_type(const ElementKernels *portable, Type type) {
-    static const char *const FOLDINGS[] = {"sum", "max", "min", "product", "squares"};
+    static const char *const FOLDINGS[] = {"sum", "max", "min", "product", "squares", "long-sum"};
     const char *name = type_name(type);
-    for (int function = 0; function < FN_COUNT; function++)
+    for (int function = 0; function < FN_COUNT; function++) {
         if (portable->map[function][type])
             try_kernel(check_map, function, type, "map %s %s", FUNCTIONS[function], name);
-    for (int i = 0; i < COUNT_OF(TYPES); i++)
-        if (portable->convert[type][TYPES[i]])
-            try_kernel(check_convert, type, TYPES[i], "convert %s to %s", name, type_name(TYPES[i]));
+        if (portable->plain[function][type])
+            try_kernel(check_plain, function, type, "plain %s %s", FUNCTIONS[function], name);
+    }
+    for (int to = 0; to < KERNEL_TYPES; to++) {
+        if (portable->convert[type][to])
+            try_kernel(check_convert, type, to, "convert %s to %s", name, type_name(to));
+        if (portable->cast[type][to]) try_kernel(check_cast, type, to, "cast %s to %s", name, type_name(to));
+    }
     for (int folding = 0; folding < FOLD_COUNT; folding++) {
         if (portable->fold[folding][type])
             try_kernel(check_fold, folding, type, "fold %s %s", FOLDINGS[folding], name);
         if (portable->fold_row[folding][type])
             try_kernel(check_fold_row, folding, type, "fold_row %s %s", FOLDINGS[folding], name);
     }
-    if (portable->truncate[type]) try_kernel(check_truncate, TYPE_F32, type, "truncate to %s", name);
-    if (type == TYPE_I32) return;
-    for (int largest = 0; largest < 2 && type != TYPE_F32; largest++)
-        try_kernel(check_extreme, largest, type, "extreme %s %s", largest ? "max" : "min", name);
+    if (type == TYPE_I32 || type == TYPE_I64) return;
     for (int largest = 0; largest < 2; largest++)
         try_kernel(check_search, largest, type, "search %s %s", largest ? "max" : "min", name);
     try_kernel(check_blend, TYPE_F32, type, "blend %s", name);

@@ -3,9 +3,8 @@
 #include "backends/cpu/vector/functions.h"
 
 INLINE Vec activate(const Lstm *lstm, Vec x) {
-    if (lstm->activation == FN_TANH) return vec_tanh(x);
-    return lstm->activation == FN_SIGMOID ? vec_sigmoid(x)
-                                          : vec_clamp(x, vec_splat(lstm->low), vec_splat(lstm->high));
+    return lstm->activation == FN_TANH ? vec_tanh(x)
+                                       : vec_clamp(x, vec_splat(lstm->low), vec_splat(lstm->high));
 }
 
 static void add_product(float *to, const float *a, const float *b, int length) {

@@ -5,8 +5,7 @@
 #include "backends/scalar.h"
 #include "graph/lstm.h"
 
-// Tables are indexed by Type; only float32, int8, uint8, int16 and plain int32 have entries.
-enum { KERNEL_TYPES = TYPE_I32 + 1 };
+enum { KERNEL_TYPES = TYPE_BOOL + 1 }; // tables are indexed by Type
 
 // The numbers in scalar.h's rules. A float result is clamped to the rounding's `low` and `high`.
 typedef struct {
@@ -33,11 +32,19 @@ typedef struct {
 
 typedef void (*MapKernel)(const Map *map, const Formula *formula);
 
-typedef enum { FOLD_SUM, FOLD_MAX, FOLD_MIN, FOLD_PRODUCT, FOLD_SQUARES, FOLD_COUNT } Folding;
+typedef enum {
+    FOLD_SUM,
+    FOLD_MAX,
+    FOLD_MIN,
+    FOLD_PRODUCT,
+    FOLD_SQUARES,
+    FOLD_LONG_SUM, // in 64 bits: of quantised int16, or for the mean of int32 or int64, towards zero
+    FOLD_COUNT
+} Folding;
 
 // Each of `outputs` places folds a grid of height x width taps, then scales by the formula's multiplier. Of a
-// sum of squares it then takes the root. A maximum or minimum is only clamped, and NaN never wins. Sums of
-// quantised values must fit 32 bits; int32 wraps round, and has no use for the formula.
+// sum of squares it then takes the root. A maximum or minimum is only clamped, and NaN never wins. FOLD_SUM
+// of quantised values must fit 32 bits. int32 and int64 wrap round, and have no use for the formula.
 typedef struct {
     int64_t outputs, channels, height, width;
     const char *from;
@@ -104,12 +111,12 @@ typedef struct {
 
 typedef struct {
     // By the type of the operands; NULL where there is none. Quantised types have only the functions whose
-    // result is exact. Of the float kernels, FN_CLAMP and the arithmetic of two values clamp; int32 never
-    // does.
+    // result is exact, and bytes are added and subtracted only with whole scales. Of the float kernels,
+    // FN_CLAMP and the arithmetic of two values clamp.
     MapKernel map[FN_COUNT][KERNEL_TYPES];
-    MapKernel extreme[2][KERNEL_TYPES];            // the smaller and the larger of stored values
+    MapKernel plain[FN_COUNT][KERNEL_TYPES]; // on stored integers, which wrap round; without the formula
     MapKernel convert[KERNEL_TYPES][KERNEL_TYPES]; // [from][to]
-    MapKernel truncate[KERNEL_TYPES];              // floats to the type, as FN_CAST
+    MapKernel cast[KERNEL_TYPES][KERNEL_TYPES];    // likewise; a cast to float32 is a conversion
     MapKernel blend[KERNEL_TYPES];                 // floats, by weight alpha, to the type
     MapKernel look_up;                             // bytes
 
@@ -118,7 +125,7 @@ typedef struct {
 
     void (*search[KERNEL_TYPES])(const Search *lines);
 
-    void (*copy)(const Block *block);
+    void (*copy)(const Block *block);      // may read, and ignore, what lies between the rows of `from`
     void (*fill)(const Block *block);      // a row of `from` is one element, to be repeated
     void (*transpose)(const Block *block); // `from` has `columns` rows of `rows` elements
     // Rows of `from` run backwards. They have at least SHORTEST_REVERSED bytes, in elements of at most 4.

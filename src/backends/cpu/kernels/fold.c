@@ -20,17 +20,13 @@ INLINE Type lane_type(Kind kind) {
     return kind.packed ? kind.type : TYPE_I32;
 }
 
-INLINE VecInt splat_integer(Kind kind, int32_t value) {
-    return kind.packed ? (VecInt)((VecByte){0} + (uint8_t)value) : (VecInt){0} + value;
-}
-
 INLINE Vec neutral(Kind kind) {
     const Type type = kind.type;
     const int32_t most = type == TYPE_U8 ? UINT8_MAX : INT32_MAX >> (32 - 8 * element_size(type));
     const int32_t least = type == TYPE_U8 ? 0 : -most - 1, one = kind.folding == FOLD_PRODUCT;
     if (!is_extreme(kind)) return type == TYPE_F32 ? vec_splat((float)one) : (Vec)((VecInt){0} + one);
     if (type == TYPE_F32) return vec_splat(kind.folding == FOLD_MAX ? -FLT_MAX : FLT_MAX);
-    return (Vec)splat_integer(kind, kind.folding == FOLD_MAX ? least : most);
+    return (Vec)splat_stored(lane_type(kind), kind.folding == FOLD_MAX ? least : most);
 }
 
 // Packed bytes are summed as unsigned, so each int8 counts 128 more.
@@ -54,12 +50,8 @@ INLINE Vec combine(Kind kind, Vec held, Vec tap) {
 INLINE VecInt finish(Kind kind, Vec held, const Fold *fold, const Formula *formula) {
     const Rounding *rounding = &formula->rounding;
     if (kind.type == TYPE_I32) return (VecInt)held;
-    if (kind.type != TYPE_F32 && is_extreme(kind)) {
-        const VecInt low = splat_integer(kind, (int32_t)rounding->low + rounding->zero_point),
-                     high = splat_integer(kind, (int32_t)rounding->high + rounding->zero_point);
-        return stored_extreme(lane_type(kind), false,
-                              stored_extreme(lane_type(kind), true, (VecInt)held, low), high);
-    }
+    if (kind.type != TYPE_F32 && is_extreme(kind))
+        return clamp_stored(lane_type(kind), (VecInt)held, rounding);
     if (kind.type != TYPE_F32)
         held = vec_from_int((VecInt)held - (int32_t)(fold->height * fold->width) * formula->zero_point[0]);
     if (!is_extreme(kind)) held *= formula->multiplier;

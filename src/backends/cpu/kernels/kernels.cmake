@@ -63,6 +63,10 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
                               "-fno-schedule-insns;-fno-tree-ter;-fno-tree-reassoc;-fno-tree-scev-cprop;${priority}")
 endif()
 
-# Few processors need the portable set, so its two largest sources are built for size.
-set_property(SOURCE ${CMAKE_CURRENT_LIST_DIR}/fold.c ${CMAKE_CURRENT_LIST_DIR}/map.c APPEND PROPERTY COMPILE_OPTIONS
+set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/fold_long.c PROPERTIES COMPILE_OPTIONS "${vectorise}")
+
+# Few processors need the portable set, so its folds and maps are built for size.
+set(small fold.c fold_long.c map.c)
+list(TRANSFORM small PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
+set_property(SOURCE ${small} APPEND PROPERTY COMPILE_OPTIONS
              $<$<AND:${optimised},$<STREQUAL:$<TARGET_PROPERTY:NAME>,kernels_portable>>:-Os>)

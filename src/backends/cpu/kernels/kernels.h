@@ -15,6 +15,7 @@ typedef struct {
 #define KERNEL_SOURCES(X)                                                                                    \
     X(cells)                                                                                                 \
     X(fold)                                                                                                  \
+    X(fold_long)                                                                                             \
     X(map)                                                                                                   \
     X(move)                                                                                                  \
     X(rows)                                                                                                  \

@@ -6,8 +6,13 @@
 
 #include "backends/cpu/kernels/kernels.h"
 
+typedef int64_t VecLong __attribute__((vector_size(sizeof(Vec))));
+
 INLINE int element_size(Type type) {
-    return type == TYPE_F32 || type == TYPE_I32 ? 4 : type == TYPE_I16 ? 2 : 1;
+    return type == TYPE_I64                       ? 8
+           : type == TYPE_F32 || type == TYPE_I32 ? 4
+           : type == TYPE_I16 || type == TYPE_F16 ? 2
+                                                  : 1;
 }
 
 // A float comes as its bits.
@@ -81,7 +86,7 @@ INLINE void store_lanes(Type type, char *to, VecInt v, int count) {
     void *whole = count < LANES ? (void *)spare : to;
     if (element_size(type) == 4)
         vec_store_some((float *)to, (Vec)v, count);
-    else if (type == TYPE_I16)
+    else if (element_size(type) == 2)
         vec_store_i16(whole, v);
     else
         vec_store_bytes(whole, v);
@@ -90,19 +95,29 @@ INLINE void store_lanes(Type type, char *to, VecInt v, int count) {
 
 // A whole vector of one element, of 1, 2, 4 or 8 bytes.
 INLINE VecInt repeated(const char *element, int size) {
-    typedef int64_t Longs __attribute__((vector_size(sizeof(Vec))));
+
     int64_t word = 0;
     switch (size) {
     case 1: return (VecInt)((VecByte){0} + *(const uint8_t *)element);
     case 2: return (VecInt)((VecShort){0} + (int16_t)load_element(TYPE_I16, element));
     case 4: return (VecInt){0} + load_element(TYPE_I32, element);
-    default: memcpy(&word, element, sizeof word); return (VecInt)((Longs){0} + word);
+    default: memcpy(&word, element, sizeof word); return (VecInt)((VecLong){0} + word);
     }
 }
 
 // The larger or smaller of each pair of plain integers, in vectors that are full of them.
 INLINE VecInt stored_extreme(Type type, bool largest, VecInt a, VecInt b) {
     return vec_extreme(a, b, largest, element_size(type), type != TYPE_U8);
+}
+
+INLINE VecInt splat_stored(Type type, int32_t value) {
+    return element_size(type) == 1 ? (VecInt)((VecByte){0} + (uint8_t)value) : (VecInt){0} + value;
+}
+
+// Holds bytes, or int32, within a rounding's bounds.
+INLINE VecInt clamp_stored(Type type, VecInt v, const Rounding *rounding) {
+    v = stored_extreme(type, true, v, splat_stored(type, (int32_t)rounding->low + rounding->zero_point));
+    return stored_extreme(type, false, v, splat_stored(type, (int32_t)rounding->high + rounding->zero_point));
 }
 
 INLINE Vec lanes_as_floats(Type type, VecInt v) {

@@ -43,14 +43,15 @@ INLINE Vec apply(Function function, Vec a, Vec b, float alpha) {
 }
 
 INLINE VecInt apply_to_integers(Function function, Type type, VecInt a, VecInt b) {
+    typedef uint16_t Shorts __attribute__((vector_size(sizeof(Vec))));
     const VecBits x = (VecBits)a, y = (VecBits)b;
     switch (function) {
     case FN_NEG: return (VecInt)-x;
     case FN_ABS: return stored_extreme(type, true, a, (VecInt)-x);
     case FN_SIGN: return (a < 0) - (a > 0);
-    case FN_ADD: return (VecInt)(x + y);
-    case FN_SUB: return (VecInt)(x - y);
-    case FN_MUL: return (VecInt)(x * y);
+    case FN_ADD: return type == TYPE_I16 ? (VecInt)((Shorts)a + (Shorts)b) : (VecInt)(x + y);
+    case FN_SUB: return type == TYPE_I16 ? (VecInt)((Shorts)a - (Shorts)b) : (VecInt)(x - y);
+    case FN_MUL: return type == TYPE_I16 ? (VecInt)((Shorts)a * (Shorts)b) : (VecInt)(x * y);
     case FN_SQUARED_DIFFERENCE: return (VecInt)((x - y) * (x - y));
     default: return stored_extreme(type, function == FN_MAX, a, b);
     }
@@ -62,8 +63,62 @@ INLINE VecInt apply_to_integers(Function function, Type type, VecInt a, VecInt b
      : (function) == FN_LESS      ? (a) < (b)                                                                \
                                   : (a) <= (b))
 
-// Towards zero, and saturating. NaN gives the largest value.
-INLINE VecInt truncate_lanes(Type type, Vec x) {
+INLINE VecInt apply_to_longs(Function function, VecLong a, VecLong b) {
+    typedef uint64_t Wrapping __attribute__((vector_size(sizeof(Vec))));
+    switch (function) {
+    case FN_NEG: return (VecInt) - (Wrapping)a;
+    case FN_ADD: return (VecInt)((Wrapping)a + (Wrapping)b);
+    case FN_SUB: return (VecInt)((Wrapping)a - (Wrapping)b);
+    case FN_MIN: return (VecInt)(b ^ ((a ^ b) & (a < b)));
+    case FN_MAX: return (VecInt)(b ^ ((a ^ b) & (a > b)));
+    case FN_CAST: return (VecInt)a;
+    default: return (VecInt)(1 & COMPARE(function, a, b));
+    }
+}
+
+// Two vectors of int64 give one of results.
+INLINE VecInt narrow_longs(Function function, const char *a, const char *b) {
+    VecInt wide[2];
+    UNROLL for (int i = 0; i < 2; i++) wide[i] =
+        apply_to_longs(function, (VecLong)vec_load_i32((const int32_t *)a + i * LANES),
+                       (VecLong)vec_load_i32((const int32_t *)b + i * LANES));
+#ifdef __clang__
+    VecInt narrow = {0};
+    UNROLL for (int i = 0; i < LANES; i++) narrow[i] = wide[2 * i / LANES][2 * i % LANES];
+    return narrow;
+#else
+    return __builtin_shuffle(wide[0], wide[1], 2 * lane_numbers());
+#endif
+}
+
+// With whole scales. An int8 counts as 128 more, and so as a uint8.
+INLINE VecInt add_bytes(Function function, Type type, VecByte a, VecByte b, const Formula *formula) {
+    const Rounding *rounding = &formula->rounding;
+    const uint8_t flip = type == TYPE_I8 ? 0x80 : 0, offset = (uint8_t)(rounding->zero_point + flip);
+    const int16_t m = (int16_t)formula->scale[0],
+                  n = (int16_t)(function == FN_SUB ? -formula->scale[1] : formula->scale[1]);
+    const int32_t centre = m * (formula->zero_point[0] + flip) + n * (formula->zero_point[1] + flip);
+    VecInt sums[4];
+    Vec scaled[4];
+    vec_weigh_bytes(a ^ flip, b ^ flip, m, n, sums);
+    UNROLL for (int i = 0; i < 4; i++) scaled[i] = vec_from_int(sums[i] - centre) * formula->multiplier;
+    return clamp_stored(type, (VecInt)(vec_pack_bytes(scaled, offset) ^ flip), rounding);
+}
+
+// float_to_half, extended by its sign.
+INLINE VecInt halve_lanes(Vec x) {
+    const Vec size = vec_min(vec_abs(x), vec_splat(65520));
+    const VecInt least = (VecInt)vec_splat(0x1p-14F),
+                 exponent = stored_extreme(TYPE_I32, true, (VecInt)size & 0x7f800000, least);
+    const VecInt bits = ((exponent - least) >> 13) + ((VecInt)(size + (Vec)(exponent + (13 << 23))) & 0xfff);
+    return ((VecInt)x >> 16 & INT16_MIN) |
+           (VecInt)vec_select(vec_abs(x) >= 0, (Vec)bits, (Vec)((VecInt){0} + 0x7e00));
+}
+
+// To an integer: towards zero, and saturating. NaN gives the largest value.
+INLINE VecInt cast_lanes(Type type, Vec x) {
+    if (type == TYPE_BOOL) return 1 & (x != 0);
+    if (type == TYPE_F16) return halve_lanes(x);
     const int32_t most = type == TYPE_I32  ? INT32_MAX - 127
                          : type == TYPE_U8 ? UINT8_MAX
                                            : INT16_MAX; // floats hold these
@@ -76,12 +131,16 @@ INLINE VecInt truncate_lanes(Type type, Vec x) {
 typedef struct {
     Function function;
     Type from, to;
-    bool packed;    // the elements are neither widened nor scaled, and fill the vector
+    bool packed;    // the elements are not widened, and fill the vector
     bool unbounded; // a float result needs no clamp
 } Kind;
 
 INLINE bool is_binary(Kind kind) {
     return kind.function >= FN_ADD;
+}
+
+INLINE bool adds_bytes(Function function, Type type) {
+    return (function == FN_ADD || function == FN_SUB) && element_size(type) == 1;
 }
 
 // Whether the result is a real number, which the formula clamps or rounds.
@@ -103,8 +162,11 @@ INLINE Vec load_operand(Kind kind, const char *from, const Formula *formula, int
 // All but the rounding.
 INLINE Vec compute(Kind kind, Vec a, Vec b, const Formula *formula) {
     const Function function = kind.function;
+    if (adds_bytes(function, kind.from))
+        return (Vec)add_bytes(function, kind.from, (VecByte)a, (VecByte)b, formula);
+    if (kind.from == TYPE_I64) return (Vec)apply_to_longs(function, (VecLong)a, (VecLong)b);
     if (kind.packed) return (Vec)apply_to_integers(function, kind.from, (VecInt)a, (VecInt)b);
-    if (function == FN_CAST) return (Vec)truncate_lanes(kind.to, a);
+    if (function == FN_CAST) return (Vec)cast_lanes(kind.to, a);
     if (kind.to == TYPE_BOOL)
         return (Vec)(1 & (kind.from == TYPE_F32 ? COMPARE(function, a, b)
                                                 : COMPARE(function, (VecInt)a, (VecInt)b)));
@@ -134,21 +196,25 @@ INLINE void store_results(Kind kind, char *to, const Vec results[INTERLEAVE], co
     }
 }
 
-static __attribute__((noinline)) void library_sines(bool cosine, const float *x, int count, float *to) {
-    for (int i = 0; i < count; i++) to[i] = cosine ? cosf(x[i]) : sinf(x[i]);
-}
-
 // Where the operands of a row are read, and how many bytes apart their vectors lie.
 typedef struct {
     const char *a, *b;
     int64_t a_stride, b_stride;
 } Operands;
 
+static __attribute__((noinline)) void library_sines(bool cosine, const float *x, int count, float *to) {
+    for (int i = 0; i < count; i++) to[i] = cosine ? cosf(x[i]) : sinf(x[i]);
+}
+
 // Of `count` vectors, which the operands step past.
 INLINE void compute_vectors(Kind kind, Operands *in, int count, const Formula *formula, Vec results[]) {
     const char *start = in->a;
     Vec largest = {0};
     UNROLL for (int v = 0; v < count; v++, in->a += in->a_stride, in->b += in->b_stride) {
+        if (kind.from == TYPE_I64 && !kind.packed) {
+            results[v] = (Vec)narrow_longs(kind.function, in->a, is_binary(kind) ? in->b : in->a);
+            continue;
+        }
         const Vec a = load_operand(kind, in->a, formula, 0);
         results[v] = compute(kind, a, is_binary(kind) ? load_operand(kind, in->b, formula, 1) : a, formula);
         largest = vec_max(vec_abs(a), largest);
@@ -175,9 +241,9 @@ INLINE int64_t map_blocks(Kind kind, Operands *in, int64_t columns, char *to, co
 // Of at least one vector.
 INLINE void map_row(Kind kind, Operands in, int64_t columns, char *to, const Formula *formula) {
     const int64_t lanes = lanes_of(kind), size = element_size(kind.to), last = columns - lanes;
-    const bool arithmetic = size == 1 && kind.function >= FN_ADD && kind.function <= FN_MUL;
+    const bool arithmetic = size == 1 && kind.function == FN_MUL;
     const bool unrolled =
-        (arithmetic || size == 4 || kind.packed || element_size(kind.from) == 4) && INTERLEAVE > 1;
+        (arithmetic || size == 4 || kind.packed || element_size(kind.from) >= 4) && INTERLEAVE > 1;
     const bool has_tail = columns % lanes != 0;
     Vec tail = {0}, result;
     // Computed first, as working in place would spoil the elements that it overlaps.
@@ -207,10 +273,11 @@ INLINE void map_row(Kind kind, Operands in, int64_t columns, char *to, const For
 }
 
 // A repeated value is spread over `spare`, so that the loop can load it like any other vector.
-INLINE const char *row_start(Type type, const MapInput *input, int64_t row, VecInt *spare) {
+INLINE const char *row_start(Type type, const MapInput *input, int64_t row, VecInt spare[2]) {
     const char *start = input->data + row * input->pitch;
     if (input->step) return start;
-    *spare = repeated(start, element_size(type));
+    spare[0] = repeated(start, element_size(type));
+    if (type == TYPE_I64) spare[1] = spare[0];
     return (const char *)spare;
 }
 
@@ -219,12 +286,12 @@ INLINE void map_rows(Kind kind, const Map *given, const Formula *numbers) {
     const Formula formula = *numbers;
     const int64_t lanes = lanes_of(kind);
     for (int64_t row = 0; row < map.rows; row++) {
-        VecInt spare[2];
+        VecInt spare[2][2];
         const char *a = map.in[0].data + row * map.in[0].pitch;
         Operands in = {a, a, lanes * element_size(kind.from), 0};
         if (is_binary(kind))
-            in = (Operands){row_start(kind.from, &map.in[0], row, &spare[0]),
-                            row_start(kind.from, &map.in[1], row, &spare[1]), lanes * map.in[0].step,
+            in = (Operands){row_start(kind.from, &map.in[0], row, spare[0]),
+                            row_start(kind.from, &map.in[1], row, spare[1]), lanes * map.in[0].step,
                             lanes * map.in[1].step};
         map_row(kind, in, map.columns, map.to + row * map.to_pitch, &formula);
     }
@@ -247,11 +314,11 @@ typedef struct {
     int lanes, from_size, to_size;
 } Loop;
 
-enum { BATCH = 512 }; // elements
+enum { BATCH = 512 }; // elements, of up to 8 bytes
 
 // Rows shorter than a vector are copied end to end, and their results copied back.
 static void run_narrow(Loop loop, const Map *map, const Formula *formula) {
-    Vec buffers[2][BATCH / LANES + 1], results[BATCH / LANES];
+    Vec buffers[2][2 * (BATCH / LANES + 1)], results[2 * BATCH / LANES];
     const int64_t batch = BATCH / (int)map->columns;
     for (int64_t first = 0; first < map->rows; first += batch) {
         const int64_t count = MIN(batch, map->rows - first), length = count * map->columns;
@@ -259,7 +326,7 @@ static void run_narrow(Loop loop, const Map *map, const Formula *formula) {
         for (int k = 0; k < 2 && map->in[k].data; k++) {
             const MapInput *in = &map->in[k];
             char *buffer = (char *)buffers[k];
-            memset(buffer + length * loop.from_size, 0, sizeof(Vec));
+            memset(buffer + length * loop.from_size, 0, 2 * sizeof(Vec));
             (in->step ? PER_ISA(copy_block) : PER_ISA(fill_block))(
                 &(Block){count, map->columns, loop.from_size, in->data + first * in->pitch, in->pitch, buffer,
                          map->columns * loop.from_size});
@@ -281,7 +348,7 @@ static void run_repeating(Loop loop, Map *map, const Formula *formula) {
         !map->in[k].step || map->in[!k].pitch != bytes || !map->in[!k].step ||
         map->to_pitch != map->columns * loop.to_size)
         return;
-    Vec copies[BATCH / LANES];
+    Vec copies[2 * BATCH / LANES];
     const int64_t count = BATCH / (int)map->columns;
     PER_ISA(copy_block)
     (&(Block){count, map->columns, loop.from_size, map->in[k].data, 0, (char *)copies, bytes});
@@ -330,16 +397,21 @@ static void look_up(const Map *given, const Formula *formula) {
     X(TYPE_F32, FN_TANH) X(TYPE_F32, FN_SIGMOID) X(TYPE_F32, FN_SILU) X(TYPE_F32, FN_GELU)                   \
     X(TYPE_F32, FN_GELU_TANH) X(TYPE_F32, FN_HARD_SWISH) X(TYPE_F32, FN_ELU) X(TYPE_F32, FN_SIN)             \
     X(TYPE_F32, FN_COS) X(TYPE_F32, FN_ROUND) X(TYPE_F32, FN_FLOOR) X(TYPE_F32, FN_CEIL)                     \
-    X(TYPE_I32, FN_ADD) X(TYPE_I32, FN_SUB) X(TYPE_I32, FN_MUL) X(TYPE_I32, FN_MIN) X(TYPE_I32, FN_MAX)      \
-    X(TYPE_I32, FN_SQUARED_DIFFERENCE) X(TYPE_I32, FN_NEG) X(TYPE_I32, FN_ABS) X(TYPE_I32, FN_SIGN)          \
-    COMPARISONS(X, TYPE_F32) COMPARISONS(X, TYPE_I32)
+    COMPARISONS(X, TYPE_F32) COMPARISONS(X, TYPE_I32) COMPARISONS(X, TYPE_I64)
 #define COMPARISONS(X, type) X(type, FN_EQUAL) X(type, FN_NOT_EQUAL) X(type, FN_LESS) X(type, FN_LESS_EQUAL)
-#define EACH_EXTREME(X) EACH_INTEGER_TYPE(X, FN_MIN) EACH_INTEGER_TYPE(X, FN_MAX)
+#define EACH_PLAIN(X)                                                                                        \
+    EACH_INTEGER_TYPE(X, FN_MIN) EACH_INTEGER_TYPE(X, FN_MAX) X(TYPE_I16, FN_ADD) X(TYPE_I16, FN_SUB)        \
+    X(TYPE_I16, FN_MUL) X(TYPE_I32, FN_ADD) X(TYPE_I32, FN_SUB) X(TYPE_I32, FN_MUL) X(TYPE_I32, FN_MIN)      \
+    X(TYPE_I32, FN_MAX) X(TYPE_I32, FN_SQUARED_DIFFERENCE) X(TYPE_I32, FN_NEG) X(TYPE_I32, FN_ABS)           \
+    X(TYPE_I32, FN_SIGN) X(TYPE_I64, FN_NEG) X(TYPE_I64, FN_ADD) X(TYPE_I64, FN_SUB) X(TYPE_I64, FN_MIN)     \
+    X(TYPE_I64, FN_MAX)
 // X(from, to)
 #define EACH_CONVERSION(X)                                                                                   \
     EACH_INTEGER_TYPE(X, TYPE_F32) EACH_TYPE(X, TYPE_I16) X(TYPE_F32, TYPE_I8) X(TYPE_F32, TYPE_U8)          \
     X(TYPE_I16, TYPE_I8) X(TYPE_I16, TYPE_U8) X(TYPE_I32, TYPE_F32)
-#define EACH_TRUNCATION(X) X(TYPE_F32, TYPE_U8) X(TYPE_F32, TYPE_I16) X(TYPE_F32, TYPE_I32)
+#define EACH_CAST(X)                                                                                         \
+    X(TYPE_F32, TYPE_U8) X(TYPE_F32, TYPE_I16) X(TYPE_F32, TYPE_I32) X(TYPE_F32, TYPE_BOOL)                  \
+    X(TYPE_F32, TYPE_F16) X(TYPE_I64, TYPE_I32)
 
 #define DEFINE(name, function, from, to, packed)                                                             \
     static void name##_rows(const Map *map, const Formula *formula) {                                        \
@@ -351,29 +423,29 @@ static void look_up(const Map *given, const Formula *formula) {
     }
 #define DEFINE_MAP(type, function)                                                                           \
     DEFINE(map_##function##_##type, function, type, (function) >= FN_EQUAL ? TYPE_BOOL : (type),             \
-           (function) < FN_EQUAL && (type) == TYPE_I32)
-#define DEFINE_EXTREME(type, function) DEFINE(extreme_##function##_##type, function, type, type, true)
+           adds_bytes(function, type))
+#define DEFINE_PLAIN(type, function) DEFINE(plain_##function##_##type, function, type, type, true)
 #define DEFINE_CONVERSION(from, to) DEFINE(convert_##from##_##to, FN_CONVERT, from, to, false)
-#define DEFINE_TRUNCATION(from, to) DEFINE(truncate_##to, FN_CAST, from, to, false)
+#define DEFINE_CAST(from, to) DEFINE(cast_##from##_##to, FN_CAST, from, to, false)
 #define DEFINE_BLEND(to, from) DEFINE(blend_##to, FN_BLEND, from, to, false)
 EACH_MAP(DEFINE_MAP)
-EACH_EXTREME(DEFINE_EXTREME)
+EACH_PLAIN(DEFINE_PLAIN)
 EACH_CONVERSION(DEFINE_CONVERSION)
-EACH_TRUNCATION(DEFINE_TRUNCATION)
+EACH_CAST(DEFINE_CAST)
 EACH_TYPE(DEFINE_BLEND, TYPE_F32)
 
 #define ADD_MAP(type, function) table->map[function][type] = map_##function##_##type;
-#define ADD_EXTREME(type, function) table->extreme[(function) == FN_MAX][type] = extreme_##function##_##type;
+#define ADD_PLAIN(type, function) table->plain[function][type] = plain_##function##_##type;
 #define ADD_CONVERSION(from, to) table->convert[from][to] = convert_##from##_##to;
-#define ADD_TRUNCATION(from, to) table->truncate[to] = truncate_##to;
+#define ADD_CAST(from, to) table->cast[from][to] = cast_##from##_##to;
 #define ADD_BLEND(to, from) table->blend[to] = blend_##to;
 
 void PER_ISA(add_map)(Kernels *kernels) {
     ElementKernels *table = &kernels->elements;
     EACH_MAP(ADD_MAP)
-    EACH_EXTREME(ADD_EXTREME)
+    EACH_PLAIN(ADD_PLAIN)
     EACH_CONVERSION(ADD_CONVERSION)
-    EACH_TRUNCATION(ADD_TRUNCATION)
+    EACH_CAST(ADD_CAST)
     EACH_TYPE(ADD_BLEND, TYPE_F32)
     table->look_up = look_up;
 }

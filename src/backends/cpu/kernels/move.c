@@ -46,8 +46,27 @@ INLINE void copy_rows(Block block, int64_t bytes, int piece) {
         copy_run(block.to + row * block.to_pitch, block.from + row * block.from_pitch, bytes, 1, piece);
 }
 
-void PER_ISA(copy_block)(const Block *block) {
+// Rows that go end to end take one move each, wider than they are: the next row mends what it spills. Leaves
+// the last row, after which there may be nothing to read or write.
+INLINE void copy_spilling(Block *block, int64_t bytes, int piece) {
+    const int64_t pitch = block->from_pitch;
+    const char *from = block->from;
+    char *to = block->to;
+#pragma GCC unroll 4
+    for (int64_t left = block->rows - 1; left > 0; left--, from += pitch, to += bytes)
+        copy_piece(to, from, piece);
+    *block = (Block){1, block->columns, block->size, from, 0, to, 0};
+}
+
+void PER_ISA(copy_block)(const Block *given) {
+    Block rest = *given, *block = &rest;
     const int64_t bytes = block->columns * block->size;
+    const bool spills =
+        block->rows > 4 && block->to_pitch == bytes && block->from_pitch >= bytes && bytes & (bytes - 1);
+    if (spills && bytes < 16)
+        bytes < 4   ? copy_spilling(block, bytes, 4)
+        : bytes < 8 ? copy_spilling(block, bytes, 8)
+                    : copy_spilling(block, bytes, 16);
     if (bytes < LONG_RUN)
         WITH_PIECE(bytes, copy_rows, *block, bytes);
     else

@@ -92,24 +92,30 @@ INLINE void softmax_groups(Rows rows, float scale, float rate, const float *mask
 }
 
 // Rows shorter than a vector, such as a segmenter's classes, are turned on their side: one row to a lane.
+INLINE void load_sideways(const Rows *rows, int64_t first, VecInt tile[LANES]) {
+    UNROLL for (int r = 0; r < LANES; r++) tile[r] =
+        (VecInt)vec_load_part(rows->from + MIN(first + r, rows->rows - 1) * rows->from_pitch, rows->columns);
+    vec_transpose(tile);
+}
+
+INLINE void store_sideways(const Rows *rows, int64_t first, VecInt tile[LANES], Vec factor) {
+    UNROLL for (int c = 0; c < LANES; c++) tile[c] = (VecInt)((Vec)tile[c] * factor);
+    vec_transpose(tile);
+    for (int r = 0; r < MIN(LANES, rows->rows - first); r++)
+        vec_store_part(rows->to + (first + r) * rows->to_pitch, (Vec)tile[r], rows->columns);
+}
+
 static void softmax_narrow(Rows rows, float scale) {
     for (int64_t first = 0; first < rows.rows; first += LANES) {
-        const int group = (int)MIN(LANES, rows.rows - first);
         VecInt tile[LANES];
-        UNROLL for (int r = 0; r < LANES; r++) tile[r] =
-            (VecInt)vec_load_part(rows.from + (first + MIN(r, group - 1)) * rows.from_pitch, rows.columns);
-        vec_transpose(tile);
+        load_sideways(&rows, first, tile);
         Vec highest = vec_splat(-INFINITY), sum = {0};
         for (int c = 0; c < rows.columns; c++) highest = vec_max((Vec)tile[c], highest);
         for (int c = 0; c < rows.columns; c++) {
             tile[c] = (VecInt)vec_exp2_of_negative(((Vec)tile[c] - highest) * (scale * LOG2_E));
             sum += (Vec)tile[c];
         }
-        const Vec share = 1 / sum;
-        UNROLL for (int c = 0; c < LANES; c++) tile[c] = (VecInt)((Vec)tile[c] * share);
-        vec_transpose(tile);
-        for (int r = 0; r < group; r++)
-            vec_store_part(rows.to + (first + r) * rows.to_pitch, (Vec)tile[r], rows.columns);
+        store_sideways(&rows, first, tile, 1 / sum);
     }
 }
 
@@ -156,8 +162,22 @@ INLINE void scale_row(const float *from, float *to, int columns, float centre, f
     });
 }
 
+static void unit_length_narrow(Rows rows, float epsilon) {
+    for (int64_t first = 0; first < rows.rows; first += LANES) {
+        VecInt tile[LANES];
+        load_sideways(&rows, first, tile);
+        Vec squares = {0};
+        UNROLL for (int c = 0; c < LANES; c++) squares += (Vec)tile[c] * (Vec)tile[c];
+        store_sideways(&rows, first, tile, 1 / vec_max(vec_sqrt(squares), vec_splat(epsilon)));
+    }
+}
+
 static void normalise(const Rows *given, Norm norm, float epsilon, const float *gain, const float *shift) {
     const Rows rows = *given;
+    if (norm == NORM_L2 && rows.columns < LANES && !gain && !shift) {
+        unit_length_narrow(rows, epsilon);
+        return;
+    }
     for (int64_t first = 0; first < rows.rows; first += GROUP) {
         const int group = (int)MIN(GROUP, rows.rows - first);
         const float *from[GROUP];

@@ -6,6 +6,7 @@
 // 16 bytes is as far as one instruction shuffles on every processor.
 enum { HAND = 16 };
 typedef uint8_t Bytes __attribute__((vector_size(HAND)));
+typedef uint16_t Shorts __attribute__((vector_size(HAND)));
 typedef uint32_t Words __attribute__((vector_size(HAND)));
 
 #ifdef __clang__
@@ -14,20 +15,28 @@ typedef uint32_t Words __attribute__((vector_size(HAND)));
 #define SHUFFLE(T, a, b, ...) (Bytes) __builtin_shuffle((T)(a), (T)(b), (T){__VA_ARGS__})
 #endif
 
-// Interleaves the first half of the elements, which are of 1 or 4 bytes, with the second.
-INLINE void riffle(Bytes hands[], int count, int size) {
-    Bytes old[HAND];
-    UNROLL for (int i = 0; i < count; i++) old[i] = hands[i];
-    UNROLL for (int i = 0; i < count; i += 2) {
-        const Bytes a = old[i / 2], b = old[(count + i) / 2];
-        hands[i] = size == 1 ? SHUFFLE(Bytes, a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)
-                             : SHUFFLE(Words, a, b, 0, 4, 1, 5);
-        hands[i + 1] =
-            size == 1 ? SHUFFLE(Bytes, a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31)
-                      : SHUFFLE(Words, a, b, 2, 6, 3, 7);
+// The elements of the low halves of a and b in turn, or of the high halves.
+INLINE Bytes zip(Bytes a, Bytes b, int size, bool high) {
+    switch (size) {
+    case 1:
+        return high ? SHUFFLE(Bytes, a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31)
+                    : SHUFFLE(Bytes, a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    case 2:
+        return high ? SHUFFLE(Shorts, a, b, 4, 12, 5, 13, 6, 14, 7, 15)
+                    : SHUFFLE(Shorts, a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+    case 4: return high ? SHUFFLE(Words, a, b, 2, 6, 3, 7) : SHUFFLE(Words, a, b, 0, 4, 1, 5);
+    default: return high ? SHUFFLE(Words, a, b, 2, 3, 6, 7) : SHUFFLE(Words, a, b, 0, 1, 4, 5);
     }
 }
 
+// Interleaves the first half of the elements with the second.
+INLINE void riffle(Bytes hands[], int count, int size) {
+    Bytes old[HAND];
+    UNROLL for (int i = 0; i < count; i++) old[i] = hands[i];
+    UNROLL for (int i = 0; i < count; i++) hands[i] = zip(old[i / 2], old[(count + i) / 2], size, i % 2);
+}
+
+// Of elements of 1 or 4 bytes.
 INLINE void undo_riffle(Bytes hands[], int count, int size) {
     Bytes old[HAND];
     UNROLL for (int i = 0; i < count; i++) old[i] = hands[i];
@@ -156,39 +165,57 @@ INLINE bool transpose_tiles(Block block, Type type) {
 
 INLINE bool transpose_vectors(Block block, Type type) {
     const int size = element_size(type);
-    if (transpose_tiles(block, type)) return true;
-    return size != 2 && (transpose_channels(block, 2, size) || transpose_channels(block, 3, size) ||
-                         transpose_channels(block, 4, size));
+    if ((size < 8 && transpose_tiles(block, type)) || transpose_channels(block, 2, size)) return true;
+    return (size == 1 || size == 4) &&
+           (transpose_channels(block, 3, size) || transpose_channels(block, 4, size));
 }
 
 static void transpose(const Block *block) {
     const bool done = block->size == 1   ? transpose_vectors(*block, TYPE_U8)
                       : block->size == 2 ? transpose_vectors(*block, TYPE_I16)
-                                         : block->size == 4 && transpose_vectors(*block, TYPE_F32);
+                      : block->size == 4 ? transpose_vectors(*block, TYPE_F32)
+                                         : transpose_vectors(*block, TYPE_I64);
     if (!done) transpose_singly(block);
 }
 
-// Narrow elements are exchanged within words, and then the words are.
-INLINE void reverse_rows(Block block, int size) {
-    typedef uint16_t Shorts __attribute__((vector_size(HAND)));
-    const int64_t last = block.columns * size - HAND;
-    for (int64_t row = 0; row < block.rows; row++)
-        for (int64_t first = 0; first < last + HAND; first += HAND) {
-            const int64_t at = MIN(first, last);
-            Words hand;
-            memcpy(&hand, block.from + row * block.from_pitch + size - HAND - at, HAND);
-            if (size == 1) hand = (Words)((Shorts)hand << 8 | (Shorts)hand >> 8);
-            if (size <= 2) hand = hand << 16 | hand >> 16;
-            const Bytes reversed = SHUFFLE(Words, hand, hand, 3, 2, 1, 0);
-            memcpy(block.to + row * block.to_pitch + at, &reversed, HAND);
-        }
+// `piece` is the size of a hand or of a vector. Narrow elements are exchanged within words, and then the
+// words are.
+INLINE void reverse_piece(char *to, const char *from, int size, int piece) {
+    typedef uint16_t Halves __attribute__((vector_size(sizeof(Vec))));
+    VecBits words = {0}, reversed = {0};
+    if (piece == sizeof words)
+        words = (VecBits)vec_load_i32((const int32_t *)from);
+    else
+        memcpy(&words, from, HAND);
+    if (size == 1) words = (VecBits)((Halves)words << 8 | (Halves)words >> 8);
+    if (size <= 2) words = words << 16 | words >> 16;
+    UNROLL for (int i = 0; i < piece / 4; i++) reversed[i] = words[piece / 4 - 1 - i];
+    if (piece == sizeof words)
+        vec_store_i32((int32_t *)to, (VecInt)reversed);
+    else
+        memcpy(to, &reversed, HAND);
+}
+
+INLINE void reverse_rows(Block block, int size, int piece) {
+    const int64_t last = block.columns * size - piece;
+    for (int64_t row = 0; row < block.rows;
+         row++, block.from += block.from_pitch, block.to += block.to_pitch) {
+        const char *end = block.from + size - piece;
+#pragma GCC unroll 2
+        for (int64_t at = 0; at < last; at += piece) reverse_piece(block.to + at, end - at, size, piece);
+        reverse_piece(block.to + last, end - last, size, piece);
+    }
 }
 
 static void reverse(const Block *block) {
-    if (block->size == 4)
-        reverse_rows(*block, 4);
+    if (block->columns * block->size < (int)sizeof(Vec))
+        reverse_rows(*block, block->size, HAND);
+    else if (block->size == 4)
+        reverse_rows(*block, 4, sizeof(Vec));
+    else if (block->size == 2)
+        reverse_rows(*block, 2, sizeof(Vec));
     else
-        reverse_rows(*block, block->size);
+        reverse_rows(*block, 1, sizeof(Vec));
 }
 
 void PER_ISA(add_transpose)(Kernels *kernels) {

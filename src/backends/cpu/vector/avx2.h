@@ -224,6 +224,27 @@ INLINE VecInt vec_sum_bytes(VecByte v) {
     return (VecInt)_mm256_sad_epu8((__m256i)v, _mm256_setzero_si256());
 }
 
+// Unpacking and packing both work within 16 bytes, so the one undoes the other's order.
+INLINE void vec_weigh_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt sums[4]) {
+    const __m256i weights = _mm256_unpacklo_epi16(_mm256_set1_epi16(m), _mm256_set1_epi16(n)),
+                  zero = _mm256_setzero_si256();
+    const __m256i pairs[] = {_mm256_unpacklo_epi8((__m256i)a, (__m256i)b),
+                             _mm256_unpackhi_epi8((__m256i)a, (__m256i)b)};
+    UNROLL for (int i = 0; i < 4; i++) {
+        const __m256i wide =
+            i % 2 ? _mm256_unpackhi_epi8(pairs[i / 2], zero) : _mm256_unpacklo_epi8(pairs[i / 2], zero);
+        sums[i] = (VecInt)_mm256_madd_epi16(wide, weights);
+    }
+}
+
+INLINE VecByte vec_pack_bytes(const Vec v[4], uint8_t offset) {
+    __m256i shorts[2];
+    UNROLL for (int i = 0; i < 4; i += 2) shorts[i / 2] =
+        _mm256_adds_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(v[i]), _mm256_cvtps_epi32(v[i + 1])),
+                          _mm256_set1_epi16(offset));
+    return (VecByte)_mm256_packus_epi16(shorts[0], shorts[1]);
+}
+
 INLINE VecInt vec_extreme(VecInt a, VecInt b, bool largest, int size, bool is_signed) {
     const __m256i x = (__m256i)a, y = (__m256i)b;
     if (size == 4) return (VecInt)(largest ? _mm256_max_epi32(x, y) : _mm256_min_epi32(x, y));

@@ -187,6 +187,27 @@ INLINE VecInt vec_sum_bytes(VecByte v) {
     return (VecInt)_mm512_sad_epu8((__m512i)v, _mm512_setzero_si512());
 }
 
+// As in avx2.h.
+INLINE void vec_weigh_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt sums[4]) {
+    const __m512i weights = _mm512_unpacklo_epi16(_mm512_set1_epi16(m), _mm512_set1_epi16(n)),
+                  zero = _mm512_setzero_si512();
+    const __m512i pairs[] = {_mm512_unpacklo_epi8((__m512i)a, (__m512i)b),
+                             _mm512_unpackhi_epi8((__m512i)a, (__m512i)b)};
+    UNROLL for (int i = 0; i < 4; i++) {
+        const __m512i wide =
+            i % 2 ? _mm512_unpackhi_epi8(pairs[i / 2], zero) : _mm512_unpacklo_epi8(pairs[i / 2], zero);
+        sums[i] = (VecInt)_mm512_madd_epi16(wide, weights);
+    }
+}
+
+INLINE VecByte vec_pack_bytes(const Vec v[4], uint8_t offset) {
+    __m512i shorts[2];
+    UNROLL for (int i = 0; i < 4; i += 2) shorts[i / 2] =
+        _mm512_adds_epi16(_mm512_packs_epi32(_mm512_cvtps_epi32(v[i]), _mm512_cvtps_epi32(v[i + 1])),
+                          _mm512_set1_epi16(offset));
+    return (VecByte)_mm512_packus_epi16(shorts[0], shorts[1]);
+}
+
 INLINE VecInt vec_extreme(VecInt a, VecInt b, bool largest, int size, bool is_signed) {
     const __m512i x = (__m512i)a, y = (__m512i)b;
     if (size == 4) return (VecInt)(largest ? _mm512_max_epi32(x, y) : _mm512_min_epi32(x, y));

@@ -208,6 +208,22 @@ INLINE VecInt vec_sum_bytes(VecByte v) {
     return (VecInt)vpaddlq_u16(vpaddlq_u8(v));
 }
 
+INLINE void vec_weigh_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt sums[4]) {
+    UNROLL for (int i = 0; i < 4; i += 2) {
+        const VecShort x = (VecShort)(i ? vmovl_high_u8(a) : vmovl_u8(vget_low_u8(a))),
+                       y = (VecShort)(i ? vmovl_high_u8(b) : vmovl_u8(vget_low_u8(b)));
+        sums[i] = vmlal_n_s16(vmull_n_s16(vget_low_s16(x), m), vget_low_s16(y), n);
+        sums[i + 1] = vmlal_high_n_s16(vmull_high_n_s16(x, m), y, n);
+    }
+}
+
+INLINE VecByte vec_pack_bytes(const Vec v[4], uint8_t offset) {
+    VecShort shorts[2];
+    UNROLL for (int i = 0; i < 4; i += 2) shorts[i / 2] = vqaddq_s16(
+        vqmovn_high_s32(vqmovn_s32(vec_round_to_int(v[i])), vec_round_to_int(v[i + 1])), vdupq_n_s16(offset));
+    return vqmovun_high_s16(vqmovun_s16(shorts[0]), shorts[1]);
+}
+
 INLINE VecInt vec_extreme(VecInt a, VecInt b, bool largest, int size, bool is_signed) {
     if (size == 4) return largest ? vmaxq_s32(a, b) : vminq_s32(a, b);
     if (size == 2)

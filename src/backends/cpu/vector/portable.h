@@ -186,6 +186,21 @@ INLINE VecInt vec_sum_bytes(VecByte v) {
     return (pairs & 0xffff) + (pairs >> 16);
 }
 
+// a * m + b * n for each byte. Where a byte's sum lies is the set's choice, and vec_pack_bytes puts it back.
+INLINE void vec_weigh_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt sums[4]) {
+    UNROLL for (int i = 0; i < 4; i++) sums[i] =
+        ((VecInt)a >> 8 * i & 0xff) * m + ((VecInt)b >> 8 * i & 0xff) * n;
+}
+
+// round(v) + offset, saturated to uint8, for |v| < 2^31.
+INLINE VecByte vec_pack_bytes(const Vec v[4], uint8_t offset) {
+    const Vec low = vec_splat(-(float)offset), high = low + UINT8_MAX;
+    VecInt bytes = {0};
+    UNROLL for (int i = 0; i < 4; i++) bytes |= (vec_round_to_int(vec_min(vec_max(v[i], low), high)) + offset)
+                                                << 8 * i;
+    return (VecByte)bytes;
+}
+
 // The larger or smaller of each pair of integers of 1, 2 or 4 bytes. Only bytes may be unsigned.
 INLINE VecInt vec_extreme(VecInt a, VecInt b, bool largest, int size, bool is_signed) {
     const uint8_t flip = is_signed ? 0x80 : 0;
