@@ -97,6 +97,12 @@ def test_a_small_island_stays_on_the_cpu(gpu_first, only_gpu):
     assert backends(check(only_gpu, convolution(16))) == {"GpuAcc"}
 
 
+def test_no_name_in_the_softmax_kernel_hides_the_function_sign(only_gpu):
+    net = Network(0)
+    net.output(net.unary("SIGN", net.unary("LOG_SOFTMAX", net.input((3, 9)))))
+    assert ("GpuAcc", "LOG_SOFTMAX+SIGN") in check(only_gpu, net)
+
+
 def test_resizing_moves_work_between_the_sides(gpu_first):
     model = convolution()
     interpreter = gpu_first.open(model)

@@ -105,6 +105,7 @@ static float4 look_up(global const float *table, float4 v) {
 }
 
 // Takes the first node's result, which is real or else scaled for rounding, through the rest of the step.
+// The epilogue calls built-in functions, so no variable of a kernel may have the name of one.
 #define FINISH_AT(place, result, row, c, n)                                                                  \
     {                                                                                                        \
         float4 v = result;                                                                                   \

@@ -24,11 +24,11 @@ kernel void run(PARAMETERS) {
     const float size = is_l2 ? fmax(sqrt(squares), alpha) : sqrt(squares / columns + alpha);
 #define RESULT(v) ((v - mean) / size * GAIN + SHIFT)
 #else
-    const float sign = alpha < 0 ? -1 : 1;
+    const float direction = alpha < 0 ? -1 : 1;
     float peak = -INFINITY;
-    EACH_COLUMN peak = LARGER(peak, sign * X);
+    EACH_COLUMN peak = LARGER(peak, direction * X);
     SHARE(peak, shared, LARGER)
-    peak *= sign;
+    peak *= direction;
 #if INTEGERS
     local long shared_sums[LARGEST_GROUP];
     long sum = 0;
