@@ -69,7 +69,6 @@ enum {
     F(void *, EnqueueMapBuffer, ClQueue *, ClBuffer *, uint32_t, uint64_t, size_t, size_t, CL_EVENTS,        \
       ClStatus *)                                                                                            \
     F(ClStatus, EnqueueUnmapMemObject, ClQueue *, ClBuffer *, void *, CL_EVENTS)                             \
-    F(ClStatus, Flush, ClQueue *)                                                                            \
     F(ClStatus, Finish, ClQueue *)                                                                           \
     F(ClStatus, GetEventProfilingInfo, ClEvent *, uint32_t, CL_ANSWER)                                       \
     F(ClStatus, ReleaseEvent, ClEvent *)                                                                     \

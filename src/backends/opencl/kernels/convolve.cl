@@ -44,13 +44,13 @@ kernel void run(PARAMETERS) {
     const Phase down = phase_of(phase / spread_x, spread_y, pad_y);
     const Phase across = phase_of(phase % spread_x, spread_x, pad_x);
 
-    int quad[QUADS], image[PIXELS], ys[PIXELS], xs[PIXELS];
+    int quad_of[QUADS], image[PIXELS], ys[PIXELS], xs[PIXELS];
     Sum sums[PIXELS][QUADS];
 #if HALVES
     Factor recent[PIXELS][QUADS];
     int recent_count = 0;
 #endif
-    EACH (q, QUADS) quad[q] = group * group_quads + min(first_quad + q, group_quads - 1);
+    EACH (q, QUADS) quad_of[q] = group * group_quads + min(first_quad + q, group_quads - 1);
     EACH (p, PIXELS) {
         const int pixel = min(first_pixel + p, pixels - 1);
         xs[p] = pixel % phase_width;
@@ -71,8 +71,8 @@ kernel void run(PARAMETERS) {
                 at[p] = ((image[p] * height + y) * width + x) * x_pitch + group * depth;
             }
 #if DEPTHWISE
-            const Factor w = to_factor(w4(tap * quads + quad[0]));
-            const int c = 4 * quad[0];
+            const Factor w = to_factor(w4(tap * quads + quad_of[0]));
+            const int c = 4 * quad_of[0];
             EACH (p, PIXELS) recent[p][0] = multiply_add(INPUT(p, c, group_outputs - c), w, recent[p][0]);
             SETTLE(1)
 #else
@@ -80,7 +80,7 @@ kernel void run(PARAMETERS) {
                 Factor w[4][QUADS];
                 EACH (lane, 4)
                     EACH (q, QUADS)
-                        w[lane][q] = to_factor(w4((tap * padded_depth + k + lane) * quads + quad[q]));
+                        w[lane][q] = to_factor(w4((tap * padded_depth + k + lane) * quads + quad_of[q]));
                 EACH (p, PIXELS) {
                     const Factor v = INPUT(p, k, depth - k);
                     EACH (q, QUADS) {
@@ -108,9 +108,9 @@ kernel void run(PARAMETERS) {
         EACH (q, QUADS) {
             const int before = 4 * (first_quad + q), n = group_outputs - before;
             if (n <= 0) continue;
-            float4 result = convert_float4(sums[p][q] + biases[quad[q]]);
+            float4 result = convert_float4(sums[p][q] + biases[quad_of[q]]);
 #if INTEGERS
-            result *= multipliers[quad[q]];
+            result *= multipliers[quad_of[q]];
 #endif
             FINISH(result, row, group * group_outputs + before, n)
         }

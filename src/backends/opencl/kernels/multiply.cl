@@ -4,8 +4,8 @@ kernel void run(PARAMETERS) {
     LEAVE_IF_SPARE;
     const int tiles = (rows + 3) / 4, batch = ITEM_Y / tiles, first_row = ITEM_Y % tiles * 4, c = 4 * ITEM_X;
     const int4 lanes = (int4)(0, 1, 2, 3);
-    const int4 i = locate(a_batches, batch) + min(first_row + lanes, rows - 1) * a_row;
-    const int4 j = locate(b_batches, batch) + min(c + lanes, columns - 1) * b_column;
+    const int4 i = locate(a_batches, batch) + min(first_row + lanes, (int4)(rows - 1)) * a_row;
+    const int4 j = locate(b_batches, batch) + min(c + lanes, (int4)(columns - 1)) * b_column;
 
     Sum sums[4] = {(Sum)(0), (Sum)(0), (Sum)(0), (Sum)(0)};
     for (int k = 0; k < depth; k++) {
