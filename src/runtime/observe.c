@@ -149,7 +149,9 @@ bool observe_step(Observer *observer, int index, const Run *run) {
     int64_t device_time = 0;
     if (offload && !offload->wait(observer->plan->loaded, &device_time, run->error)) return false;
     observer->times[index].end = device_time ? observer->times[index].start + device_time : now();
-    for (int i = planned->input_count; observer->options->debug_data && i < planned->tensor_count; i++)
+    if (!observer->options->debug_data) return true;
+    if (planned->step.is_free && !hand_to_host(observer->plan, planned, run->error)) return false;
+    for (int i = planned->input_count; i < planned->tensor_count; i++)
         if (!planned->tensors[i]->on_device) print_statistics(&observer->steps[index], planned->tensors[i]);
     return true;
 }

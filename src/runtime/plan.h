@@ -112,7 +112,7 @@ bool plan_sharing(Plan *plan, Error *error);
 // Allocates the memory, once the steps are built, and sets `data` or a binding for each tensor.
 bool plan_memory(Plan *plan, bool optimise, Error *error);
 
-// Before a step of the host's: waits for the plan's device, and maps the step's tensors that lie there.
+// Before the host touches a step's tensors: waits for the plan's device, and maps those that lie there.
 bool hand_to_host(const Plan *plan, const PlannedStep *planned, Error *error);
 
 // By the operator's definition, whatever algorithm the kernel uses.
