@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ def layer(tmp_path_factory):
 def check(layer, tmp_path):
     """Compares with CpuRef. It runs the command, since the driver reads its environment once."""
 
-    def run(model, *options, tolerance=host.FLOAT_TOLERANCE, **device):
+    def run(model, *options, tolerance=host.FLOAT_TOLERANCE, driver=None, **device):
         inputs = host.seeded_inputs(model)
         (tmp_path / "model.tflite").write_bytes(bytes(model))
         words = [host.LIBRARY.parent / "ablegate", "run", "model.tflite", "--output-dir", "."]
@@ -46,7 +47,7 @@ def check(layer, tmp_path):
             np.save(tmp_path / f"input_{i}.npy", values)
             words += ["--input", f"input_{i}.npy"]
         environment = {f"DEVICE_{key.upper()}": str(value) for key, value in device.items()}
-        environment |= os.environ | {"OPENCL_LAYERS": str(layer)}
+        environment |= os.environ | {"OPENCL_LAYERS": str(layer)} | (driver or {})
         done = subprocess.run(
             words, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
         )
@@ -77,6 +78,32 @@ def test_with_shared_memory_only_the_callers_buffers_are_copied(check, shares, e
     second = net.conv(net.concatenate([summed, first], 0), 32, 3)
     net.output(on_the_host(net, second), net.conv(summed, 32, 3))
     assert sorted(transfers(check(net, shares=shares))) == expected
+
+
+def test_debug_data_reads_a_tensor_that_is_only_mapped(check):
+    net = Network(0)
+    net.output(on_the_host(net, net.conv(net.input((1, 32, 32, 16)), 32, 3)))
+    mapped, copied = (check(net, "debug-data=true", shares=shares) for shares in (1, 0))
+    assert "mapping" in mapped.kernels
+    assert "DOWNLOAD" in mapped.log
+    assert mapped.log == copied.log
+
+
+@pytest.mark.parametrize("name", ["basic", "pthread"])
+def test_pocl_device_that_is_a_gpu_is_preferred(check, name):
+    outcome = check(
+        convolution(4), "logging-severity=info", driver={"POCL_DEVICES": "basic pthread"}, gpu=name
+    )
+    assert f"GpuAcc runs on {name}" in outcome.log
+
+
+def test_weights_over_the_limit_on_buffers_move_their_step_to_the_cpu(check):
+    net = Network(0)
+    x = net.conv(net.input((1, 32, 32, 16)), 32, 3)
+    net.output(net.dense(net.reshape(x, 1, 32768), 16))
+    outcome = check(net, largest=1 << 20)
+    assert [backend for backend, _ in outcome.steps] == ["GpuAcc"] * 3 + ["CpuAcc"]
+    assert "FULLY_CONNECTED (node 2): a buffer of 2097152 bytes is over the device's limit" in outcome.log
 
 
 def test_only_the_step_that_fails_to_build_moves_to_the_cpu(check):
@@ -122,3 +149,33 @@ def test_every_kind_of_convolution_with_every_tile(check, form):
         quantise(net, form, host.seeded_inputs(net))
     kernels = check(net, "backends=GpuAcc", units=1, shares=0).kernels
     assert {x.replace("_integers", "") for x in kernels} == expected | {"convolve_depthwise_4x4", "transfer"}
+
+
+OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+
+
+@pytest.mark.parametrize(("form", "shares"), [("f32", 0), ("i8", 1)])
+def test_oclgrind_finds_no_fault_in_any_family_of_kernels(check, tmp_path, form, shares):
+    """It reports what a CPU forgives and a GPU may not: races, barriers that some work-items miss, access
+    that is misaligned or out of bounds, and misuse of the API."""
+    if not OCLGRIND.exists():
+        pytest.skip("install oclgrind")
+    net = Network(0)
+    x = net.input((1, 3, 3, 18))
+    joined = net.concatenate([net.depthwise(x), net.conv(x, 7, 3), net.squeeze_excite(x)], 3)
+    image = net.op("RESIZE_BILINEAR", [net.pool("MAX_POOL_2D", joined, 2), (5, 2)], shape=(1, 5, 2, 43))
+    scores = net.matmul(net.reshape(image, 1, 10, 43), net.transpose(net.reshape(joined, 1, 9, 43), 0, 2, 1))
+    net.output(net.unary("SOFTMAX", scores, beta=1.0), net.upsample(x, 5, 3))
+    net.output(net.pad(x, [[0, 0], [1, 0], [0, 2], [0, 0]]))
+    if form == "i8":
+        quantise(net, form, host.seeded_inputs(net))
+
+    log = tmp_path / "oclgrind.log"
+    driver = {"OCL_ICD_VENDORS": str(OCLGRIND), "OCLGRIND_LOG": str(log), "OCLGRIND_NUM_THREADS": "1"}
+    driver |= {f"OCLGRIND_{option}": "1" for option in ("DATA_RACES", "UNIFORM_WRITES", "CHECK_API")}
+    outcome = check(net, "backends=GpuAcc", driver=driver, shares=shares)
+    assert log.read_text() == ""
+    assert "runtime error" not in outcome.log
+    families = {"convolve", "fold", "map", "move", "multiply", "resize", "rows"}
+    assert {x.split("_")[0] for x in outcome.kernels} == families | {"copy" if shares else "transfer"}
+    assert {x.split("_")[0] for x in outcome.kernels if "teams" in x} == {"convolve", "fold", "rows"}
