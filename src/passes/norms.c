@@ -1,7 +1,7 @@
 // Layer norm and RMS norm, which arrive as six to a dozen small nodes:
 //
-//     (x - mean) / sqrt(variance + epsilon) * gain + shift        x / sqrt(mean square + epsilon) * gain +
-//     shift
+//     (x - mean) / sqrt(variance + epsilon) * gain + shift
+//     x / sqrt(mean square + epsilon) * gain + shift
 //
 // The search starts at the square root. It looks back for x, and ahead for the last node with such a formula.
 //

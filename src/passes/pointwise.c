@@ -1,5 +1,6 @@
-// A float 1x1 convolution mixes channels and a resize mixes pixels, so the convolution can go first, while
-// there are few pixels. Where the resized image is only some of the channels, as in a feature pyramid:
+// A float 1x1 convolution mixes channels and a resize or an average pool mixes pixels, so the convolution can
+// go on the side that has fewer pixels. Where a resized image is only some of the channels, as in a feature
+// pyramid:
 //
 //     conv(concat(resize(a), b), [u v]) = resize(conv(a, u)) + conv(b, v)
 #include "base/maths.h"
@@ -136,7 +137,7 @@ void convolve_before_upsampling(Rewriter *rewriter, Node *node) {
     }
 }
 
-// An average pool mixes pixels too, and leaves fewer: between DenseNet's blocks it can go first.
+// As between DenseNet's blocks.
 void pool_before_convolving(Rewriter *rewriter, Node *node) {
     if (node->op != OP_POOL || node->reduction != REDUCE_MEAN) return;
     const Node *conv = privately_written_by(node->inputs[0], OP_CONV);
