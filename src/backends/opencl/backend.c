@@ -24,6 +24,19 @@ static const GpuOp *const OPS[OP_COUNT] = {
     [OP_NORMALISE] = &GPU_ROWS,
 };
 
+bool is_computable(const Tensor *tensor, Error *reason) {
+    if (tensor->type == TYPE_F32) return true;
+    if (!type_is_8_bit(tensor->type)) return FAIL(reason, "no GPU kernel for %s", type_name(tensor->type));
+    return (tensor_is_quantised(tensor) && tensor->quant.channels <= 1) ||
+           FAIL(reason, "no GPU kernel for 8-bit values without a single scale");
+}
+
+bool keeps_kind(const Node *node, Error *reason) {
+    const Tensor *x = node->inputs[0], *y = node->outputs[0];
+    return is_computable(x, reason) && is_computable(y, reason) &&
+           (is_real(x) == is_real(y) || FAIL(reason, "no GPU kernel mixes float and quantised values"));
+}
+
 static bool gpu_supports(const void *device, const Node *node, Error *reason) {
     (void)device;
     if (!OPS[node->op]) return FAIL(reason, "no GPU kernel");

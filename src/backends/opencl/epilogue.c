@@ -44,27 +44,6 @@ static const struct {
     [FN_POW] = {"pow(a, b)", false},
 };
 
-bool is_computable(const Tensor *tensor, Error *reason) {
-    if (tensor->type == TYPE_F32) return true;
-    if (tensor->type != TYPE_I8 && tensor->type != TYPE_U8)
-        return FAIL(reason, "no GPU kernel for %s", type_name(tensor->type));
-    return (tensor_is_quantised(tensor) && tensor->quant.channels <= 1) ||
-           FAIL(reason, "no GPU kernel for 8-bit values without a single scale");
-}
-
-bool keeps_kind(const Node *node, Error *reason) {
-    const Tensor *x = node->inputs[0], *y = node->outputs[0];
-    return is_computable(x, reason) && is_computable(y, reason) &&
-           (is_real(x) == is_real(y) || FAIL(reason, "no GPU kernel mixes float and quantised values"));
-}
-
-void pass_zero_point(Kernel *kernel, const char *name, const Tensor *tensor) {
-    if (is_real(tensor))
-        DEFINE(kernel, "%s_zero 0.0f", name);
-    else
-        pass_int(kernel, name_of("%s_zero", name).text, tensor->quant.zero_point);
-}
-
 static bool uses_table(const Node *node) {
     return node->input_count == 1 && !is_real(node->inputs[0]) && !is_real(node->outputs[0]);
 }
@@ -131,7 +110,7 @@ static void write_table(Kernel *kernel, Source *body, Node *node, const char *na
     table_fill(node->inputs[0], &node, 1, bytes);
     float *table = pass_table(kernel, name, "float", sizeof bytes * sizeof *table);
     for (int i = 0; table && i < COUNT_OF(bytes); i++)
-        table[i] = (float)(node->outputs[0]->type == TYPE_I8 ? (int8_t)bytes[i] : bytes[i]);
+        table[i] = (float)byte_value(node->outputs[0]->type, bytes[i]);
     write_source(kernel, body, "v = look_up(%s, v); ", name);
 }
 

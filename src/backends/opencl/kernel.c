@@ -131,6 +131,13 @@ void pass_input(Kernel *kernel, const char *name, const Tensor *tensor, bool who
     DEFINE(kernel, "%s4(i, n) get_%s_%s(%s, n)", name, access_to(tensor, whole), type, place.text);
 }
 
+void pass_zero_point(Kernel *kernel, const char *name, const Tensor *tensor) {
+    if (is_real(tensor))
+        DEFINE(kernel, "%s_zero 0.0f", name);
+    else
+        pass_int(kernel, name_of("%s_zero", name).text, tensor->quant.zero_point);
+}
+
 void pass_output(Kernel *kernel, bool whole) {
     const Tensor *tensor = step_output(kernel->job->step);
     const char *type = stored_type(tensor->type), *held = is_real(tensor) ? "float" : type;

@@ -60,6 +60,8 @@ void pass_axes(Kernel *kernel, const char *name, const Walk *walk, int first, in
 // For "x": x_pitch, x1(index) and x4(index, n), which read the stored values. `whole` promises that the
 // kernel takes complete fours, from columns that are multiples of 4, whenever the rows allow it.
 void pass_input(Kernel *kernel, const char *name, const Tensor *tensor, bool whole);
+// The tensor's zero point, as NAME_zero of the type of a sum.
+void pass_zero_point(Kernel *kernel, const char *name, const Tensor *tensor);
 // The step's output: y_pitch, y1(index, value), y4(index, value, n), and to_stored, which converts a float4.
 void pass_output(Kernel *kernel, bool whole);
 // Whether the tensor's rows consist of aligned fours.

@@ -19,5 +19,3 @@ bool keeps_kind(const Node *node, Error *reason);
 
 // Defines what FINISH needs, for the step's nodes and its output. `whole` is as for pass_input.
 void pass_epilogue(Kernel *kernel, bool whole);
-// The tensor's zero point, as NAME_zero of the type of a sum.
-void pass_zero_point(Kernel *kernel, const char *name, const Tensor *tensor);
