@@ -66,7 +66,6 @@ typedef struct {
     int64_t offset; // in bytes
     int64_t number; // in the window
     int64_t ahead;  // 0, or how much further on the next line has pixels that are worth fetching now
-
 } SlideTap;
 
 // A line of pixels of a float depthwise convolution, in any number of panels and with some of the window's

@@ -35,7 +35,6 @@ enum { CACHE_LINE = 64, PANEL = PANEL_VECTORS * LANES, MAX_TILE_ROWS = TILE_ROWS
 enum { TURNS = 4, TURNS_BYTES = 4 * TURNS };
 
 // Keeps the compiler from loading a turn's operands early, for which there are no registers.
-
 #define START_TURN() __asm__ volatile("" ::: "memory")
 
 INLINE bool is_unrolled(int rows, int vectors) {

@@ -35,7 +35,9 @@ typedef struct {
     bool slides; // over the input in place, with no planes
 
     Conv expand;
-    bool streams; // its input is too large to come from L2
+    // Who fetches the next input of a slide, if that is too large to come from L2. A projection has time to,
+    // unless it is busy with its own weights.
+    enum { NOBODY, SLIDE, PROJECTION } fetcher;
     Linear depthwise, project;
 
     Schedule schedule;
@@ -207,8 +209,7 @@ static void block_task(const void *state, const Work *work) {
                       block->output_rows,
                       first_pixel};
     if (block->slides)
-        slide_rows(depthwise, geometry, work, block->streams && !block->project.light, sink.data,
-                   block->sink_pitch);
+        slide_rows(depthwise, geometry, work, block->fetcher == SLIDE, sink.data, block->sink_pitch);
     else
         through_planes(block, work, sink);
 
@@ -220,8 +221,7 @@ static void block_task(const void *state, const Work *work) {
         chain_apply(depthwise->epilogue.chain, &(Patch){sink.data, block->sink_pitch / (int64_t)sizeof(float),
                                                         first_pixel, pixels, 0, geometry->channels});
     Operand band = {.data = sink.data, .rows = block->band_rows, .segments = PANEL_OF_ZEROS, .count = pixels};
-    if (block->slides && block->streams && block->project.light)
-        band.next = geometry_next_band(geometry, work);
+    if (block->fetcher == PROJECTION) band.next = geometry_next_band(geometry, work);
     linear_to_output(&block->project, &band, 0, block->project.panel_count, first_pixel, block->output_rows);
 }
 
@@ -342,9 +342,10 @@ bool block_build(Planner *planner, Step *step) {
                           .projects = layers.project.count};
     Geometry *geometry = &block->geometry;
     if (!block->expands) geometry_transpose(geometry);
-    block->streams = (int64_t)tensor_bytes(step->nodes[0]->inputs[0]) > 2 * planner_machine(planner)->l2;
     block->slides = !block->expands && slide_suits(geometry);
     if (!init_layers(planner, block, &layers)) return false;
+    if (block->slides && (int64_t)tensor_bytes(geometry->input) > 2 * planner_machine(planner)->l2)
+        block->fetcher = block->project.light ? PROJECTION : SLIDE;
     block->pixel_bytes =
         round_up(block->depthwise.panels->columns, block->depthwise.kernels->lanes) * (int64_t)sizeof(float);
     block->row_bytes = geometry_padded_width(geometry) * block->pixel_bytes;

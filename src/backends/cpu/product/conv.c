@@ -130,7 +130,6 @@ Workload conv_workload(const Planner *planner, const Conv *conv) {
                             (int64_t)type_size(linear->epilogue.output->type);
     // Every panel reads the whole band. Weights that stay in L2 allow thin bands, which stay in L1; others
     // should come from further away as few times as possible.
-
     const int64_t fitting = linear->light ? machine->l1 / (in_row + out_row) : machine->l2 / 2 / in_row;
     const int64_t halo = conv->staged ? window_extent(&geometry->y) / geometry->y.stride - 1 : 0;
     const int64_t least = divide_up(4L * tile, geometry->width);

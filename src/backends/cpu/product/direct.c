@@ -5,7 +5,6 @@
 typedef struct {
     Conv conv;
     Schedule schedule;
-
     const int32_t *output_rows;
 } Direct;
 

@@ -19,7 +19,6 @@ typedef struct {
     Node *const *nodes;
     int count;
     bool feeds_planes; // so its panels must be those of a depthwise layer
-
 } Layer;
 
 static inline Tensor *layer_output(Layer layer) {

@@ -5,6 +5,9 @@
 #include "backends/cpu/product/epilogue.h"
 #include "backends/cpu/product/filter.h"
 
+// Rows of sums that a buffer holds: few, so that storing their results overlaps with the next product.
+enum { CHUNK_ROWS = 24 };
+
 // Serves as no bias, and as the offset of a lone segment.
 extern const int32_t PANEL_OF_ZEROS[MAX_PANEL];
 
@@ -29,20 +32,16 @@ typedef struct {
     Panel *panels;
     int panel_count;
     int width, tile_rows; // of the widest panel
-
-    bool takes_one_row; // by the kernel of that name
-    bool light;         // its weights stay in L2
-
-    int output_size; // of an element
-
-    int length; // of a packed segment
-
-    bool shared; // between threads, so that another core may hold the lines that results go to
-
-    int64_t bytes;      // of all the panels
-    const char *packed; // set by linear_keep_weights
+    int length;           // of a packed segment
+    int output_size;      // of an element
+    bool takes_one_row;   // by the kernel of that name
+    bool light;           // its weights stay in L2
+    bool shared;          // between threads, so that another core may hold the lines that results go to
+    int64_t bytes;        // of all the panels
+    const char *packed;   // set by linear_keep_weights
     Epilogue epilogue;
-    const int32_t *buffer_rows; // offsets of rows in a buffer one panel wide
+    int chunk_rows;             // of results, in a buffer one panel wide
+    const int32_t *buffer_rows; // their offsets
 } Linear;
 
 // The left-hand side: see Gemm.
@@ -96,7 +95,8 @@ void linear_to_output(const Linear *linear, const Operand *operand, int first_pa
 // The chain alone, on those panels' columns of the output.
 void linear_chain(const Linear *linear, int first_panel, int last_panel, int64_t first_row, int64_t rows);
 
-// An estimate of one core's time for this many rows.
+// Estimates of one core's time: for one row, `length` deep, times one vector of columns; for a layer's rows.
+double vector_cycles(const ProductKernels *kernels, Form form, double length);
 double linear_cycles(const Linear *linear, int64_t rows);
 
 // Byte offsets of `count` pixels in rows of `width`. NULL, with the planner's error set, on failure.

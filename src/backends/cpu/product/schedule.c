@@ -1,6 +1,9 @@
 #include "backends/cpu/product/schedule.h"
 
-enum { TASKS_PER_THREAD = 4 }; // so that a fast core can take work from a slow one
+// Each thread has several tasks, so that a fast core can take work from a slow one. More of them shorten the
+// wait for the last, so there are more slices where each is worth its start. Thinner bands cost what they
+// gain.
+enum { FEWEST_TASKS = 4, MOST_TASKS = 12, TASK_CYCLES = 12000 };
 
 // A thread's last task, on a cache line of its own.
 struct Cursor {
@@ -19,10 +22,15 @@ bool schedule_init(Planner *planner, Schedule *schedule, const Workload *work) {
     const int64_t threads = threads_for(planner, work->cycles), units = divide_up(work->height, work->unit);
     int64_t bands = divide_up(units, MAX(work->most_rows / work->unit, 1)), slices = 1;
     if (threads > 1) {
-        const int64_t wanted = threads * TASKS_PER_THREAD;
+        const double worth = work->cycles / (double)(threads * TASK_CYCLES);
+        const int64_t wanted = threads * (int64_t)CLAMP(worth, FEWEST_TASKS, MOST_TASKS);
         const int64_t possible = MIN(work->height / MAX(work->least_rows, 1), units);
         if (!work->prefer_slices || work->panels < threads)
-            bands = MAX(bands, MIN(divide_up(wanted, work->images), possible));
+            bands = MAX(bands, MIN(divide_up(threads * FEWEST_TASKS, work->images), possible));
+        // With rows of its own, a thread reads what it wrote in the step before, and not another core's
+        // cache.
+        else if (worth >= FEWEST_TASKS && possible * work->images >= threads)
+            bands = MAX(bands, divide_up(threads, work->images));
         const int64_t even = round_up(bands, threads);
         if (work->images == 1 && bands > 1 && even <= units) bands = even;
         if (work->images * bands < (work->prefer_slices ? wanted : threads))

@@ -61,13 +61,14 @@ static double direct_cycles(const Machine *machine, const Node *node) {
     const int64_t length = tensor_count(weights) / columns;
     const double pixels = (double)tensor_rows(node->outputs[0]),
                  vectors = (double)divide_up(columns, kernels->lanes);
-    double per_product =
-        kernels->gemm_i8 && weights->type != TYPE_U8 ? kernels->i8_cycles : kernels->i16_cycles;
-    if (weights->type == TYPE_F32) {
-        const bool dots = dots_pay(kernels, columns, segments, (int)MIN(length / segments, INT32_MAX));
-        per_product = kernels->float_cycles * (dots ? 1.5 * columns / kernels->lanes : 1);
-    }
-    const double cycles = (pixels + 1) * vectors * ((double)length * per_product + 6 * kernels->plain_cycles);
+    const Form form = weights->type == TYPE_F32                      ? FORM_FLOATS
+                      : kernels->gemm_i8 && weights->type != TYPE_U8 ? FORM_BYTES
+                                                                     : FORM_SHORTS;
+    const bool dots =
+        form == FORM_FLOATS && dots_pay(kernels, columns, segments, (int)MIN(length / segments, INT32_MAX));
+    const double cycles =
+        (pixels + 1) * vectors *
+        vector_cycles(kernels, form, (double)length * (dots ? 1.5 * columns / kernels->lanes : 1));
     return with_fetching(machine, cycles,
                          (double)tensor_count(weights) * (weights->type == TYPE_F32 ? 4 : 1));
 }
