@@ -188,9 +188,13 @@ INLINE int64_t slide_tiles(const Slide *slide, int64_t first, int rows) {
     return first;
 }
 
+// A small window waits for memory. Pixels that lie far apart are each a stream of their own, and a tall tile
+// has more of those than a cache follows.
 static void slide(const Slide *line) {
     const int height = TILE_ROWS(PANEL_VECTORS);
-    slide_tiles(line, slide_tiles(line, slide_tiles(line, 0, height), height / 2), 1);
+    const bool streams = line->window <= 9 && line->a_stride >= 8L * CACHE_LINE;
+    const int64_t first = streams ? 0 : slide_tiles(line, 0, height);
+    slide_tiles(line, slide_tiles(line, first, height / 2), 1);
 }
 
 // With so few columns that most lanes would idle, the vectors run along k instead.
