@@ -37,7 +37,8 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
 endif()
 file(GLOB plain_loops src/backends/ref/*.c src/backends/scalar.c src/backends/fixed_point.c
      src/backends/integer_lstm.c)
-list(FILTER plain_loops EXCLUDE REGEX "/(lstm|rank|reduce)\\.c$") # these would more than double in size
+
+list(FILTER plain_loops EXCLUDE REGEX "/(lstm|rank)\\.c$") # these would grow for no gain
 set_source_files_properties(${plain_loops} PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;${vectorise}")
 # Code that runs once for each node, while a model loads, is built for size.
 file(GLOB_RECURSE planning src/api/*.c src/backends/opencl/*.c src/delegate/*.c src/graph/shape/*.c src/passes/*.c

@@ -109,21 +109,30 @@ static Fraction close_fraction(double x) {
     return last;
 }
 
+// Only inputs that are far coarser than the output need a better ratio.
+static Scaling scaling_of_sum(double a, double b, double out) {
+    const double fine = MIN(a, b), coarse = MAX(a, b);
+    const Fraction ratio = close_fraction(fine / coarse);
+    const double error =
+        UINT8_MAX * coarse / out * fabs(ratio.above / ratio.below - fine / coarse); // in steps
+    Scaling scaling = {.multiplier = (float)(coarse / ratio.below / out), .whole = error <= 1.0 / 32};
+    scaling.scale[b < a] = (float)ratio.above;
+    scaling.scale[b >= a] = (float)ratio.below;
+    return scaling;
+}
+
 Scaling node_scaling(const Node *node) {
     const Tensor *a = node->inputs[0], *b = node->inputs[node->input_count > 1], *out = node->outputs[0];
     const Scaling real = {{a->quant.scale, b->quant.scale}, 1.0f / out->quant.scale, false};
-    const double fine = MIN(a->quant.scale, b->quant.scale), coarse = MAX(a->quant.scale, b->quant.scale);
-    const bool bytes = type_is_8_bit(a->type) && type_is_8_bit(b->type) && type_is_8_bit(out->type);
-    if ((node->function != FN_ADD && node->function != FN_SUB) || !bytes || fine <= 0) return real;
-    // Only inputs that are far coarser than the output need a better ratio, or could overflow an int32.
-    const Fraction ratio = close_fraction(fine / coarse);
-    const double largest = UINT8_MAX * coarse / out->quant.scale; // in the output's steps
-    if (largest * fabs(ratio.above / ratio.below - fine / coarse) > 1.0 / 32 || largest > 0x1p24) return real;
-    Scaling whole = {.multiplier = (float)(coarse / ratio.below / out->quant.scale), .whole = true};
-    const int finer = b->quant.scale < a->quant.scale;
-    whole.scale[finer] = (float)ratio.above;
-    whole.scale[!finer] = (float)ratio.below;
-    return whole;
+    if (!is_byte_arithmetic(node->function, out->type) || !type_is_8_bit(a->type) ||
+        !type_is_8_bit(b->type) || !(a->quant.scale > 0 && b->quant.scale > 0))
+        return real;
+    const Scaling whole = node->function == FN_MUL
+                              ? (Scaling){{1, 1}, product_multiplier(node, 0), true}
+                              : scaling_of_sum(a->quant.scale, b->quant.scale, out->quant.scale);
+    const float largest = UINT8_MAX * UINT8_MAX * MAX(whole.scale[0], whole.scale[1]) * whole.multiplier;
+    return whole.whole && largest < 0x1p31f ? whole
+                                            : real; // results are rounded to int32 before they are clamped
 }
 
 static int32_t exponential_weight(const Node *node, int32_t distance) {

@@ -6,15 +6,19 @@
 
 // ---- Elementwise: q = round_to(function((a - zero point) * scale, (b - zero point) * scale) * multiplier)
 
-// These are the inputs' scales and the reciprocal of the output's, except in an 8-bit sum or difference.
-// There the scales are `whole` numbers of 16 bits in very nearly the same ratio, so that an integer
-// multiply-add gives the exact result, and the multiplier makes up the rest.
+// These are the inputs' scales and the reciprocal of the output's, except in 8-bit arithmetic. There the
+// scales are `whole` numbers, so that integer instructions give the exact result, and the multiplier makes up
+// the rest. A product's are 1. Those of a sum or difference have 16 bits, and very nearly the inputs' ratio.
 typedef struct {
     float scale[2], multiplier;
     bool whole;
 } Scaling;
 
 Scaling node_scaling(const Node *node);
+
+static inline bool is_byte_arithmetic(Function function, Type type) {
+    return function >= FN_ADD && function <= FN_MUL && type_is_8_bit(type);
+}
 
 // The node's function, before its clamp. A unary function ignores `b`.
 float scalar_function(const Node *node, float a, float b);

@@ -77,8 +77,7 @@ static MapKernel find_kernel(const ElementKernels *kernels, const Node *node) {
         return from == TYPE_F32 && to == TYPE_F32 ? kernels->map[FN_CLAMP][to] : kernels->convert[from][to];
     if (from != to) return NULL;
     if (is_plain(node)) return kernels->plain[function][to];
-    const bool adds_bytes = (function == FN_ADD || function == FN_SUB) && type_is_8_bit(to);
-    return !adds_bytes || node_scaling(node).whole ? kernels->map[function][to] : NULL;
+    return !is_byte_arithmetic(function, to) || node_scaling(node).whole ? kernels->map[function][to] : NULL;
 }
 
 void add_map_portable(Kernels *kernels);

@@ -43,15 +43,15 @@ static bool compute_reals(const Chunk *chunk) {
     return true;
 }
 
-static bool add_bytes(const Chunk *chunk) {
+static bool compute_bytes(const Chunk *chunk) {
     const Scaling scaling = node_scaling(chunk->node);
-    const float sign = chunk->node->function == FN_SUB ? -1 : 1;
-    float a[CHUNK], b[CHUNK];
-    read_levels(&chunk->in[0], chunk->in[0].quant.zero_point, run_of(0, chunk->count), a);
-    read_levels(&chunk->in[1], chunk->in[1].quant.zero_point, run_of(0, chunk->count), b);
-    for (int64_t i = 0; i < chunk->count; i++)
-        a[i] = a[i] * scaling.scale[0] + b[i] * scaling.scale[1] * sign;
-    write_levels(chunk->node, &chunk->out, 0, chunk->count, a, scaling.multiplier);
+    float in[2][CHUNK];
+    for (int k = 0; k < 2; k++) {
+        read_levels(&chunk->in[k], chunk->in[k].quant.zero_point, run_of(0, chunk->count), in[k]);
+        for (int64_t i = 0; i < chunk->count; i++) in[k][i] *= scaling.scale[k];
+    }
+    map_function(chunk->node, chunk->count, in[0], in[1], in[0]);
+    write_levels(chunk->node, &chunk->out, 0, chunk->count, in[0], scaling.multiplier);
     return true;
 }
 
@@ -311,7 +311,7 @@ static bool multiply_out(const Chunk *chunk) {
 static ChunkKernel *kernel_for(const Call *call) {
     const Node *node = call->node;
     if (has_curve(node)) return follow_curve;
-    if (node_scaling(node).whole) return add_bytes;
+    if (node_scaling(node).whole) return compute_bytes;
     if (small_exponent(node, node_input(node, 1))) return multiply_out;
     switch (node->function) {
     case FN_CONVERT: return convert;

@@ -208,35 +208,34 @@ bool ref_pool(const Call *call) {
     return true;
 }
 
-// The running sums of `length` slices of `inner` elements, taken `step` apart.
-static void accumulate(const Call *call, int64_t first, int64_t length, int64_t inner, int64_t step) {
-    const bool exclusive = call->node->cumsum.exclusive;
-    const int64_t lag = exclusive ? step : 0;
-    WITH_NUMBER(T, call->x->type, {
-        const T *x = (const T *)call->x->data + first;
-        T *out = (T *)call->out->data + first;
-        for (int64_t j = 0; j < inner; j++) out[j] = exclusive ? 0 : x[j];
-        if (inner == 1) {
-            T sum = out[0];
-            _Pragma("GCC unroll 2") for (int64_t i = 1; i < length; i++) out[i * step] = sum =
-                (T)(WRAPPING(sum) + WRAPPING(x[i * step - lag]));
-            return;
-        }
-        for (int64_t i = 1; i < length; i++)
-            _Pragma("GCC unroll 2") for (int64_t j = i * step; j < i * step + inner; j++) out[j] =
-                (T)(WRAPPING(out[j - step]) + WRAPPING(x[j - lag]));
-    })
+// `outer` times, the running sums of `length` slices of `inner` elements.
+static void accumulate(const Call *call, int64_t outer, int64_t length, int64_t inner) {
+    const Cumsum form = call->node->cumsum;
+    const int64_t step = form.reverse ? -inner : inner, lag = form.exclusive ? step : 0;
+    WITH_NUMBER(
+        T, call->x->type, for (int64_t row = 0; row < outer; row++) {
+            const int64_t first = (row * length + (form.reverse ? length - 1 : 0)) * inner;
+            const T *x = (const T *)call->x->data + first;
+            T *out = (T *)call->out->data + first;
+            if (inner == 1) {
+                T sum = out[0] = form.exclusive ? 0 : x[0];
+                _Pragma("GCC unroll 4") for (int64_t i = 1; i < length; i++) out[i * step] = sum =
+                    (T)(WRAPPING(sum) + WRAPPING(x[i * step - lag]));
+                continue;
+            }
+            for (int64_t j = 0; j < inner; j++) out[j] = form.exclusive ? 0 : x[j];
+            for (int64_t i = 1; i < length; i++) {
+                const T *before = out + (i - 1) * step, *terms = x + i * step - lag;
+                for (int64_t j = 0; j < inner; j++)
+                    out[i * step + j] = (T)(WRAPPING(before[j]) + WRAPPING(terms[j]));
+            }
+        })
 }
 
 bool ref_cumsum(const Call *call) {
     const Shape *shape = &call->x->shape;
     int axis;
     if (!read_axis(call->node->inputs[1], 0, shape->rank, &axis, call->error)) return false;
-    const int64_t outer = shape_span(shape, 0, axis), inner = shape_span(shape, axis + 1, shape->rank);
-    const int64_t length = shape->dim[axis];
-    const bool reverse = call->node->cumsum.reverse;
-    for (int64_t row = 0; row < outer; row++)
-        accumulate(call, (row * length + (reverse ? length - 1 : 0)) * inner, length, inner,
-                   reverse ? -inner : inner);
+    accumulate(call, shape_span(shape, 0, axis), shape->dim[axis], shape_span(shape, axis + 1, shape->rank));
     return true;
 }

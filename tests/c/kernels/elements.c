@@ -115,7 +115,12 @@ static double definition(Function function, Type to, const Formula *formula, con
 
 static Formula map_formula(const Bench *bench, Function function, Type from, Type to) {
     Formula formula = random_formula(bench, from, to, function >= FN_ADD || function <= FN_CLAMP);
-    if ((function != FN_ADD && function != FN_SUB) || !type_is_8_bit(to)) return formula;
+    if (!is_byte_arithmetic(function, to)) return formula;
+    if (function == FN_MUL) {
+        formula.multiplier *= formula.scale[0] * formula.scale[1];
+        formula.scale[0] = formula.scale[1] = 1;
+        return formula;
+    }
     const int most = pick(bench, 0, 1, 0) ? 2 : INT16_MAX;
     for (int i = 0; i < 2; i++) formula.scale[i] = (float)pick(bench, 0, most, 1);
     formula.multiplier *= pick(bench, 0, 7, 1) ? 0.125F / (float)most : 2;

@@ -111,8 +111,8 @@ typedef struct {
 
 typedef struct {
     // By the type of the operands; NULL where there is none. Quantised types have only the functions whose
-    // result is exact, and bytes are added and subtracted only with whole scales. Of the float kernels,
-    // FN_CLAMP and the arithmetic of two values clamp.
+    // result is exact, and byte arithmetic takes only whole scales. Of the float kernels, FN_CLAMP and the
+    // arithmetic of two values clamp.
     MapKernel map[FN_COUNT][KERNEL_TYPES];
     MapKernel plain[FN_COUNT][KERNEL_TYPES]; // on stored integers, which wrap round; without the formula
     MapKernel convert[KERNEL_TYPES][KERNEL_TYPES]; // [from][to]

@@ -1,206 +1,5 @@
 // Elementwise kernels. One loop serves them all: each is that loop with its function and types made constant.
-#include "backends/cpu/kernels/lanes.h"
-#include "backends/cpu/vector/functions.h"
-
-// Bilinear resizing's last pass is no node's function, so it takes the spare number.
-#define FN_BLEND FN_COUNT
-
-// Up to FN_SQUARED_DIFFERENCE these round exactly as scalar_function does.
-INLINE Vec apply(Function function, Vec a, Vec b, float alpha) {
-    switch (function) {
-    case FN_ABS: return vec_abs(a);
-    case FN_NEG: return -a;
-    case FN_SQUARE: return a * a;
-    case FN_SQRT: return vec_sqrt(a);
-    case FN_SIGN: return (Vec)((VecInt)vec_with_sign(vec_splat(1), a) & (vec_abs(a) > 0));
-    case FN_LEAKY_RELU: return vec_select(a > 0, a, a * alpha);
-    case FN_BLEND: return a + (b - a) * alpha;
-    case FN_ADD: return a + b;
-    case FN_SUB: return a - b;
-    case FN_MUL: return a * b;
-    case FN_DIV: return a / b;
-    case FN_MIN: return vec_select(a < b, a, b);
-    case FN_MAX: return vec_select(a > b, a, b);
-    case FN_PRELU: return vec_select(a >= 0, a, a * b);
-    case FN_SQUARED_DIFFERENCE: return (a - b) * (a - b);
-    case FN_RSQRT: return vec_rsqrt(a);
-    case FN_EXP: return vec_exp(a);
-    case FN_LOG: return vec_log(a);
-    case FN_TANH: return vec_tanh(a);
-    case FN_SIGMOID: return vec_sigmoid(a);
-    case FN_SILU: return vec_silu(a);
-    case FN_GELU: return vec_gelu(a);
-    case FN_GELU_TANH: return vec_gelu_tanh(a);
-    case FN_HARD_SWISH: return vec_hard_swish(a);
-    case FN_ELU: return vec_elu(a);
-    case FN_SIN: return vec_sine(a, false);
-    case FN_COS: return vec_sine(a, true);
-    case FN_ROUND: return vec_nearest(a);
-    case FN_FLOOR: return vec_floor(a);
-    case FN_CEIL: return -vec_floor(-a);
-    default: return a;
-    }
-}
-
-INLINE VecInt apply_to_integers(Function function, Type type, VecInt a, VecInt b) {
-    typedef uint16_t Shorts __attribute__((vector_size(sizeof(Vec))));
-    const VecBits x = (VecBits)a, y = (VecBits)b;
-    switch (function) {
-    case FN_NEG: return (VecInt)-x;
-    case FN_ABS: return stored_extreme(type, true, a, (VecInt)-x);
-    case FN_SIGN: return (a < 0) - (a > 0);
-    case FN_ADD: return type == TYPE_I16 ? (VecInt)((Shorts)a + (Shorts)b) : (VecInt)(x + y);
-    case FN_SUB: return type == TYPE_I16 ? (VecInt)((Shorts)a - (Shorts)b) : (VecInt)(x - y);
-    case FN_MUL: return type == TYPE_I16 ? (VecInt)((Shorts)a * (Shorts)b) : (VecInt)(x * y);
-    case FN_SQUARED_DIFFERENCE: return (VecInt)((x - y) * (x - y));
-    default: return stored_extreme(type, function == FN_MAX, a, b);
-    }
-}
-
-#define COMPARE(function, a, b)                                                                              \
-    ((function) == FN_EQUAL       ? (a) == (b)                                                               \
-     : (function) == FN_NOT_EQUAL ? (a) != (b)                                                               \
-     : (function) == FN_LESS      ? (a) < (b)                                                                \
-                                  : (a) <= (b))
-
-INLINE VecInt apply_to_longs(Function function, VecLong a, VecLong b) {
-    typedef uint64_t Wrapping __attribute__((vector_size(sizeof(Vec))));
-    switch (function) {
-    case FN_NEG: return (VecInt) - (Wrapping)a;
-    case FN_ADD: return (VecInt)((Wrapping)a + (Wrapping)b);
-    case FN_SUB: return (VecInt)((Wrapping)a - (Wrapping)b);
-    case FN_MIN: return (VecInt)(b ^ ((a ^ b) & (a < b)));
-    case FN_MAX: return (VecInt)(b ^ ((a ^ b) & (a > b)));
-    case FN_CAST: return (VecInt)a;
-    default: return (VecInt)(1 & COMPARE(function, a, b));
-    }
-}
-
-// Two vectors of int64 give one of results.
-INLINE VecInt narrow_longs(Function function, const char *a, const char *b) {
-    VecInt wide[2];
-    UNROLL for (int i = 0; i < 2; i++) wide[i] =
-        apply_to_longs(function, (VecLong)vec_load_i32((const int32_t *)a + i * LANES),
-                       (VecLong)vec_load_i32((const int32_t *)b + i * LANES));
-#ifdef __clang__
-    VecInt narrow = {0};
-    UNROLL for (int i = 0; i < LANES; i++) narrow[i] = wide[2 * i / LANES][2 * i % LANES];
-    return narrow;
-#else
-    return __builtin_shuffle(wide[0], wide[1], 2 * lane_numbers());
-#endif
-}
-
-// With whole scales. An int8 counts as 128 more, and so as a uint8.
-INLINE VecInt add_bytes(Function function, Type type, VecByte a, VecByte b, const Formula *formula) {
-    const Rounding *rounding = &formula->rounding;
-    const uint8_t flip = type == TYPE_I8 ? 0x80 : 0, offset = (uint8_t)(rounding->zero_point + flip);
-    const int16_t m = (int16_t)formula->scale[0],
-                  n = (int16_t)(function == FN_SUB ? -formula->scale[1] : formula->scale[1]);
-    const int32_t centre = m * (formula->zero_point[0] + flip) + n * (formula->zero_point[1] + flip);
-    VecInt sums[4];
-    Vec scaled[4];
-    vec_weigh_bytes(a ^ flip, b ^ flip, m, n, sums);
-    UNROLL for (int i = 0; i < 4; i++) scaled[i] = vec_from_int(sums[i] - centre) * formula->multiplier;
-    return clamp_stored(type, (VecInt)(vec_pack_bytes(scaled, offset) ^ flip), rounding);
-}
-
-// float_to_half, extended by its sign.
-INLINE VecInt halve_lanes(Vec x) {
-    const Vec size = vec_min(vec_abs(x), vec_splat(65520));
-    const VecInt least = (VecInt)vec_splat(0x1p-14F),
-                 exponent = stored_extreme(TYPE_I32, true, (VecInt)size & 0x7f800000, least);
-    const VecInt bits = ((exponent - least) >> 13) + ((VecInt)(size + (Vec)(exponent + (13 << 23))) & 0xfff);
-    return ((VecInt)x >> 16 & INT16_MIN) |
-           (VecInt)vec_select(vec_abs(x) >= 0, (Vec)bits, (Vec)((VecInt){0} + 0x7e00));
-}
-
-// To an integer: towards zero, and saturating. NaN gives the largest value.
-INLINE VecInt cast_lanes(Type type, Vec x) {
-    if (type == TYPE_BOOL) return 1 & (x != 0);
-    if (type == TYPE_F16) return halve_lanes(x);
-    const int32_t most = type == TYPE_I32  ? INT32_MAX - 127
-                         : type == TYPE_U8 ? UINT8_MAX
-                                           : INT16_MAX; // floats hold these
-    const float least = type == TYPE_I32 ? (float)INT32_MIN : type == TYPE_U8 ? 0 : INT16_MIN;
-    const VecInt whole =
-        __builtin_convertvector(vec_max(vec_min(x, vec_splat((float)most)), vec_splat(least)), VecInt);
-    return type == TYPE_I32 ? whole | (~(x < 0x1p31F) & 127) : whole;
-}
-
-typedef struct {
-    Function function;
-    Type from, to;
-    bool packed;    // the elements are not widened, and fill the vector
-    bool unbounded; // a float result needs no clamp
-} Kind;
-
-INLINE bool is_binary(Kind kind) {
-    return kind.function >= FN_ADD;
-}
-
-INLINE bool adds_bytes(Function function, Type type) {
-    return (function == FN_ADD || function == FN_SUB) && element_size(type) == 1;
-}
-
-// Whether the result is a real number, which the formula clamps or rounds.
-INLINE bool gives_reals(Kind kind) {
-    return !kind.packed && !kind.unbounded && kind.to != TYPE_BOOL && kind.function != FN_CAST;
-}
-
-INLINE int lanes_of(Kind kind) {
-    return kind.packed ? (int)sizeof(Vec) / element_size(kind.from) : LANES;
-}
-
-// Real values, or else the bits of integers.
-INLINE Vec load_operand(Kind kind, const char *from, const Formula *formula, int input) {
-    const VecInt stored = load_lanes(kind.packed ? TYPE_I32 : kind.from, from, LANES);
-    if (kind.packed || kind.from == TYPE_F32 || kind.to == TYPE_BOOL) return (Vec)stored;
-    return vec_from_int(stored - formula->zero_point[input]) * formula->scale[input];
-}
-
-// All but the rounding.
-INLINE Vec compute(Kind kind, Vec a, Vec b, const Formula *formula) {
-    const Function function = kind.function;
-    if (adds_bytes(function, kind.from))
-        return (Vec)add_bytes(function, kind.from, (VecByte)a, (VecByte)b, formula);
-    if (kind.from == TYPE_I64) return (Vec)apply_to_longs(function, (VecLong)a, (VecLong)b);
-    if (kind.packed) return (Vec)apply_to_integers(function, kind.from, (VecInt)a, (VecInt)b);
-    if (function == FN_CAST) return (Vec)cast_lanes(kind.to, a);
-    if (kind.to == TYPE_BOOL)
-        return (Vec)(1 & (kind.from == TYPE_F32 ? COMPARE(function, a, b)
-                                                : COMPARE(function, (VecInt)a, (VecInt)b)));
-    const Vec result = apply(function, a, b, formula->alpha);
-    return kind.to == TYPE_F32 ? result : result * formula->multiplier;
-}
-
-INLINE void store_result(Kind kind, char *to, Vec result, const Formula *formula) {
-    const bool rounds = kind.to != TYPE_F32 || is_binary(kind) || kind.function <= FN_CLAMP;
-    const VecInt stored =
-        gives_reals(kind) && rounds ? round_lanes(kind.to, result, &formula->rounding) : (VecInt)result;
-    store_lanes(kind.packed ? TYPE_I32 : kind.to, to, stored, LANES);
-}
-
-INLINE void store_results(Kind kind, char *to, const Vec results[INTERLEAVE], const Formula *formula) {
-    const int64_t bytes = (int64_t)lanes_of(kind) * element_size(kind.to);
-    const Rounding *rounding = &formula->rounding;
-    if (bytes > LANES) {
-        UNROLL for (int v = 0; v < INTERLEAVE; v++) store_result(kind, to + v * bytes, results[v], formula);
-    } else if (gives_reals(kind)) {
-        vec_round_bytes((uint8_t *)to, results, rounding->low, rounding->high, rounding->zero_point,
-                        kind.to == TYPE_I8);
-    } else {
-        VecInt stored[INTERLEAVE];
-        UNROLL for (int v = 0; v < INTERLEAVE; v++) stored[v] = (VecInt)results[v];
-        vec_narrow_bytes((uint8_t *)to, stored, false);
-    }
-}
-
-// Where the operands of a row are read, and how many bytes apart their vectors lie.
-typedef struct {
-    const char *a, *b;
-    int64_t a_stride, b_stride;
-} Operands;
+#include "backends/cpu/kernels/map_lanes.h"
 
 static __attribute__((noinline)) void library_sines(bool cosine, const float *x, int count, float *to) {
     for (int i = 0; i < count; i++) to[i] = cosine ? cosf(x[i]) : sinf(x[i]);
@@ -241,9 +40,7 @@ INLINE int64_t map_blocks(Kind kind, Operands *in, int64_t columns, char *to, co
 // Of at least one vector.
 INLINE void map_row(Kind kind, Operands in, int64_t columns, char *to, const Formula *formula) {
     const int64_t lanes = lanes_of(kind), size = element_size(kind.to), last = columns - lanes;
-    const bool arithmetic = size == 1 && kind.function == FN_MUL;
-    const bool unrolled =
-        (arithmetic || size == 4 || kind.packed || element_size(kind.from) >= 4) && INTERLEAVE > 1;
+    const bool unrolled = (size == 4 || kind.packed || element_size(kind.from) >= 4) && INTERLEAVE > 1;
     const bool has_tail = columns % lanes != 0;
     Vec tail = {0}, result;
     // Computed first, as working in place would spoil the elements that it overlaps.
@@ -252,14 +49,8 @@ INLINE void map_row(Kind kind, Operands in, int64_t columns, char *to, const For
             kind, &(Operands){in.a + last * (in.a_stride / lanes), in.b + last * (in.b_stride / lanes), 0, 0},
             1, formula, &tail);
     int64_t i = 0;
-    if (unrolled && arithmetic && in.b_stride == 0) {
-        // Of a local copy, the compiler scales the value only once.
-        const VecInt value = repeated(in.b, 1);
-        Operands scalar = {in.a, (const char *)&value, in.a_stride, 0};
-        i = map_blocks(kind, &scalar, columns, to, formula);
-        in.a = scalar.a;
-    } else if (unrolled && kind.to == TYPE_F32 && kind.function >= FN_ADD && kind.function <= FN_MAX &&
-               formula->rounding.low == -INFINITY && formula->rounding.high == INFINITY) {
+    if (unrolled && kind.to == TYPE_F32 && kind.function >= FN_ADD && kind.function <= FN_MAX &&
+        formula->rounding.low == -INFINITY && formula->rounding.high == INFINITY) {
         i = map_blocks((Kind){kind.function, kind.from, kind.to, .unbounded = true}, &in, columns, to,
                        formula);
     } else if (unrolled) {
@@ -375,7 +166,8 @@ static __attribute__((noinline)) void run_rows(const Map *given, const Formula *
 
 static void look_up(const Map *given, const Formula *formula) {
     const Map map = flattened(given, 1);
-    const uint8_t *table = formula->table;
+    uint8_t table[256]; // a copy, which the stores cannot alias, can stay in registers
+    memcpy(table, formula->table, sizeof table);
     for (int64_t row = 0; row < map.rows; row++) {
         const uint8_t *from = (const uint8_t *)map.in[0].data + row * map.in[0].pitch;
         uint8_t *to = (uint8_t *)map.to + row * map.to_pitch;
@@ -423,7 +215,7 @@ static void look_up(const Map *given, const Formula *formula) {
     }
 #define DEFINE_MAP(type, function)                                                                           \
     DEFINE(map_##function##_##type, function, type, (function) >= FN_EQUAL ? TYPE_BOOL : (type),             \
-           adds_bytes(function, type))
+           is_byte_arithmetic(function, type))
 #define DEFINE_PLAIN(type, function) DEFINE(plain_##function##_##type, function, type, type, true)
 #define DEFINE_CONVERSION(from, to) DEFINE(convert_##from##_##to, FN_CONVERT, from, to, false)
 #define DEFINE_CAST(from, to) DEFINE(cast_##from##_##to, FN_CAST, from, to, false)

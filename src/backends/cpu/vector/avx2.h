@@ -225,15 +225,26 @@ INLINE VecInt vec_sum_bytes(VecByte v) {
 }
 
 // Unpacking and packing both work within 16 bytes, so the one undoes the other's order.
+INLINE VecShort widen_half(VecByte v, bool high) {
+    const __m256i zero = _mm256_setzero_si256();
+    return (VecShort)(high ? _mm256_unpackhi_epi8((__m256i)v, zero) : _mm256_unpacklo_epi8((__m256i)v, zero));
+}
+
 INLINE void vec_weigh_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt sums[4]) {
-    const __m256i weights = _mm256_unpacklo_epi16(_mm256_set1_epi16(m), _mm256_set1_epi16(n)),
-                  zero = _mm256_setzero_si256();
+    const __m256i weights = _mm256_unpacklo_epi16(_mm256_set1_epi16(m), _mm256_set1_epi16(n));
     const __m256i pairs[] = {_mm256_unpacklo_epi8((__m256i)a, (__m256i)b),
                              _mm256_unpackhi_epi8((__m256i)a, (__m256i)b)};
-    UNROLL for (int i = 0; i < 4; i++) {
-        const __m256i wide =
-            i % 2 ? _mm256_unpackhi_epi8(pairs[i / 2], zero) : _mm256_unpacklo_epi8(pairs[i / 2], zero);
-        sums[i] = (VecInt)_mm256_madd_epi16(wide, weights);
+    UNROLL for (int i = 0; i < 4; i++) sums[i] =
+        (VecInt)_mm256_madd_epi16((__m256i)widen_half((VecByte)pairs[i / 2], i % 2), weights);
+}
+
+INLINE void vec_multiply_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt products[4]) {
+    UNROLL for (int i = 0; i < 4; i += 2) {
+        const VecShort x = widen_half(a, i) - m, y = widen_half(b, i) - n;
+        const __m256i low = _mm256_mullo_epi16((__m256i)x, (__m256i)y),
+                      high = _mm256_mulhi_epi16((__m256i)x, (__m256i)y);
+        products[i] = (VecInt)_mm256_unpacklo_epi16(low, high);
+        products[i + 1] = (VecInt)_mm256_unpackhi_epi16(low, high);
     }
 }
 

@@ -188,15 +188,26 @@ INLINE VecInt vec_sum_bytes(VecByte v) {
 }
 
 // As in avx2.h.
+INLINE VecShort widen_half(VecByte v, bool high) {
+    const __m512i zero = _mm512_setzero_si512();
+    return (VecShort)(high ? _mm512_unpackhi_epi8((__m512i)v, zero) : _mm512_unpacklo_epi8((__m512i)v, zero));
+}
+
 INLINE void vec_weigh_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt sums[4]) {
-    const __m512i weights = _mm512_unpacklo_epi16(_mm512_set1_epi16(m), _mm512_set1_epi16(n)),
-                  zero = _mm512_setzero_si512();
+    const __m512i weights = _mm512_unpacklo_epi16(_mm512_set1_epi16(m), _mm512_set1_epi16(n));
     const __m512i pairs[] = {_mm512_unpacklo_epi8((__m512i)a, (__m512i)b),
                              _mm512_unpackhi_epi8((__m512i)a, (__m512i)b)};
-    UNROLL for (int i = 0; i < 4; i++) {
-        const __m512i wide =
-            i % 2 ? _mm512_unpackhi_epi8(pairs[i / 2], zero) : _mm512_unpacklo_epi8(pairs[i / 2], zero);
-        sums[i] = (VecInt)_mm512_madd_epi16(wide, weights);
+    UNROLL for (int i = 0; i < 4; i++) sums[i] =
+        (VecInt)_mm512_madd_epi16((__m512i)widen_half((VecByte)pairs[i / 2], i % 2), weights);
+}
+
+INLINE void vec_multiply_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt products[4]) {
+    UNROLL for (int i = 0; i < 4; i += 2) {
+        const VecShort x = widen_half(a, i) - m, y = widen_half(b, i) - n;
+        const __m512i low = _mm512_mullo_epi16((__m512i)x, (__m512i)y),
+                      high = _mm512_mulhi_epi16((__m512i)x, (__m512i)y);
+        products[i] = (VecInt)_mm512_unpacklo_epi16(low, high);
+        products[i + 1] = (VecInt)_mm512_unpackhi_epi16(low, high);
     }
 }
 

@@ -208,12 +208,23 @@ INLINE VecInt vec_sum_bytes(VecByte v) {
     return (VecInt)vpaddlq_u16(vpaddlq_u8(v));
 }
 
+INLINE VecShort widen_half(VecByte v, bool high) {
+    return (VecShort)(high ? vmovl_high_u8(v) : vmovl_u8(vget_low_u8(v)));
+}
+
 INLINE void vec_weigh_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt sums[4]) {
     UNROLL for (int i = 0; i < 4; i += 2) {
-        const VecShort x = (VecShort)(i ? vmovl_high_u8(a) : vmovl_u8(vget_low_u8(a))),
-                       y = (VecShort)(i ? vmovl_high_u8(b) : vmovl_u8(vget_low_u8(b)));
+        const VecShort x = widen_half(a, i), y = widen_half(b, i);
         sums[i] = vmlal_n_s16(vmull_n_s16(vget_low_s16(x), m), vget_low_s16(y), n);
         sums[i + 1] = vmlal_high_n_s16(vmull_high_n_s16(x, m), y, n);
+    }
+}
+
+INLINE void vec_multiply_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt products[4]) {
+    UNROLL for (int i = 0; i < 4; i += 2) {
+        const VecShort x = widen_half(a, i) - m, y = widen_half(b, i) - n;
+        products[i] = vmull_s16(vget_low_s16(x), vget_low_s16(y));
+        products[i + 1] = vmull_high_s16(x, y);
     }
 }
 

@@ -192,6 +192,12 @@ INLINE void vec_weigh_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt s
         ((VecInt)a >> 8 * i & 0xff) * m + ((VecInt)b >> 8 * i & 0xff) * n;
 }
 
+// (a - m) * (b - n) for each byte, in the same order.
+INLINE void vec_multiply_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt products[4]) {
+    UNROLL for (int i = 0; i < 4; i++) products[i] =
+        (((VecInt)a >> 8 * i & 0xff) - m) * (((VecInt)b >> 8 * i & 0xff) - n);
+}
+
 // round(v) + offset, saturated to uint8, for |v| < 2^31.
 INLINE VecByte vec_pack_bytes(const Vec v[4], uint8_t offset) {
     const Vec low = vec_splat(-(float)offset), high = low + UINT8_MAX;
