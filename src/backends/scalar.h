@@ -39,6 +39,11 @@ static inline float real_value(const Quantisation *quant, int32_t value) {
     return (float)(value - quant->zero_point) * quant->scale;
 }
 
+// Unlike node_clamps, this counts the bounds that only keep a result finite.
+static inline bool has_bounds(const Node *node) {
+    return node->low != -INFINITY || node->high != INFINITY;
+}
+
 // The node's activation, for a float result. NaN stays NaN.
 static inline float clamp_result(const Node *node, float x) {
     return x < node->low ? node->low : x > node->high ? node->high : x;

@@ -119,3 +119,10 @@ void walk_move(const Walk *walk, int64_t first, int64_t last, size_t size, void 
     default: move_rows(walk, first, last, 8, out, in); break;
     }
 }
+
+int64_t matrix_offset(const Shape *batch, const MatrixLayout *layout, int64_t index) {
+    int64_t offset = 0;
+    for (int d = batch->rank - 1; d >= 0; index /= batch->dim[d--])
+        offset += index % batch->dim[d] * layout->batch[d];
+    return offset;
+}

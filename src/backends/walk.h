@@ -76,3 +76,6 @@ static inline void walk_skip_run(const Walk *walk, Cursor *at, int64_t run) {
 
 // Copies rows [first, last) from operand 1 to operand 0, in elements of 1, 2, 4 or 8 bytes.
 void walk_move(const Walk *walk, int64_t first, int64_t last, size_t size, void *out, const void *in);
+
+// Where matrix `index` of a stack starts.
+int64_t matrix_offset(const Shape *batch, const MatrixLayout *layout, int64_t index);

@@ -98,6 +98,11 @@ static inline bool tensor_is_quantised(const Tensor *tensor) {
     return tensor->quant.scale != 0;
 }
 
+// Of the first channel.
+static inline bool same_quantisation(const Tensor *a, const Tensor *b) {
+    return a->quant.scale == b->quant.scale && a->quant.zero_point == b->quant.zero_point;
+}
+
 static inline float channel_scale(const Quantisation *quant, int64_t channel) {
     return quant->channels > 1 ? quant->scales[channel] : quant->scale;
 }

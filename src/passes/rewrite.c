@@ -145,8 +145,7 @@ Tensor *behind_shared_views(Tensor *tensor) {
 }
 
 bool same_encoding(const Tensor *a, const Tensor *b) {
-    return a->type == b->type && a->quant.scale == b->quant.scale &&
-           a->quant.zero_point == b->quant.zero_point && a->quant.channels <= 1 && b->quant.channels <= 1;
+    return a->type == b->type && same_quantisation(a, b) && a->quant.channels <= 1 && b->quant.channels <= 1;
 }
 
 bool is_float(const Node *node) {

@@ -120,8 +120,7 @@ static bool move_family(Families *families, Tensor *root, Tensor *home, Spread s
 // Whether the input goes to the output bit for bit.
 static bool passes_unchanged(const Node *node, const Tensor *input) {
     const Tensor *output = node->outputs[0];
-    return input->type == output->type && input->quant.scale == output->quant.scale &&
-           input->quant.zero_point == output->quant.zero_point && !node_clamps(node);
+    return input->type == output->type && same_quantisation(input, output) && !node_clamps(node);
 }
 
 // How many of the node's inputs, from `first` on, together are their root when it is read as `rows` rows.

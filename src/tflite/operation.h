@@ -71,7 +71,3 @@ Tensor *add_tensor_like(Operation *operation, const Tensor *like);
 enum { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_RELU_N1_TO_1, ACTIVATION_RELU6, ACTIVATION_TANH };
 // An activation that is no clamp has no bounds: the host ignores it too.
 void activation_bounds(int activation, float *low, float *high);
-
-static inline bool same_quantisation(const Tensor *a, const Tensor *b) {
-    return a->quant.scale == b->quant.scale && a->quant.zero_point == b->quant.zero_point;
-}

@@ -62,7 +62,7 @@ static bool is_plain(const Node *node) {
     if (out->type == TYPE_F32 || has_bounds(node)) return false;
     bool picks = node->function == FN_MIN || node->function == FN_MAX, scaled = has_real_values(out);
     for (int i = 0; i < node->input_count; i++) {
-        picks &= on_same_grid(node->inputs[i], out);
+        picks &= same_quantisation(node->inputs[i], out);
         scaled |= has_real_values(node->inputs[i]);
     }
     return picks || !scaled;

@@ -15,14 +15,6 @@ static inline bool has_real_values(const Tensor *tensor) {
            (integer && tensor_is_quantised(tensor) && tensor->quant.channels <= 1);
 }
 
-static inline bool on_same_grid(const Tensor *a, const Tensor *b) {
-    return a->quant.scale == b->quant.scale && a->quant.zero_point == b->quant.zero_point;
-}
-
-static inline bool has_bounds(const Node *node) {
-    return node->low > -INFINITY || node->high < INFINITY;
-}
-
 static inline bool takes_any_pitch(const Step *step, const Tensor *tensor) {
     (void)step;
     (void)tensor;

@@ -27,8 +27,7 @@ static bool supports(const Node *node, Error *reason) {
         floats &= !node->inputs[i] || node->inputs[i]->type == TYPE_F32;
     // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only later inputs may be absent
     if (!floats) return FAIL(reason, "no vector kernel for %s", type_name(x->type));
-    return (node->low == -INFINITY && node->high == INFINITY) ||
-           FAIL(reason, "no vector kernel with an activation");
+    return !has_bounds(node) || FAIL(reason, "no vector kernel with an activation");
 }
 
 static bool takes_pitch(const Step *step, const Tensor *tensor) {

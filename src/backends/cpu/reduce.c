@@ -43,7 +43,7 @@ static bool has_kernel(const Node *node) {
     if (x->type == TYPE_I32 || x->type == TYPE_I64) return !has_bounds(node);
     if (x->type == TYPE_BOOL) return extreme;
     return has_real_values(x) && has_real_values(out) &&
-           (extreme ? on_same_grid(x, out) : folding == FOLD_SUM);
+           (extreme ? same_quantisation(x, out) : folding == FOLD_SUM);
 }
 
 static bool supports(const Node *node, Error *reason) {

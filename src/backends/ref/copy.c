@@ -2,12 +2,18 @@
 #include "backends/ref/kernels.h"
 #include "backends/ref/values.h"
 #include "backends/walk.h"
+#include "graph/constant.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 bool ref_view(const Call *call) {
     if (call->out->data != call->x->data) memcpy(call->out->data, call->x->data, tensor_bytes(call->out));
+    return true;
+}
+
+bool ref_nibbles(const Call *call) {
+    unpack_nibbles(call->x->data, tensor_count(call->x), call->out->data);
     return true;
 }
 

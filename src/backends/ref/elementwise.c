@@ -27,17 +27,12 @@ typedef bool ChunkKernel(const Chunk *chunk);
         ((Out *)out)[i] = (Out)(expression);                                                                 \
     }
 
-// Unlike node_clamps, this counts the bounds that only keep a result finite.
-static bool is_bounded(const Node *node) {
-    return node->low != -INFINITY || node->high != INFINITY;
-}
-
 static bool compute_reals(const Chunk *chunk) {
     const Node *node = chunk->node;
     float a[CHUNK], b[CHUNK], results[CHUNK];
     const float *as = read_reals(&chunk->in[0], run_of(0, chunk->count), a);
     const float *bs = node->input_count > 1 ? read_reals(&chunk->in[1], run_of(0, chunk->count), b) : as;
-    const bool is_final = chunk->out.type == TYPE_F32 && !is_bounded(node);
+    const bool is_final = chunk->out.type == TYPE_F32 && !has_bounds(node);
     map_function(node, chunk->count, as, bs, is_final ? chunk->out.data : results);
     if (!is_final) write_reals(node, &chunk->out, 0, chunk->count, results);
     return true;
@@ -58,7 +53,7 @@ static bool compute_bytes(const Chunk *chunk) {
 static bool convert(const Chunk *chunk) {
     float buffer[CHUNK], *place = chunk->out.type == TYPE_F32 ? chunk->out.data : buffer;
     const float *values = read_reals(&chunk->in[0], run_of(0, chunk->count), place);
-    if (values != chunk->out.data || is_bounded(chunk->node))
+    if (values != chunk->out.data || has_bounds(chunk->node))
         write_reals(chunk->node, &chunk->out, 0, chunk->count, values);
     return true;
 }
@@ -88,7 +83,7 @@ static bool check_second_operand(const Chunk *chunk) {
 static void clamp_integers(const Chunk *chunk) {
     const Node *node = chunk->node;
     const int64_t count = chunk->count, least = least_of(chunk->out.type), most = most_of(chunk->out.type);
-    if (!is_bounded(node)) return;
+    if (!has_bounds(node)) return;
     WITH_INTEGER(T, chunk->out.type, {
         const T low = (T)(node->low > (float)least ? (int64_t)node->low : least);
         const T high = (T)(node->high < (float)most ? (int64_t)node->high : most);
@@ -198,9 +193,8 @@ static const int32_t *read_comparands(const Chunk *chunk, int input, int32_t *ou
 static bool compares_rounded(const Node *node) {
     const Tensor *a = node->inputs[0], *b = node->inputs[1];
     const bool is_equality = node->function == FN_EQUAL || node->function == FN_NOT_EQUAL;
-    const bool same_grid = a->quant.scale == b->quant.scale && a->quant.zero_point == b->quant.zero_point;
     return holds_reals(a) && (a->type != TYPE_I16 || is_equality) &&
-           !(same_grid && a->quant.scale >= 1.0f / 128);
+           !(same_quantisation(a, b) && a->quant.scale >= 1.0f / 128);
 }
 
 bool ref_elementwise_tables(const Node *node, Tables *tables) {
@@ -283,7 +277,7 @@ static bool follow_curve(const Chunk *chunk) {
 
 // The one exponent of a float32 or int32 power, if it is a small whole number; otherwise 0.
 static int small_exponent(const Node *node, const Tensor *exponent) {
-    if (node->function != FN_POW || tensor_count(node->inputs[1]) != 1 || is_bounded(node)) return 0;
+    if (node->function != FN_POW || tensor_count(node->inputs[1]) != 1 || has_bounds(node)) return 0;
     const float value = exponent->type == TYPE_F32   ? *(const float *)exponent->data
                         : exponent->type == TYPE_I32 ? (float)*(const int32_t *)exponent->data
                                                      : 0;

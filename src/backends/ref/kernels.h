@@ -25,7 +25,8 @@ typedef size_t RefScratch(const Node *node);
 typedef bool RefTables(const Node *node, Tables *tables); // false if the node needs none
 
 // copy.c
-RefKernel ref_view, ref_copy, ref_concat, ref_pad, ref_dynamic_slice, ref_update_slice, ref_dynamic_reverse;
+RefKernel ref_view, ref_nibbles, ref_copy, ref_concat, ref_pad, ref_dynamic_slice, ref_update_slice,
+    ref_dynamic_reverse;
 // index.c
 RefKernel ref_gather, ref_gather_nd, ref_scatter_nd, ref_one_hot, ref_range, ref_shape, ref_broadcast_args;
 bool gathers_as_stored(const Node *node); // whether the first input needs no `data`
@@ -33,7 +34,7 @@ bool gathers_as_stored(const Node *node); // whether the first input needs no `d
 RefKernel ref_elementwise;
 RefTables ref_elementwise_tables;
 // product.c
-RefKernel ref_convolution, ref_product, ref_attention, ref_nibbles;
+RefKernel ref_convolution, ref_product, ref_attention;
 RefScratch ref_convolution_scratch, ref_product_scratch, ref_attention_scratch;
 // reduce.c
 RefKernel ref_reduce, ref_pool, ref_cumsum;

@@ -2,7 +2,7 @@
 // (stored values less their zero point) are exact as floats, and their sums exact as doubles.
 #include "backends/ref/kernels.h"
 #include "backends/ref/values.h"
-#include "graph/constant.h"
+#include "backends/walk.h"
 
 // What turns the sums of one output channel into outputs.
 typedef struct {
@@ -64,11 +64,6 @@ static void read_activations(const Node *node, Span span, float *buffer) {
         round_to_bytes(levels, span.count, node->asymmetric_inputs, buffer);
     else if (levels != buffer)
         for (int64_t i = 0; i < span.count; i++) buffer[i] = levels[i];
-}
-
-bool ref_nibbles(const Call *call) {
-    unpack_nibbles(call->x->data, tensor_count(call->x), call->out->data);
-    return true;
 }
 
 // ---- Convolutions
@@ -165,14 +160,6 @@ static Product product_of(const Node *node) {
                      .c = {.row = n, .column = 1}};
 }
 
-// Where the matrix for one flat index of `batch` starts.
-static int64_t matrix_start(const MatrixLayout *layout, const Shape *batch, int64_t index) {
-    int64_t start = 0;
-    for (int d = batch->rank - 1; d >= 0; index /= batch->dim[d--])
-        start += index % batch->dim[d] * layout->batch[d];
-    return start;
-}
-
 size_t ref_product_scratch(const Node *node) {
     const Product product = product_of(node);
     return ((size_t)product.m + 1) * (size_t)product.k * sizeof(float);
@@ -183,8 +170,8 @@ bool ref_product(const Call *call) {
     const Product p = product_of(node);
     float *rows = call->scratch, *column_buffer = rows + (int64_t)p.m * p.k;
     for (int64_t batch = 0; batch < shape_count(&p.batch); batch++) {
-        const int64_t a = matrix_start(&p.a, &p.batch, batch), b = matrix_start(&p.b, &p.batch, batch);
-        const int64_t c = matrix_start(&p.c, &p.batch, batch);
+        const int64_t a = matrix_offset(&p.batch, &p.a, batch), b = matrix_offset(&p.batch, &p.b, batch);
+        const int64_t c = matrix_offset(&p.batch, &p.c, batch);
         for (int64_t i = 0; i < p.m; i++)
             read_activations(node, (Span){a + i * p.a.row, p.a.column, p.k}, rows + i * p.k);
         for (int64_t j = 0; j < p.n; j++) {
@@ -210,10 +197,10 @@ static void attend(const Call *call, int64_t batch, int64_t query) {
     const Attention *at = &node->attention;
     const Tensor *mask = node_input(node, 3);
     float *scores = call->scratch, *buffer = scores + at->keys;
-    const float *q = element(call->x, matrix_start(&at->q, &at->batch, batch) + query * at->q.row);
-    const int64_t k = matrix_start(&at->k, &at->batch, batch), v = matrix_start(&at->v, &at->batch, batch);
-    const int64_t mask_row = matrix_start(&at->mask, &at->batch, batch) + query * at->mask.row;
-    float *out = element(call->out, matrix_start(&at->out, &at->batch, batch) + query * at->out.row);
+    const float *q = element(call->x, matrix_offset(&at->batch, &at->q, batch) + query * at->q.row);
+    const int64_t k = matrix_offset(&at->batch, &at->k, batch), v = matrix_offset(&at->batch, &at->v, batch);
+    const int64_t mask_row = matrix_offset(&at->batch, &at->mask, batch) + query * at->mask.row;
+    float *out = element(call->out, matrix_offset(&at->batch, &at->out, batch) + query * at->out.row);
 
     for (int64_t key = 0; key < at->keys; key++) {
         const Span span = {k + key * at->k.column, at->k.row, at->depth};

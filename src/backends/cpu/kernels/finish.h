@@ -46,10 +46,8 @@ INLINE void finish_tile(const Gemm *gemm, Sums sums, int first_row, int rows, in
     for (int r = 0; r < rows; r++) vec_store_part((float *)(c + c_rows[r]) + last * LANES, ends[r], tail);
 }
 
-typedef uint32_t VecWrapping __attribute__((vector_size(sizeof(Vec))));
-
 INLINE VecInt vec_add_wrapping(VecInt a, VecInt b) {
-    return (VecInt)((VecWrapping)a + (VecWrapping)b);
+    return (VecInt)((VecBits)a + (VecBits)b);
 }
 
 // The rule of graph/quantise.h, up to its rounding.

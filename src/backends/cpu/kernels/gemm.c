@@ -253,10 +253,10 @@ INLINE void dequantise_tile(const Gemm *gemm, Prefetch *prefetch, int first_row,
     Sums sums;
     EACH_ACCUMULATOR (r, v) {
         const int64_t row = first_row + r;
-        VecWrapping whole = (VecWrapping)vec_load_i32((const int32_t *)gemm->a + row * PANEL + v * LANES);
+        VecBits whole = (VecBits)vec_load_i32((const int32_t *)gemm->a + row * PANEL + v * LANES);
         if (finish->column_sums)
-            whole -= (VecWrapping)vec_load_i32(finish->column_sums + v * LANES) *
-                     (uint32_t)finish->row_centres[row];
+            whole -=
+                (VecBits)vec_load_i32(finish->column_sums + v * LANES) * (uint32_t)finish->row_centres[row];
         sums[r][v] = vec_fma(vec_from_int((VecInt)whole),
                              vec_load(finish->multipliers + v * LANES) * finish->row_scales[row],
                              vec_load((const float *)gemm->bias + v * LANES));

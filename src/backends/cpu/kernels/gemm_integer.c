@@ -130,10 +130,9 @@ INLINE void finish_one_row(const Gemm *gemm, const VecInt *row, int64_t column, 
     Sums values;
     EACH_VECTOR (v) {
         const int64_t at = column + v * LANES;
-        VecWrapping whole = (VecWrapping)row[v];
+        VecBits whole = (VecBits)row[v];
         if (variant == BYTES_BY_I8)
-            whole -=
-                (VecWrapping)vec_load_i32((const int32_t *)end + v * LANES) * (uint32_t)*finish->row_centres;
+            whole -= (VecBits)vec_load_i32((const int32_t *)end + v * LANES) * (uint32_t)*finish->row_centres;
         const Vec multiplier = vec_load(finish->multipliers + at);
         if (finish->row_scales) {
             values[0][v] = vec_fma(vec_from_int((VecInt)whole), multiplier * *finish->row_scales,

@@ -170,6 +170,5 @@ void PER_ISA(add_operands)(Kernels *kernels) {
     products->stage_shorts = stage_shorts;
     products->stage_floats = stage_floats;
     products->range = range;
-
     products->quantise = quantise;
 }

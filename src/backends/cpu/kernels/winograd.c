@@ -40,7 +40,7 @@
 DEFINE_INPUT_TRANSFORM(input_floats, Vec, FLOAT_MULADD)
 DEFINE_INPUT_TRANSFORM(input_shorts, VecShort, INTEGER_MULADD)
 DEFINE_OUTPUT_TRANSFORM(output_floats, Vec, FLOAT_MULADD, 1.0F)
-DEFINE_OUTPUT_TRANSFORM(output_integers, VecWrapping, INTEGER_MULADD, 4)
+DEFINE_OUTPUT_TRANSFORM(output_integers, VecBits, INTEGER_MULADD, 4)
 
 INLINE void weight_floats(int m, const Vec g[MAX_SPAN], Vec u[MAX_SPAN]) {
     const float half = m == 2 ? 0.5F : -1.0F / 6;
@@ -154,13 +154,13 @@ INLINE void store_floats(const WinogradOutput *band, int m, Vec row[MAX_SPAN], R
         if (x < at.width) vec_store_some((float *)(to + x * stride), row[x], at.lanes);
 }
 
-INLINE VecInt exact_sum(int down, int across, VecWrapping scaled) {
+INLINE VecInt exact_sum(int down, int across, VecBits scaled) {
     const uint32_t third = 0xaaaaaaab;
     if (across == 2) return (VecInt)scaled >> 2;
     return down == 1 ? (VecInt)(scaled * third) >> 3 : (VecInt)(scaled * (third * third)) >> 6;
 }
 
-INLINE void store_dequantised(const WinogradOutput *band, int down, int m, const VecWrapping row[MAX_SPAN],
+INLINE void store_dequantised(const WinogradOutput *band, int down, int m, const VecBits row[MAX_SPAN],
                               ResultRow at) {
     const Vec scale = vec_load(band->finish.multipliers + at.column) * *band->scale;
     Vec values[MAX_SPAN];
@@ -168,7 +168,7 @@ INLINE void store_dequantised(const WinogradOutput *band, int down, int m, const
     store_floats(band, m, values, at);
 }
 
-INLINE void store_integers(const WinogradOutput *band, int down, int m, const VecWrapping row[MAX_SPAN],
+INLINE void store_integers(const WinogradOutput *band, int down, int m, const VecBits row[MAX_SPAN],
                            ResultRow at) {
     const VecInt bias = vec_load_i32((const int32_t *)band->bias + at.column);
     const Vec multiplier = vec_load(band->finish.multipliers + at.column);
@@ -196,7 +196,7 @@ INLINE void transform_vector(int down, int across, bool exact, const WinogradOut
     EACH (y, span(down)) __asm__("" : "+r"(rows[y])); // or GCC keeps an offset for each position on the stack
 
     if (exact)
-        TRANSFORM_GRID(VecWrapping, output_integers, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
+        TRANSFORM_GRID(VecBits, output_integers, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
                        if (y >= place.height) break;
                        if (dequantises) store_dequantised(band, down, across, result, RESULT_ROW);
                        else store_integers(band, down, across, result, RESULT_ROW));

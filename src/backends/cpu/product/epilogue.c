@@ -1,5 +1,7 @@
 #include "backends/cpu/product/epilogue.h"
 
+#include "backends/scalar.h"
+
 #include <string.h>
 
 Arithmetic node_arithmetic(const Node *node) {
@@ -69,7 +71,7 @@ static bool fits_finish(const Epilogue *epilogue, const Tensor *result, const No
                (kind == OPERAND_COLUMNS || kind == OPERAND_SCALAR);
     case FN_LEAKY_RELU: return linear;
     case FN_CLAMP: return true;
-    case FN_HARD_SWISH: return node->low == -INFINITY && node->high == INFINITY;
+    case FN_HARD_SWISH: return !has_bounds(node);
     default: return false;
     }
 }

@@ -4,8 +4,8 @@
 #include "backends/cpu/cpu.h"
 
 // Element i of a segment, for one column, lies in the tensor at
-//     origin + (columns_at ? columns_at[column] : column * column_stride) + segments_at[segment] + i *
-//     k_stride
+//     origin + the column's start + segments_at[segment] + i * k_stride
+// A column starts at columns_at[column] or, without that table, at column * column_stride.
 typedef struct {
     Tensor *tensor;
     int groups, columns; // `columns` in each group; no panel straddles two groups

@@ -13,15 +13,6 @@ typedef struct {
     const int32_t *output_rows;
 } Matmul;
 
-int64_t matrix_offset(const Shape *batch, const MatrixLayout *layout, int64_t index) {
-    int64_t offset = 0;
-    for (int d = batch->rank - 1; d >= 0; d--) {
-        offset += index % batch->dim[d] * layout->batch[d];
-        index /= batch->dim[d];
-    }
-    return offset;
-}
-
 static inline void gather(const Product *product, const char *from, int64_t rows, char *to, size_t size) {
     for (int64_t k = 0; k < product->k; k++)
         for (int64_t row = 0; row < rows; row++)

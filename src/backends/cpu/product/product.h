@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/product/tiling.h"
+#include "backends/walk.h"
 
 // Parts of their CpuOps.
 bool product_supports(const Node *node, Error *reason);
@@ -9,9 +10,6 @@ bool product_supports(const Node *node, Error *reason);
 bool product_is_degenerate(const Node *node);
 bool product_joins_elementwise(const Planner *planner, const Step *step, const Node *next);
 bool product_takes_pitch(const Step *step, const Tensor *tensor);
-
-// Where matrix `index` of a stack starts.
-int64_t matrix_offset(const Shape *batch, const MatrixLayout *layout, int64_t index);
 
 // The algorithms for a step that starts with a convolution, depthwise or fully connected node.
 bool direct_build(Planner *planner, Step *step);

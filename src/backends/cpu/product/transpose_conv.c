@@ -4,8 +4,6 @@
 #include "backends/cpu/product/conv.h"
 #include "backends/cpu/product/product.h"
 
-#include <string.h>
-
 enum { MAX_PHASES = 4096 };
 
 typedef struct {
@@ -18,19 +16,12 @@ typedef struct {
     const Tensor *output;
     Part *parts;
     int part_count, phases_y, phases_x; // in each part
+    void (*copy)(const Block *block);
     Chain *chain;
     Schedule schedule;
     int64_t results; // offset in the thread's scratch
     const int32_t *result_rows;
 } Transposed;
-
-static void copy_pixels(char *to, int64_t to_stride, const char *from, int64_t from_stride, int64_t count,
-                        size_t bytes) {
-    if (bytes == sizeof(float)) // a mask; the constant size makes the copy one move
-        for (int64_t i = 0; i < count; i++) memcpy(to + i * to_stride, from + i * from_stride, sizeof(float));
-    else
-        for (int64_t i = 0; i < count; i++) memcpy(to + i * to_stride, from + i * from_stride, bytes);
-}
 
 // Result (y, x) of phase (py, px) is output pixel (y * stride + py - pad, x * stride + px - pad).
 static void scatter(const Transposed *t, const Part *part, const Work *work) {
@@ -52,7 +43,8 @@ static void scatter(const Transposed *t, const Part *part, const Work *work) {
             const char *from = work->scratch + t->results +
                                (y * part->conv.geometry.width + first) * result_bytes +
                                (py * t->phases_x + px) * bytes;
-            copy_pixels(to, window->x.stride * pitch, from, result_bytes, last - first, bytes);
+            t->copy(
+                &(Block){last - first, (int64_t)bytes, 1, from, result_bytes, to, window->x.stride * pitch});
         }
     }
 }
@@ -160,6 +152,7 @@ static bool transposed_build(Planner *planner, Step *step) {
     if (!t) return false;
     *t = (Transposed){.node = node,
                       .output = step_output(step),
+                      .copy = planner_machine(planner)->kernels.elements.copy,
                       .phases_y = y->size % y->stride ? 1 : y->stride,
                       .phases_x = x->size % x->stride ? 1 : x->stride};
     const int across = x->stride / t->phases_x;
