@@ -25,7 +25,7 @@ static void print_forms(const Operator *row) {
 static void print_shape_operands(const Operator *row) {
     const char *separator = " ";
     for (int i = 0; row->signature[i] != '>'; i++) {
-        if (!strchr("sor", row->signature[i])) continue;
+        if (!strchr("spor", row->signature[i])) continue;
         printf("%s%d", separator, i);
         separator = ", ";
     }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 // The order in which a node takes its inputs, by their letters in the signature.
-static const char NODE_ORDER[] = "cjxyrvwbiasom";
+static const char NODE_ORDER[] = "cjxyrvwbiaspom";
 
 // One side of a signature.
 typedef struct {
@@ -43,8 +43,9 @@ bool expect_form(const Operation *operation, const Tensor *tensor, uint32_t form
 
 static uint32_t allowed_forms(const Operator *row, char role) {
     if (strchr("xyvr", role)) return row->forms;
-    if (strchr("ijso", role))
-        return PLAIN(TYPE_I16) | QUANTISED(TYPE_I16) | PLAIN(TYPE_I32) | PLAIN(TYPE_I64);
+    const uint32_t integers = PLAIN(TYPE_I16) | QUANTISED(TYPE_I16) | PLAIN(TYPE_I32) | PLAIN(TYPE_I64);
+    if (strchr("ijso", role)) return integers;
+    if (role == 'p') return integers | PLAIN(TYPE_I8) | QUANTISED(TYPE_I8) | PLAIN(TYPE_BOOL);
     return role == 'c' ? PLAIN(TYPE_BOOL) : role == 'f' ? PLAIN(TYPE_F32) : UINT32_MAX;
 }
 
@@ -82,7 +83,7 @@ static bool reorder_inputs(Operation *operation, const Roles *roles) {
         for (int i = 0; i < count; i++) {
             Tensor *tensor = i < operation->input_count ? operation->inputs[i] : NULL;
             if (role_at(roles, i) != *role || (!tensor && *role == 'o')) continue;
-            if (strchr("sor", *role)) operation->shape_operands |= 1U << placed;
+            if (strchr("spor", *role)) operation->shape_operands |= 1U << placed;
             if (*role == 'm') operation->measured_operands |= 1U << placed;
             ordered[placed++] = tensor;
         }

@@ -41,6 +41,7 @@ typedef struct {
     //   s  a shape operand                                          o  an optional shape operand
     //   m  a tensor of which only the shape matters                 a  anything that `lower` accepts
     //   c  bool                                                     f  float32
+    //   p  like s, or int8 or bool
     const char *signature;
     uint32_t forms;
 

@@ -2,6 +2,8 @@
 
 import itertools
 
+import numpy as np
+
 from builder import Type
 
 from .case import C, Given, X, data_dependent, exactly, longs, one, variants
@@ -124,6 +126,7 @@ def _expansions():
         ((5,), [[2, 3]]),
         ((3, 4), [[0, 0], [0, 0]]),
         ((3, 4), longs([[1, 0], [0, 2]])),
+        *(((3, n), np.array([[1, 0], [1, 1]], kind)) for n, kind in enumerate(("int16", "int8", "bool"), 5)),
         ((1, 39, 41, 24), [[0, 0], [0, 1], [0, 1], [0, 0]]),
         ((1, 5, 6, 24), [[0, 0], [0, 0], [0, 0], [0, 9]]),
         ((2, 1, 2, 3, 2), [[1, 0], [0, 1], [1, 1], [0, 0], [2, 1]]),

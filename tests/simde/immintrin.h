@@ -20,8 +20,8 @@
 #define vpdpbusd(x) _Generic((x), __m256i : simde_mm256_dpbusd_epi32, __m512i : simde_mm512_dpbusd_epi32)
 #define vpdpwssd(x) _Generic((x), __m256i : simde_mm256_dpwssd_epi32, __m512i : simde_mm512_dpwssd_epi32)
 #define ACCUMULATE(instruction, sum, a, b)                                                                   \
-    typedef long long Whole __attribute__((vector_size(sizeof(sum))));                                       \
-    (sum) = (VecInt)instruction((Whole)(sum))((Whole)(sum), (Whole)(a), (Whole)(b))
+    typedef long long Operand __attribute__((vector_size(sizeof(sum))));                                     \
+    (sum) = (VecInt)instruction((Operand)(sum))((Operand)(sum), (Operand)(a), (Operand)(b))
 
 #define KEEP_IN_ORDER(sum) (void)(sum)
 

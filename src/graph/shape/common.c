@@ -50,6 +50,7 @@ bool read_list(const Tensor *operand, int count, const char *what, List *list, E
 }
 
 int64_t list_at(const List *list, int index) {
+    if (type_size(list->type) == 1) return ((const int8_t *)list->data)[index];
     if (list->type == TYPE_I16) return ((const int16_t *)list->data)[index];
     if (list->type == TYPE_I32) return ((const int32_t *)list->data)[index];
     const int64_t value = ((const int64_t *)list->data)[index];

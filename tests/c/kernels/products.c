@@ -250,7 +250,6 @@ static void check_depthwise(const Bench *bench, int exact, int timed_taps) {
     record_results(bench, &c);
 }
 
-// At most the narrowest panel wide, so that every instruction set takes it in one call.
 // Dequantises with scales of one, so that the results are the sums.
 static void check_one_row(const Bench *bench, int timed_length, int timed_columns) {
     const ProductKernels *kernels = bench->products;
@@ -322,6 +321,7 @@ static void check_slide(const Bench *bench, int timed_pixels, int timed_taps) {
     record_results(bench, &c);
 }
 
+// At most the narrowest panel wide, so that every instruction set takes it in one call.
 static void check_pack(const Bench *bench, int transposed, int type) {
     const int length = pick(bench, 1, 80, 256), columns = pick(bench, 1, 8, 8);
     const Grid from =

@@ -220,49 +220,9 @@ INLINE void vec_transpose(VecInt rows[LANES]) {
 
 typedef uint8_t VecByte __attribute__((vector_size(32)));
 
-INLINE VecInt vec_sum_bytes(VecByte v) {
-    return (VecInt)_mm256_sad_epu8((__m256i)v, _mm256_setzero_si256());
-}
-
-// Unpacking and packing both work within 16 bytes, so the one undoes the other's order.
-INLINE VecShort widen_half(VecByte v, bool high) {
-    const __m256i zero = _mm256_setzero_si256();
-    return (VecShort)(high ? _mm256_unpackhi_epi8((__m256i)v, zero) : _mm256_unpacklo_epi8((__m256i)v, zero));
-}
-
-INLINE void vec_weigh_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt sums[4]) {
-    const __m256i weights = _mm256_unpacklo_epi16(_mm256_set1_epi16(m), _mm256_set1_epi16(n));
-    const __m256i pairs[] = {_mm256_unpacklo_epi8((__m256i)a, (__m256i)b),
-                             _mm256_unpackhi_epi8((__m256i)a, (__m256i)b)};
-    UNROLL for (int i = 0; i < 4; i++) sums[i] =
-        (VecInt)_mm256_madd_epi16((__m256i)widen_half((VecByte)pairs[i / 2], i % 2), weights);
-}
-
-INLINE void vec_multiply_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt products[4]) {
-    UNROLL for (int i = 0; i < 4; i += 2) {
-        const VecShort x = widen_half(a, i) - m, y = widen_half(b, i) - n;
-        const __m256i low = _mm256_mullo_epi16((__m256i)x, (__m256i)y),
-                      high = _mm256_mulhi_epi16((__m256i)x, (__m256i)y);
-        products[i] = (VecInt)_mm256_unpacklo_epi16(low, high);
-        products[i + 1] = (VecInt)_mm256_unpackhi_epi16(low, high);
-    }
-}
-
-INLINE VecByte vec_pack_bytes(const Vec v[4], uint8_t offset) {
-    __m256i shorts[2];
-    UNROLL for (int i = 0; i < 4; i += 2) shorts[i / 2] =
-        _mm256_adds_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(v[i]), _mm256_cvtps_epi32(v[i + 1])),
-                          _mm256_set1_epi16(offset));
-    return (VecByte)_mm256_packus_epi16(shorts[0], shorts[1]);
-}
-
-INLINE VecInt vec_extreme(VecInt a, VecInt b, bool largest, int size, bool is_signed) {
-    const __m256i x = (__m256i)a, y = (__m256i)b;
-    if (size == 4) return (VecInt)(largest ? _mm256_max_epi32(x, y) : _mm256_min_epi32(x, y));
-    if (size == 2) return (VecInt)(largest ? _mm256_max_epi16(x, y) : _mm256_min_epi16(x, y));
-    if (is_signed) return (VecInt)(largest ? _mm256_max_epi8(x, y) : _mm256_min_epi8(x, y));
-    return (VecInt)(largest ? _mm256_max_epu8(x, y) : _mm256_min_epu8(x, y));
-}
+#define MM(name) _mm256_##name
+typedef __m256i Whole;
+#include "backends/cpu/vector/x86.h"
 
 // A shuffle looks up 16 entries by bits 0 to 3, and gives zero where bit 7 is set. Blends decide bits 4 to 6.
 INLINE void vec_look_up(const uint8_t table[256], const uint8_t *from, uint8_t *to) {

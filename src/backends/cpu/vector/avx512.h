@@ -183,49 +183,9 @@ INLINE void vec_transpose(VecInt rows[LANES]) {
     }
 }
 
-INLINE VecInt vec_sum_bytes(VecByte v) {
-    return (VecInt)_mm512_sad_epu8((__m512i)v, _mm512_setzero_si512());
-}
-
-// As in avx2.h.
-INLINE VecShort widen_half(VecByte v, bool high) {
-    const __m512i zero = _mm512_setzero_si512();
-    return (VecShort)(high ? _mm512_unpackhi_epi8((__m512i)v, zero) : _mm512_unpacklo_epi8((__m512i)v, zero));
-}
-
-INLINE void vec_weigh_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt sums[4]) {
-    const __m512i weights = _mm512_unpacklo_epi16(_mm512_set1_epi16(m), _mm512_set1_epi16(n));
-    const __m512i pairs[] = {_mm512_unpacklo_epi8((__m512i)a, (__m512i)b),
-                             _mm512_unpackhi_epi8((__m512i)a, (__m512i)b)};
-    UNROLL for (int i = 0; i < 4; i++) sums[i] =
-        (VecInt)_mm512_madd_epi16((__m512i)widen_half((VecByte)pairs[i / 2], i % 2), weights);
-}
-
-INLINE void vec_multiply_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecInt products[4]) {
-    UNROLL for (int i = 0; i < 4; i += 2) {
-        const VecShort x = widen_half(a, i) - m, y = widen_half(b, i) - n;
-        const __m512i low = _mm512_mullo_epi16((__m512i)x, (__m512i)y),
-                      high = _mm512_mulhi_epi16((__m512i)x, (__m512i)y);
-        products[i] = (VecInt)_mm512_unpacklo_epi16(low, high);
-        products[i + 1] = (VecInt)_mm512_unpackhi_epi16(low, high);
-    }
-}
-
-INLINE VecByte vec_pack_bytes(const Vec v[4], uint8_t offset) {
-    __m512i shorts[2];
-    UNROLL for (int i = 0; i < 4; i += 2) shorts[i / 2] =
-        _mm512_adds_epi16(_mm512_packs_epi32(_mm512_cvtps_epi32(v[i]), _mm512_cvtps_epi32(v[i + 1])),
-                          _mm512_set1_epi16(offset));
-    return (VecByte)_mm512_packus_epi16(shorts[0], shorts[1]);
-}
-
-INLINE VecInt vec_extreme(VecInt a, VecInt b, bool largest, int size, bool is_signed) {
-    const __m512i x = (__m512i)a, y = (__m512i)b;
-    if (size == 4) return (VecInt)(largest ? _mm512_max_epi32(x, y) : _mm512_min_epi32(x, y));
-    if (size == 2) return (VecInt)(largest ? _mm512_max_epi16(x, y) : _mm512_min_epi16(x, y));
-    if (is_signed) return (VecInt)(largest ? _mm512_max_epi8(x, y) : _mm512_min_epi8(x, y));
-    return (VecInt)(largest ? _mm512_max_epu8(x, y) : _mm512_min_epu8(x, y));
-}
+#define MM(name) _mm512_##name
+typedef __m512i Whole;
+#include "backends/cpu/vector/x86.h"
 
 // The table as 128 words, of which a permutation looks up 64.
 INLINE __m256i look_up_half(const uint8_t table[256], const uint8_t *from) {
