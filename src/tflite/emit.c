@@ -110,12 +110,13 @@ static bool ignores_quantisation(const Operator *row) {
     return only_moves(row) || row->op == OP_POOL || row->op == OP_RESIZE;
 }
 
-// Views the inputs of `like`'s type as having its quantisation.
+// Views the data inputs of `like`'s type as having its quantisation.
 static bool relabel_inputs(Operation *operation, const Tensor *like) {
     if (like->quant.channels > 1) return true; // its axis belongs to another shape
     for (int i = 0; i < operation->input_count; i++) {
         Tensor **input = &operation->inputs[i];
-        if (!*input || (*input)->type != like->type || same_quantisation(*input, like)) continue;
+        const bool is_shape = i < 32 && operation->shape_operands >> i & 1;
+        if (!*input || is_shape || (*input)->type != like->type || same_quantisation(*input, like)) continue;
         const Node *view = emit_step(operation, OP_VIEW, shape_same, input, 1, like);
         if (!view) return false;
         *input = view->outputs[0];

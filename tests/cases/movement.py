@@ -126,13 +126,14 @@ def _expansions():
         ((5,), [[2, 3]]),
         ((3, 4), [[0, 0], [0, 0]]),
         ((3, 4), longs([[1, 0], [0, 2]])),
-        *(((3, n), np.array([[1, 0], [1, 1]], kind)) for n, kind in enumerate(("int16", "int8", "bool"), 5)),
         ((1, 39, 41, 24), [[0, 0], [0, 1], [0, 1], [0, 0]]),
         ((1, 5, 6, 24), [[0, 0], [0, 0], [0, 0], [0, 9]]),
         ((2, 1, 2, 3, 2), [[1, 0], [0, 1], [1, 1], [0, 0], [2, 1]]),
         ((2, 0), [[1, 0], [1, 1]]),
     ):
         yield from move(TWO_WIDTHS, "PAD", X(*shape), edges)
+    for width, kind in enumerate(("int16", "int8", "bool"), 5):
+        yield from move("float32 int8 int16", "PAD", X(3, width), np.array([[1, 0], [1, 1]], kind))
     for mode, most in (("REFLECT", 2), ("SYMMETRIC", 3)):
         yield from move(NUMBERS, "MIRROR_PAD", X(3, 5), [[most, 1], [0, 4]], mode=mode)
         yield from move(
