@@ -33,7 +33,7 @@ def devices():
 
 def require_device():
     if not devices():
-        pytest.skip("there is no OpenCL device; install pocl-opencl-icd")
+        pytest.skip("there is no OpenCL device; install pocl-opencl-icd and ocl-icd-libopencl1")
 
 
 class Traced:
