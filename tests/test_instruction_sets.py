@@ -1,5 +1,6 @@
 """The instruction sets that this processor may lack: x86's through SIMDe, and Arm's under QEMU."""
 
+import itertools
 import platform
 import re
 import runpy
@@ -51,6 +52,8 @@ GRAPHS = list(MODELS) + [
 ]
 GRAPHS += [f"extreme_{form}_{seed}" for form in ("i8", "u8") for seed in range(100, 104)]
 GRAPHS += ["narrow_f32", "narrow_i8", "narrow_u8"]
+WINDOWS = [f"windows_u8_{seed}" for seed in range(5)] + ["windows_i8_0"]
+GRAPHS += WINDOWS
 
 
 def has_integer_products(case):
@@ -98,10 +101,41 @@ def narrow_layers(form):
     return net
 
 
+class Lopsided(Network):
+    """As uint8, each layer's weights have the next of these zero points. A dot product holds all but 0."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.zero_points = itertools.cycle(np.roll([0, 1, 100, 128, 255], seed))
+
+    def weights(self, *shape, fan_in):
+        levels = self.rng.integers(0, 256, shape)
+        levels.flat[:2] = 0, 255
+        return self.constant((levels - next(self.zero_points)) / 128 / fan_in, "float32")
+
+
+def many_windows(form, seed):
+    """Depthwise windows with each remainder of four taps, up to and past the most that bytes are used for."""
+    net = Lopsided(seed) if form == "u8" else Network(seed)
+    image, pixels = net.input((2, 9, 7, 37)), net.input((1, 1, 3, 70))
+    for size, stride in [(1, 1), ((1, 2), 1), ((3, 1), 2), (2, 1), (3, 2), (5, 1), (8, 1), (9, 2)]:
+        net.output(net.conv(net.depthwise(net.conv(image, 48), size, stride=stride), 21))
+        net.output(net.unary("TANH", net.depthwise(pixels, size, stride=stride)))
+    net.output(net.conv(net.unary("TANH", net.depthwise(net.unary("TANH", net.conv(image, 40)))), 8))
+    net.output(net.conv(image, 40, (2, 3), stride=2))
+    net.output(net.upsample(image, 19, 3))
+    net.output(net.dense(net.reshape(pixels, 1, 210), 150))
+    quantise(net, form, host.seeded_inputs(net))
+    return net
+
+
 def graph(name):
     """Its bytes, its inputs, and a check of its outputs. Integers must be the same bits as CpuRef's."""
     kind, form, *seed = name.split("_")
-    if seed:
+    if kind == "windows":
+        model = many_windows(form, int(*seed))
+        inputs = host.seeded_inputs(model)
+    elif seed:
         model, inputs = random_graph(int(*seed), form, extreme=kind == "extreme")
     else:
         model = narrow_layers(form) if kind == "narrow" else MODELS[name]()
@@ -140,6 +174,14 @@ def test_an_older_x86_processor_runs_what_it_has(core, isa, tmp_path):
         "logging-severity=debug",
     ]
     assert f"CpuAcc uses {isa}," in call("qemu-x86_64", "-cpu", core, *words)
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_native_graph(name):
+    content, inputs, check = graph(name)
+    for threads, isa in enumerate(NATIVE, 1):
+        print(isa)
+        check(run_here(content, inputs, isa=isa, threads=threads))
 
 
 @needs_simde

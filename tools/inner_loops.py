@@ -82,21 +82,21 @@ def spills_vectors(loop: list[str], code: Code) -> bool:
 
 
 def misuses_vnni(isa: str, loop: list[str]) -> bool:
-    """SIMDe replaces this assembly. vpdpbusd must take the broadcast row as its unsigned operand. Without
-    {vex}, an assembler makes the AVX-512 form, which a processor with only AVX-VNNI refuses."""
-    broadcast: set[str] = set()
+    """SIMDe replaces this assembly. vpdpbusd must take the row, broadcast or interleaved, as its unsigned
+    operand. Without {vex}, an assembler makes the AVX-512 form, which a processor with only AVX-VNNI refuses."""
+    rows: set[str] = set()
     for line in loop:
         mnemonic, *operands = line.removeprefix("{vex} ").replace(",", "").split()
         if mnemonic.startswith("vpdp"):
             weights, row, total = operands
             if line.startswith("{vex}") != (isa == "avxvnni"):
                 return True
-            if row not in broadcast or {weights, total} & broadcast:
+            if row not in rows or {weights, total} & rows:
                 return True
-        elif "broadcast" in mnemonic:
-            broadcast.add(operands[-1])
+        elif re.search("broadcast|unpck", mnemonic):
+            rows.add(operands[-1])
         elif operands:
-            broadcast.discard(operands[-1])
+            rows.discard(operands[-1])
     return False
 
 
@@ -152,7 +152,8 @@ def main() -> int:
     results = [
         check(isa, name, code, arguments)
         for isa in CORES
-        for path in sorted(arguments.build.glob(f"CMakeFiles/kernels_{isa}.dir/**/gemm*.o"))
+        for source in ("gemm", "depthwise")
+        for path in sorted(arguments.build.glob(f"CMakeFiles/kernels_{isa}.dir/**/{source}*.o"))
         for name, code in kernels(path)
     ]
     return 0 if results and all(results) else 1

@@ -9,6 +9,7 @@
 #include "base/maths.h"
 #include "graph/node.h"
 
+#include <float.h>
 #include <math.h>
 
 // The last part of the rule. `low` and `high` are whole numbers, relative to the zero point.
@@ -37,8 +38,9 @@ static inline Rounding output_rounding(const Node *node) {
     return tensor_rounding(node, node->outputs[0]);
 }
 
-// The multiplier for sums of input 0 times input 1, in one output channel.
+// The multiplier for sums of input 0 times input 1, in one output channel. It is finite, so a sum never
+// becomes NaN.
 static inline float product_multiplier(const Node *node, int64_t channel) {
-    return node->inputs[0]->quant.scale * channel_scale(&node->inputs[1]->quant, channel) /
-           node->outputs[0]->quant.scale;
+    const float scale = node->inputs[0]->quant.scale * channel_scale(&node->inputs[1]->quant, channel);
+    return fminf(scale / node->outputs[0]->quant.scale, FLT_MAX);
 }

@@ -44,7 +44,7 @@ typedef struct {
     int step_stride, batch_stride; // in rows of x
     int gate_pitch, panels;        // of one gate
     int input_shares, step_shares;
-    Spacing of_x, of_h, of_hidden, of_gates, of_step_gates, of_levels, of_sums;
+    Spacing of_x, of_h, of_hidden, of_gates, of_step_gates, of_levels;
     int64_t hidden_at, levels_at, scales_at; // in the shared scratch, which starts with the gates
 } Sequence;
 
@@ -91,22 +91,9 @@ static int64_t in_turn(const Pass *pass, int64_t index, int64_t count) {
     return pass->time % 2 ? count - 1 - index : index;
 }
 
-static void multiply_levels(const Pass *pass, Gemm gemm, const float *column_scales, const float *row_scales,
-                            int thread) {
-    const ProductKernels *kernels = &pass->lstm->kernels->products;
-    Gemm sums = gemm;
-    sums.bias = PANEL_OF_ZEROS;
-    sums.c_rows = pass->lstm->of_sums.offsets;
-    gemm.a = sums.c = thread_scratch(pass->run, thread);
-    gemm.finish.multipliers = column_scales;
-    gemm.finish.row_scales = row_scales;
-    kernels->gemm_i16[1](&sums);
-    kernels->dequantise(&gemm);
-}
-
 // Some panels of `to` become the factor times the matrix, plus either its bias or what was there.
-static void multiply(const Pass *pass, const Matrix *matrix, Range panels, float *to, const Spacing *spacing,
-                     int thread) {
+static void multiply(const Pass *pass, const Matrix *matrix, Range panels, float *to,
+                     const Spacing *spacing) {
     const ProductKernels *kernels = matrix->kernels;
     const Factor *factor = &pass->factor;
     Gemm gemm = {.segments = 1,
@@ -125,10 +112,16 @@ static void multiply(const Pass *pass, const Matrix *matrix, Range panels, float
             gemm.bias = matrix->bias ? (const void *)(matrix->bias + column) : PANEL_OF_ZEROS;
             gemm.finish.addend = matrix->bias ? NULL : to + row * spacing->pitch + column;
             gemm.c = (char *)(to + column);
-            if (matrix->packing == PACK_FLOATS)
+            if (matrix->packing == PACK_FLOATS) {
                 kernels->gemm(&gemm);
-            else
-                multiply_levels(pass, gemm, matrix->scales + column, factor->scales + row, thread);
+                continue;
+            }
+            gemm.finish.form = FORM_REAL;
+            gemm.finish.multipliers = matrix->scales + column;
+            gemm.finish.row_scales = factor->scales + row;
+            gemm.finish.real_bias = gemm.bias;
+            gemm.bias = PANEL_OF_ZEROS;
+            kernels->gemm_i16[1](&gemm);
         }
     }
 }
@@ -138,11 +131,12 @@ static float *gate_values(const Pass *pass, int64_t row, int64_t gate) {
 }
 
 static void multiply_inputs(const void *context, int index, int thread) {
+    (void)thread;
     const Pass *pass = context;
     const Sequence *lstm = pass->lstm;
     const Range panels = share_of(&(Share){index, lstm->input_shares, NULL}, lstm->panels);
     for (int gate = 0; gate < GATES; gate++)
-        multiply(pass, &lstm->input[gate], panels, gate_values(pass, 0, gate), &lstm->of_gates, thread);
+        multiply(pass, &lstm->input[gate], panels, gate_values(pass, 0, gate), &lstm->of_gates);
 }
 
 static void normalise_gate(const Sequence *lstm, const Cells *cells, int gate, int first) {
@@ -184,13 +178,14 @@ static void update_cells(const Pass *pass, int64_t batch, int first, int count) 
 }
 
 static void run_time_step(const void *context, int index, int thread) {
+    (void)thread;
     const Pass *pass = context;
     const Sequence *lstm = pass->lstm;
     const Range panels = share_of(&(Share){index, lstm->step_shares, NULL}, lstm->panels);
     for (int i = 0; i < GATES; i++) {
         const int64_t gate = in_turn(pass, i, GATES);
         multiply(pass, &lstm->recurrent[gate], panels, gate_values(pass, sequence_row(pass, 0), gate),
-                 &lstm->of_step_gates, thread);
+                 &lstm->of_step_gates);
     }
     const int width = lstm->kernels->products.panel, first = (int)panels.first * width;
     for (int batch = 0; batch < lstm->batches; batch++)
@@ -209,7 +204,7 @@ static void project(Pass *pass, float *h) {
     }
     pass->factor = make_factor(pass, hidden, &lstm->of_hidden, lstm->batches, lstm->cells);
     multiply(pass, &lstm->projection, (Range){0, divide_up(lstm->outputs, lstm->kernels->products.panel)}, h,
-             &lstm->of_h, 0);
+             &lstm->of_h);
     for (int i = 0; limit > 0 && i < count; i++) h[i] = CLAMP(h[i], -limit, limit);
 }
 
@@ -336,22 +331,19 @@ static bool init_spacing(Planner *planner, Spacing *spacing, int64_t count, int6
 }
 
 static bool lay_out(Planner *planner, Step *step, Sequence *lstm, int64_t longest) {
-    const int64_t size = sizeof(float), gate_row = (int64_t)GATES * lstm->gate_pitch,
-                  panel = lstm->kernels->products.panel;
+    const int64_t size = sizeof(float), gate_row = (int64_t)GATES * lstm->gate_pitch;
     const int64_t level_rows = lstm->input[OUTPUT_GATE].packing == PACK_FLOATS ? 0 : lstm->rows;
     const int64_t level_pitch = round_up(longest, MAX_PANEL) / 2; // two levels take the room of a float
     reserve(&step->shared_scratch, lstm->rows * gate_row * size);
     lstm->hidden_at = reserve(&step->shared_scratch, size * lstm->batches * lstm->cells);
     lstm->levels_at = reserve(&step->shared_scratch, level_rows * level_pitch * size);
     lstm->scales_at = reserve(&step->shared_scratch, level_rows * size);
-    step->thread_scratch = (size_t)(BAND * panel * size);
     return init_spacing(planner, &lstm->of_x, lstm->rows, tensor_columns(lstm->node->inputs[0])) &&
            init_spacing(planner, &lstm->of_h, lstm->batches, lstm->outputs) &&
            init_spacing(planner, &lstm->of_hidden, lstm->batches, lstm->cells) &&
            init_spacing(planner, &lstm->of_gates, lstm->rows, gate_row) &&
            init_spacing(planner, &lstm->of_step_gates, lstm->batches, lstm->batch_stride * gate_row) &&
-           init_spacing(planner, &lstm->of_levels, lstm->rows, level_pitch) &&
-           init_spacing(planner, &lstm->of_sums, BAND, panel);
+           init_spacing(planner, &lstm->of_levels, lstm->rows, level_pitch);
 }
 
 static void measure(const Planner *planner, Sequence *lstm) {

@@ -56,30 +56,44 @@ static Results float_results(const Bench *bench, int64_t rows, int64_t columns) 
     return results;
 }
 
-// In a random one of the forms that a kernel has: sums, bytes and `inner`, or only bytes. Sums reach about
-// `size`.
-static Results integer_results(const Bench *bench, int64_t rows, int64_t columns, Form inner, float size) {
+// In one of the forms that write integers, or floats that are whole numbers. Sums reach about `size`.
+static Results integer_results(const Bench *bench, int64_t rows, int64_t columns, Form form, float size) {
     static const Type TYPES[] = {
         [FORM_SUMS] = TYPE_I32, [FORM_BYTES] = TYPE_I8, [FORM_SHORTS] = TYPE_I16, [FORM_FLOATS] = TYPE_F32};
-    const Form forms[] = {FORM_SUMS, FORM_BYTES, inner},
-               form = inner == FORM_BYTES ? inner : forms[pick(bench, 0, 2, 1)];
+    static const Rounding ROUNDINGS[] = {{-133, 122, 5}, {0, 200, -128}, {10, 90, 20}, {-250, -3, 250}};
     Results results = {.roomy = form != FORM_BYTES};
     results.grid = (results.roomy ? roomy_grid : blank_grid)(bench, TYPES[form], rows, columns);
-    results.finish = (Finish){.form = form,
-                              .multipliers = random_columns(bench, TYPE_F32, columns, 256 / size),
-                              .rounding = {-133, 122, 5}};
+    results.finish =
+        (Finish){.form = form, .multipliers = random_columns(bench, TYPE_F32, columns, 256 / size)};
+    results.finish.rounding = ROUNDINGS[pick(bench, 0, COUNT_OF(ROUNDINGS) - 1, 0)];
+    results.bias = random_columns(bench, TYPE_I32, columns, size / 4);
+    return results;
+}
+
+// In a random one of the forms that an integer GEMM has.
+static Results product_results(const Bench *bench, int64_t rows, int64_t columns, float size) {
+    static const Form FORMS[] = {FORM_BYTES, FORM_SUMS, FORM_FLOATS, FORM_REAL};
+    const Form form = FORMS[pick(bench, 0, COUNT_OF(FORMS) - 1, 0)];
+    if (form != FORM_REAL) return integer_results(bench, rows, columns, form, size);
+    Results results = float_results(bench, rows, columns);
+    results.finish.form = FORM_REAL;
+    results.finish.multipliers = random_columns(bench, TYPE_F32, columns, 1 / size);
+    results.finish.row_scales = random_array(bench, TYPE_F32, rows, 1);
+    results.finish.real_bias = results.bias;
     results.bias = random_columns(bench, TYPE_I32, columns, size / 4);
     return results;
 }
 
 static void record_results(const Bench *bench, const Results *results) {
-    (results->roomy ? record_rows : record)(bench, &results->grid, results->finish.multipliers ? 0 : 1e-5);
+    const bool whole = results->finish.multipliers && results->finish.form != FORM_REAL;
+    (results->roomy ? record_rows : record)(bench, &results->grid, whole ? 0 : 1e-5);
 }
 
 static Finish finish_from(Finish finish, int column) {
     if (finish.addend) finish.addend += column;
     if (finish.slope) finish.slope += column;
     if (finish.multipliers) finish.multipliers += column;
+    if (finish.real_bias) finish.real_bias += column;
     if (finish.column_sums) finish.column_sums += column;
     return finish;
 }
@@ -145,8 +159,8 @@ static void check_gemm(const Bench *bench, int type, int timed_rows) {
     const Grid a =
         random_grid(bench, floats ? TYPE_F32 : TYPE_I16, rows * segments, length, floats ? 1 : 255);
     const Grid weights = random_grid(bench, type, segments * length, columns, limit);
-    const Results c = floats ? float_results(bench, rows, columns)
-                             : integer_results(bench, rows, columns, FORM_FLOATS, 1000 * limit);
+    const Results c =
+        floats ? float_results(bench, rows, columns) : product_results(bench, rows, columns, 1000 * limit);
     Gemm gemm = describe(bench, &a, &c, (int)segments);
     gemm.weights = pack_panels(bench, &weights, group);
     if (pick(bench, 0, 1, 0)) gemm.ahead = (Ahead){gemm.weights, 256};
@@ -168,7 +182,7 @@ static void check_byte_gemm(const Bench *bench, int timed_rows, int timed_length
     const int64_t segments = pick(bench, 1, 3, 1), length = pick(bench, 1, 70, timed_length);
     const Grid values = random_grid(bench, TYPE_I8, rows * segments, length, 128),
                factors = random_grid(bench, TYPE_I8, segments * length, columns, 128);
-    const Results c = integer_results(bench, rows, columns, FORM_FLOATS, 1e5F);
+    const Results c = product_results(bench, rows, columns, 1e5F);
 
     const int group = kernels->gemm_i8 ? kernels->dot_group : 2;
     const int64_t filled = round_up(length, group);
@@ -235,8 +249,9 @@ static void check_depthwise(const Bench *bench, int exact, int timed_taps) {
     const float limit = exact ? 255 : 1;
     const Grid a = random_grid(bench, TYPE_F32, rows + taps, round_up(columns, MAX_PANEL), limit);
     const Grid weights = random_grid(bench, TYPE_F32, taps, columns, limit);
-    const Results c = exact ? integer_results(bench, rows, columns, FORM_SHORTS, 1e5F)
-                            : float_results(bench, rows, columns);
+    const Results c =
+        exact ? integer_results(bench, rows, columns, pick(bench, 0, 1, 0) ? FORM_SHORTS : FORM_BYTES, 1e5F)
+              : float_results(bench, rows, columns);
     if (exact) {
         round_down(&a);
         round_down(&weights);
@@ -247,6 +262,44 @@ static void check_depthwise(const Bench *bench, int exact, int timed_taps) {
     gemm.weights = pack_panels(bench, &weights, 1);
     const GemmKernel kernel = exact ? bench->products->depthwise_exact : bench->products->depthwise;
     RUN(bench, rows * columns * taps, run_panels(bench, kernel, &gemm, &weights, &c.grid, sizeof(float)));
+    record_results(bench, &c);
+}
+
+// A set with no dot product of bytes gets the same results from floats.
+static void check_byte_depthwise(const Bench *bench, int terms, int timed_taps) {
+    const ProductKernels *kernels = bench->products;
+    const int64_t rows = pick(bench, 1, 30, 48), columns = pick(bench, 1, 70, 64),
+                  taps = pick(bench, 1, 26, timed_taps);
+    const int64_t wide = round_up(columns, MAX_PANEL), filled = round_up(taps, 4);
+    const Grid values = random_grid(bench, TYPE_I8, rows + taps, wide, 128),
+               factors = random_grid(bench, TYPE_I8, terms * taps, wide, 128);
+    const Results c = integer_results(bench, rows, columns, FORM_BYTES, 1e5F);
+
+    const bool bytes = kernels->depthwise_bytes;
+    const Grid a = zero_grid(bench,
+                             !bytes                     ? TYPE_F32
+                             : kernels->dot_is_unsigned ? TYPE_U8
+                                                        : TYPE_I8,
+                             values.rows, wide);
+    const Grid weights =
+        bytes ? zero_grid(bench, TYPE_I8, terms * filled, wide) : zero_grid(bench, TYPE_F32, taps, columns);
+    for (int64_t column = 0; column < columns; column++) {
+        for (int64_t row = 0; row < a.rows; row++)
+            grid_set(&a, row, column, grid_value(&values, row, column));
+        for (int64_t k = 0; k < factors.rows; k++) {
+            const int64_t row = k % taps + (bytes ? k / taps * filled : 0);
+            const double factor = grid_value(&factors, k, column);
+            grid_set(&weights, row, column, grid_value(&weights, row, column) + factor);
+            if (a.type == TYPE_U8) ((int32_t *)c.bias)[column] -= 128 * (int32_t)factor;
+        }
+    }
+    Gemm gemm = describe(bench, &a, &c, (int)taps);
+    gemm.a_rows = gemm.a_segments = grid_offsets(bench, &a);
+    gemm.length = terms;
+    gemm.weights = pack_panels(bench, &weights, 1);
+    const GemmKernel kernel = bytes ? kernels->depthwise_bytes : kernels->depthwise_exact;
+    RUN(bench, rows * columns * taps,
+        run_panels(bench, kernel, &gemm, &weights, &c.grid, (int64_t)type_size(a.type)));
     record_results(bench, &c);
 }
 
@@ -286,10 +339,13 @@ static void check_one_row(const Bench *bench, int timed_length, int timed_column
                        .length = length,
                        .a = a,
                        .weights = packed,
-                       .bias = ones,
                        .c = (char *)results,
                        .ahead = {packed, 0},
-                       .finish = {.multipliers = ones, .row_scales = ones, .row_centres = &centre}};
+                       .finish = {.form = FORM_REAL,
+                                  .multipliers = ones,
+                                  .row_scales = ones,
+                                  .real_bias = ones,
+                                  .row_centres = &centre}};
     record(bench, &(Grid){TYPE_F32, 1, columns, 0, (char *)wanted}, 0);
     if (!kernels->one_row) return;
     RUN(bench, length * columns, kernels->one_row(&gemm));
@@ -361,45 +417,6 @@ static void check_stage(const Bench *bench, int from_type, int to_type) {
          : to_type == TYPE_I16 ? kernels->stage_shorts
                                : kernels->stage_bytes)(&stage));
     record_rows(bench, &to, 0);
-}
-
-// Sums as the integer kernels leave them: panel by panel, each [rows][panel].
-static const int32_t *random_sums(const Bench *bench, int64_t rows, int columns) {
-    const Grid plain = random_grid(bench, TYPE_I32, rows, columns, 30000);
-    const int panel = bench->products->panel;
-    int32_t *sums = take(bench, rows * round_up(columns, panel) * (int64_t)sizeof *sums);
-    for (int64_t row = 0; row < rows; row++)
-        for (int c = 0; c < columns; c++)
-            sums[(c / panel * rows + row) * panel + c % panel] = (int32_t)grid_value(&plain, row, c);
-    return sums;
-}
-
-static void check_dequantise(const Bench *bench, int timed_rows, int timed_columns) {
-    const int rows = pick(bench, 1, 9, timed_rows), columns = pick(bench, 1, 70, timed_columns);
-    const Grid c = blank_grid(bench, TYPE_F32, rows, columns);
-    const float *row_scales = random_array(bench, TYPE_F32, rows, 0.01F),
-                *scales = random_columns(bench, TYPE_F32, columns, 0.01F);
-    const float *bias = random_columns(bench, TYPE_F32, columns, 1);
-    const int32_t *sums = random_sums(bench, rows, columns), *offsets = grid_offsets(bench, &c);
-    Finish finish = random_finish(bench, rows, columns);
-    finish.multipliers = scales;
-    finish.row_scales = row_scales;
-    if (pick(bench, 0, 1, 0)) {
-        finish.column_sums = random_columns(bench, TYPE_I32, columns, 200);
-        finish.row_centres = random_array(bench, TYPE_I32, rows, 128);
-    }
-    RUN(
-        bench, rows * columns, for (int64_t first = 0; first < columns; first += bench->products->panel) {
-            const Gemm gemm = {.rows = rows,
-                               .columns = panel_columns(bench, (int)first, columns),
-                               .a = (const char *)(sums + first * rows),
-                               .bias = bias + first,
-                               .c = c.data + first * (int64_t)sizeof(float),
-                               .c_rows = offsets,
-                               .finish = finish_from(finish, (int)first)};
-            bench->products->dequantise(&gemm);
-        });
-    record(bench, &c, 2e-6);
 }
 
 static void check_dynamic_range(const Bench *bench, int timed_count, int limit) {
@@ -500,6 +517,8 @@ void try_products(void) {
     try_kernel(check_dots, 48, 256, "dots");
     try_kernel(check_depthwise, false, 9, "depthwise");
     try_kernel(check_depthwise, true, 9, "depthwise_exact");
+    for (int terms = 1; terms <= 2; terms++)
+        try_kernel(check_byte_depthwise, terms, 9, "depthwise_bytes, %d for each weight", terms);
     try_kernel(check_slide, 48, 9, "slide");
     try_kernel(check_pack, false, TYPE_F32, "pack");
     try_kernel(check_pack, true, TYPE_F32, "pack transposed");
@@ -510,7 +529,6 @@ void try_products(void) {
     }
     try_kernel(check_stage, TYPE_I8, TYPE_U8, "stage_bytes");
     try_kernel(check_dynamic_range, 2048, 4, "range and quantise");
-    try_kernel(check_dequantise, 48, 64, "dequantise");
     for (int exact = 0; exact < 2; exact++) {
         for (int shape = 0; shape < TILE_SHAPES; shape++) {
             const int down = TILE_SIDES[shape][0], across = TILE_SIDES[shape][1];

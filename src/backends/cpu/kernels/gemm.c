@@ -1,5 +1,5 @@
 // Float GEMM and depthwise convolution, which differ only in their inner loops.
-#include "backends/cpu/kernels/finish.h"
+#include "backends/cpu/kernels/finish_integer.h"
 #include "backends/cpu/kernels/lanes.h"
 
 enum { LINE_FLOATS = 16, STREAM_AHEAD = 512 }; // weights that are used once are fetched this far ahead
@@ -139,7 +139,10 @@ INLINE void depthwise_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, 
     EACH_ACCUMULATOR (r, v)
         whole[r][v] =
             vec_add_wrapping(vec_to_int(sums[r][v]), vec_load_i32((const int32_t *)gemm->bias + v * LANES));
-    finish_integer_tile(gemm, whole, first_row, rows, vectors, FORM_SHORTS);
+    if (gemm->finish.form == FORM_SHORTS)
+        store_integer_tile(gemm, whole, first_row, rows, vectors, FORM_SHORTS);
+    else
+        store_byte_tile(gemm, whole, first_row, rows, vectors);
 }
 
 // `weights` are at `column`, in a panel that is `width` wide.
@@ -246,28 +249,6 @@ static void depthwise_exact(const Gemm *gemm) {
     run_whole_tiles(gemm, depthwise_tile, true);
 }
 
-INLINE void dequantise_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors,
-                            int variant) {
-    (void)prefetch, (void)variant;
-    const Finish *finish = &gemm->finish;
-    Sums sums;
-    EACH_ACCUMULATOR (r, v) {
-        const int64_t row = first_row + r;
-        VecBits whole = (VecBits)vec_load_i32((const int32_t *)gemm->a + row * PANEL + v * LANES);
-        if (finish->column_sums)
-            whole -=
-                (VecBits)vec_load_i32(finish->column_sums + v * LANES) * (uint32_t)finish->row_centres[row];
-        sums[r][v] = vec_fma(vec_from_int((VecInt)whole),
-                             vec_load(finish->multipliers + v * LANES) * finish->row_scales[row],
-                             vec_load((const float *)gemm->bias + v * LANES));
-    }
-    finish_tile(gemm, sums, first_row, rows, vectors);
-}
-
-static void dequantise(const Gemm *gemm) {
-    run_whole_tiles(gemm, dequantise_tile, 0);
-}
-
 static void pack(const float *from, int64_t k_stride, int64_t column_stride, int length, int columns,
                  float *to) {
     const int64_t width = round_up(columns, LANES);
@@ -308,6 +289,5 @@ void PER_ISA(add_gemm)(Kernels *kernels) {
     products->slide = slide;
     products->depthwise = depthwise;
     products->depthwise_exact = depthwise_exact;
-    products->dequantise = dequantise;
     products->pack = pack;
 }

@@ -1,6 +1,6 @@
 // Integer GEMM. Each turn of the inner loop takes four bytes of every row: a pair of int16, widened once
 // before the loop, or four bytes for a dot-product instruction. No step saturates.
-#include "backends/cpu/kernels/finish.h"
+#include "backends/cpu/kernels/finish_integer.h"
 
 typedef enum { PAIRS_BY_I16, PAIRS_BY_I8, BYTES_BY_I8 } Variant;
 
@@ -29,7 +29,7 @@ INLINE void add_lane(IntegerSums sums, const VecInt *x, int lane, const int8_t *
     EACH_VECTOR (v) KEEP_WHOLE(w[v]);
 #if DOT_GROUP == 4
     EACH_VECTOR (v)
-        EACH_ROW (r) sums[r][v] = vec_dot_bytes(x[r], lane, w[v], sums[r][v]);
+        EACH_ROW (r) sums[r][v] = vec_dot_lane(x[r], lane, w[v], sums[r][v]);
 #else
     VecShort halves[PANEL_VECTORS];
     EACH_VECTOR (v) halves[v] = vec_order_pairs((VecShort)w[v]);
@@ -116,7 +116,7 @@ INLINE __attribute__((unused)) void integer_tile(const Gemm *gemm, Prefetch *pre
         } while ((at += sizeof(int32_t)) != end);
     } while (++segment != last_segment);
 
-    finish_integer_tile(gemm, sums, first_row, rows, vectors, FORM_FLOATS);
+    finish_integer_tile(gemm, sums, first_row, rows, vectors, variant == BYTES_BY_I8);
 }
 
 #if DOT_GROUP != 8
@@ -131,18 +131,17 @@ INLINE void finish_one_row(const Gemm *gemm, const VecInt *row, int64_t column, 
     EACH_VECTOR (v) {
         const int64_t at = column + v * LANES;
         VecBits whole = (VecBits)row[v];
-        if (variant == BYTES_BY_I8)
+        if (finish->form != FORM_REAL) whole += (VecBits)vec_load_i32((const int32_t *)gemm->bias + at);
+        if (variant == BYTES_BY_I8) {
             whole -= (VecBits)vec_load_i32((const int32_t *)end + v * LANES) * (uint32_t)*finish->row_centres;
-        const Vec multiplier = vec_load(finish->multipliers + at);
-        if (finish->row_scales) {
-            values[0][v] = vec_fma(vec_from_int((VecInt)whole), multiplier * *finish->row_scales,
-                                   vec_load((const float *)gemm->bias + at));
-            continue;
+            whole += gemm->row_bias ? (uint32_t)*gemm->row_bias : 0;
         }
-        const VecInt sum = vec_add_wrapping((VecInt)whole, vec_load_i32((const int32_t *)gemm->bias + at));
-        values[0][v] = scale_into(vec_from_int(sum), multiplier, finish->rounding);
+        values[0][v] = finish->form == FORM_REAL
+                           ? dequantise(finish, (VecInt)whole, 0, at)
+                           : scale_into(vec_from_int((VecInt)whole), vec_load(finish->multipliers + at),
+                                        finish->rounding);
     }
-    if (!finish->row_scales) {
+    if (finish->form != FORM_REAL) {
         EACH_VECTOR (v)
             store_some_bytes(gemm->c + column + v * LANES, values[0][v], finish->rounding.zero_point, LANES);
         return;
@@ -251,7 +250,7 @@ INLINE void matrix_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int
         sums[r][v] =
             vec_add_wrapping(vec_join_halves(squares[r / 2][2 * v], squares[r / 2][2 * v + 1], r % 2),
                              vec_load_i32((const int32_t *)gemm->bias + v * LANES));
-    finish_integer_tile(gemm, sums, first_row, rows, vectors, FORM_FLOATS);
+    finish_integer_tile(gemm, sums, first_row, rows, vectors, true);
 }
 
 static void gemm_i8(const Gemm *gemm) {
@@ -285,6 +284,7 @@ void PER_ISA(add_gemm_integer)(Kernels *kernels) {
     products->one_row = NULL;
 #endif
 #if DOT_GROUP
+    PER_ISA(add_depthwise_bytes)(kernels);
     products->gemm_i8 = gemm_i8;
     products->dot_group = DOT_GROUP;
     products->dot_is_unsigned = DOT_IS_UNSIGNED;

@@ -3,7 +3,8 @@
 include(CheckCSourceCompiles)
 include(CheckSymbolExists)
 file(GLOB full_set CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
-set(extension ${CMAKE_CURRENT_LIST_DIR}/gemm_integer.c)
+set(gemm_integer ${CMAKE_CURRENT_LIST_DIR}/gemm_integer.c)
+set(extension ${gemm_integer} ${CMAKE_CURRENT_LIST_DIR}/depthwise_bytes.c)
 
 function(add_kernels target isa kind header)
   add_library(${target} OBJECT ${${kind}})
@@ -16,7 +17,7 @@ function(add_instruction_set isa kind header)
   set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
   set(CMAKE_REQUIRED_INCLUDES ${PROJECT_SOURCE_DIR}/src)
   set(CMAKE_REQUIRED_DEFINITIONS -DISA=${isa} -O0 -Werror=implicit-function-declaration ${ARGN})
-  check_c_source_compiles("#define VECTOR_HEADER \"${header}\"\n#include \"${extension}\"" CAN_BUILD_${isa})
+  check_c_source_compiles("#define VECTOR_HEADER \"${header}\"\n#include \"${gemm_integer}\"" CAN_BUILD_${isa})
   if(CAN_BUILD_${isa})
     add_kernels(kernels_${isa} ${isa} ${kind} ${header} ${ARGN})
     set(objects ${objects} $<TARGET_OBJECTS:kernels_${isa}> PARENT_SCOPE)
@@ -59,7 +60,7 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
   # Two sets have fewer copies between registers under the usual allocator.
   set(usual "$<IN_LIST:$<TARGET_PROPERTY:NAME>,kernels_avx512$<SEMICOLON>kernels_i8mm>")
   set(priority $<$<NOT:${usual}>:-fira-algorithm=priority>)
-  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/gemm.c ${extension} PROPERTIES COMPILE_OPTIONS
+  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/gemm.c ${gemm_integer} PROPERTIES COMPILE_OPTIONS
                               "-fno-schedule-insns;-fno-tree-ter;-fno-tree-reassoc;-fno-tree-scev-cprop;${priority}")
 endif()
 

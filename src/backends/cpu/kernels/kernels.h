@@ -31,4 +31,5 @@ typedef struct {
 
 #define DECLARE_SOURCE(name) void PER_ISA(add_##name)(Kernels * kernels);
 KERNEL_SOURCES(DECLARE_SOURCE)
+DECLARE_SOURCE(depthwise_bytes) // part of gemm_integer, where a set has a dot product of bytes
 #endif

@@ -1,5 +1,5 @@
 // Conversions on the way into and out of the products: staging, requantisation and dynamic quantisation.
-#include "backends/cpu/kernels/finish.h"
+#include "backends/cpu/kernels/finish_integer.h"
 
 INLINE char *staged_row(const Stage *stage, int64_t row) {
     return (char *)stage->to + (stage->to_rows ? stage->to_rows[row] : row * stage->to_pitch);
@@ -64,6 +64,15 @@ INLINE void stage_integers(Stage stage, Type type, Form form) {
             char *to = staged_row(&stage, row);
             UNROLL for (int at = 0; at < PANEL; at += LANES) stage_vector(
                 (const char *)stage.from + row * stage.from_pitch, to, at, type, form, stage.zero_point);
+        }
+        return;
+    }
+    if (form == FORM_BYTES && stage.columns == PANEL) {
+        for (int64_t row = 0; row < stage.rows; row++) {
+            uint8_t values __attribute__((vector_size(PANEL)));
+            memcpy(&values, (const char *)stage.from + row * stage.from_pitch, PANEL);
+            values -= (uint8_t)stage.zero_point;
+            memcpy(staged_row(&stage, row), &values, PANEL);
         }
         return;
     }

@@ -6,7 +6,7 @@
 
 #include "graph/quantise.h"
 
-enum { MAX_PANEL = 64 };
+enum { MAX_PANEL = 64, MAX_BYTE_TAPS = 64 };
 
 // The forms in which quantised values are held.
 typedef enum {
@@ -14,6 +14,7 @@ typedef enum {
     FORM_BYTES,  // plus the zero point: the tensor, or gemm_i8's operand
     FORM_SHORTS, // int16, less the zero point: gemm_i16's operand
     FORM_FLOATS, // float, less the zero point: the depthwise kernel's operand
+    FORM_REAL,   // float, dequantised and then finished as floats are
 } Form;
 
 // What happens to results while they are still in registers.
@@ -25,13 +26,14 @@ typedef struct {
     float low, high;
     bool clamps, hard_swish;
 
-    // Integers. Only FORM_BYTES stops exactly at the last column; the other forms write whole vectors.
+    // Integers. Bytes and real values stop exactly at the last column; the other forms write whole vectors.
     Form form;
     const float *multipliers;
     Rounding rounding;
 
-    // For dequantise and one_row. The sums and centres count only with gemm_i8's operands.
-    const float *row_scales;
+    // For FORM_REAL: (sum - column_sum * row_centre) * multiplier * row_scale + real_bias. The column sums
+    // may be NULL.
+    const float *row_scales, *real_bias;
     const int32_t *column_sums, *row_centres;
 } Finish;
 
@@ -49,7 +51,8 @@ typedef struct {
     const char *a;
     const int32_t *a_rows, *a_segments;
     const void *weights;
-    const void *bias; // float or int32, as the results are
+    const void *bias;        // float or int32, as the sums are
+    const int32_t *row_bias; // NULL, or what else the sums of each row start from; for bytes alone
     char *c;
     const int32_t *c_rows;
     // NULL, or where in its row of c each segment's own sums go, as whole vectors and with no finish. For
@@ -150,8 +153,7 @@ typedef struct {
     // dot_group; int8 weights [k / dot_group][column][dot_group].
     GemmKernel gemm_i8;
     // NULL, or one row at `a` times any number of whole panels of bytes: gemm_i8's if there is one, else
-    // those of gemm_i16[1]. It has one segment and no tables. The results are bytes or, with a row's scale,
-    // dequantised.
+    // those of gemm_i16[1]. It has one segment and no tables. The results are bytes or real.
     GemmKernel one_row;
     int dot_group;
     bool dot_is_unsigned; // in its left operand
@@ -161,6 +163,10 @@ typedef struct {
     // As gemm, but a segment is one tap: a vector of channels that multiplies the weights lane by lane. The
     // second takes whole numbers, and has the bias and finish of an integer kernel.
     GemmKernel depthwise, depthwise_exact;
+    // NULL, or the same on gemm_i8's operands, a whole panel wide, with results in FORM_BYTES. Each weight is
+    // the sum of `length` bytes, one or two: [length][tap][column], with a whole number of fours of taps, and
+    // a whole panel of columns.
+    GemmKernel depthwise_bytes;
     void (*slide)(const Slide *slide);
 
     // Packs `length` x `columns` floats, which are `k_stride` and `column_stride` apart, as part of one
@@ -171,15 +177,12 @@ typedef struct {
     void (*stage_shorts)(const Stage *stage); // from int8, uint8 or int16
     void (*stage_floats)(const Stage *stage); // from int8, uint8 or float32
 
-    // Dynamic range: widens [*low, *high] to hold the values; quantises them, less their zero point; and
-    // turns gemm->a, sums `panel` apart, into floats with the finish's multipliers as the columns' scales,
-    // then finishes them.
+    // Dynamic range: widens [*low, *high] to hold the values; quantises them, less their zero point.
     void (*range)(const float *values, int64_t count, float *low, float *high);
     void (*quantise)(const float *values, int64_t count, float multiplier, const Rounding *rounding,
                      int16_t *to);
     void (*quantise_bytes)(const float *values, int64_t count, float multiplier, const Rounding *rounding,
                            uint8_t *to);
-    GemmKernel dequantise;
 
     WinogradKernels winograd[2][TILE_SHAPES]; // on floats, or exactly on 8-bit values
 } ProductKernels;

@@ -49,9 +49,13 @@ typedef struct {
     int64_t step;
 } Prefetch;
 
+// Enough to bring in a whole panel while four tiles of rows are multiplied.
 INLINE void prefetch_turns(Prefetch *prefetch, int turns) {
-    __builtin_prefetch(prefetch->address, 0, 2);
-    prefetch->address += turns * prefetch->step;
+    const int lines = MAX(turns * PANEL / CACHE_LINE, 1);
+    UNROLL for (int i = 0; i < 2; i++) if (i < lines) {
+        __builtin_prefetch(prefetch->address, 0, 2);
+        prefetch->address += turns / lines * prefetch->step;
+    }
 }
 
 // A tile's part of a table of rows. If GCC can see through this, it keeps each row's index on the stack.

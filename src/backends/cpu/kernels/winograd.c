@@ -4,7 +4,7 @@
 // On integers the result is exact. G is scaled to whole numbers, which for each axis multiplies Y by 2 (m =
 // 2) or by 24 = 3 * 8 (m = 4). Sums wrap modulo 2^32, where 3 has an inverse, so only the power of two costs
 // range. Bt magnifies 9-bit inputs at most 100 times and G the weights 144 times, so both can stay in int16.
-#include "backends/cpu/kernels/finish.h"
+#include "backends/cpu/kernels/finish_integer.h"
 
 #define EACH(i, count) UNROLL for (int i = 0; i < MAX_SPAN; i++) if (i < (count))
 

@@ -3,7 +3,7 @@
 //
 //     for each band of rows
 //         for each panel of channels
-//             expand, or copy the input, into a padded float plane one panel wide
+//             expand, or copy the input, into a padded plane one panel wide
 //             depthwise from the plane into the band
 //         project the band
 //
@@ -13,7 +13,8 @@
 //
 // Floats that no expansion feeds need no planes: see slide.h.
 //
-// Quantised depthwise sums are small enough to be exact in floats, so every type shares the one kernel.
+// Quantised planes hold bytes where the processor has a dot product of them. Elsewhere they hold floats, in
+// which a depthwise sum is small enough to be exact.
 #include "backends/cpu/product/conv.h"
 #include "backends/cpu/product/product.h"
 #include "backends/cpu/product/slide.h"
@@ -46,6 +47,7 @@ typedef struct {
         buffer_rows;    // rows of a plane that the next band needs too; of the buffer that holds the planes
     int64_t sink_pitch; // of the depthwise results, in the band or in the output
     int64_t drift, planes, band; // offsets in the thread's scratch
+    RowSums band_sums;
     const int32_t *plane_pixels, *windows, *taps, *band_rows, *output_rows;
 } Bottleneck;
 
@@ -120,9 +122,11 @@ static void clear_sides(const Bottleneck *block, char *from, int64_t rows) {
                   inside = block->geometry.in_width * block->pixel_bytes;
     const int64_t gap = block->row_bytes - inside;
     if (!gap) return;
-    memset(from, 0, (size_t)left);
+    const int centre = block->depthwise.operand.centre;
+    memset(from, centre, (size_t)left);
     for (int64_t row = 0; row < rows; row++)
-        memset(from + row * block->row_bytes + left + inside, 0, (size_t)(row + 1 < rows ? gap : gap - left));
+        memset(from + row * block->row_bytes + left + inside, centre,
+               (size_t)(row + 1 < rows ? gap : gap - left));
 }
 
 static Fill start_planes(const Bottleneck *block, const Work *work) {
@@ -157,7 +161,8 @@ static Fill start_planes(const Bottleneck *block, const Work *work) {
 
 static void clear_rows(const Bottleneck *block, char *plane, int64_t first, int64_t last) {
     if (first < last)
-        memset(plane + first * block->row_bytes, 0, (size_t)((last - first) * block->row_bytes));
+        memset(plane + first * block->row_bytes, block->depthwise.operand.centre,
+               (size_t)((last - first) * block->row_bytes));
 }
 
 static const char *fill_plane(const Bottleneck *block, const Fill *fill, int panel) {
@@ -222,6 +227,7 @@ static void block_task(const void *state, const Work *work) {
                                                         first_pixel, pixels, 0, geometry->channels});
     Operand band = {.data = sink.data, .rows = block->band_rows, .segments = PANEL_OF_ZEROS, .count = pixels};
     if (block->fetcher == PROJECTION) band.next = geometry_next_band(geometry, work);
+    linear_sum_rows(&block->project, &band, &block->band_sums, work->scratch);
     linear_to_output(&block->project, &band, 0, block->project.panel_count, first_pixel, block->output_rows);
 }
 
@@ -325,7 +331,9 @@ static bool lay_out(Planner *planner, Bottleneck *block, Step *step) {
     if (block->projects) {
         block->band = reserve(&step->thread_scratch, pixels * block->sink_pitch);
         block->band_rows = row_offsets(planner, pixels, block->sink_pitch);
-        if (!block->band_rows) return false;
+        if (!block->band_rows ||
+            !linear_reserve_sums(planner, &block->project, pixels, &block->band_sums, &step->thread_scratch))
+            return false;
     }
     block->output_rows = row_offsets(planner, pixels, pitch);
     return block->output_rows && (block->slides || lay_out_planes(planner, block, step));
@@ -346,8 +354,11 @@ bool block_build(Planner *planner, Step *step) {
     if (!init_layers(planner, block, &layers)) return false;
     if (block->slides && (int64_t)tensor_bytes(geometry->input) > 2 * planner_machine(planner)->l2)
         block->fetcher = block->project.light ? PROJECTION : SLIDE;
+    const Linear *depthwise = &block->depthwise;
     block->pixel_bytes =
-        round_up(block->depthwise.panels->columns, block->depthwise.kernels->lanes) * (int64_t)sizeof(float);
+        depthwise->packing == PACK_TAPS
+            ? depthwise->kernels->panel
+            : round_up(depthwise->panels->columns, depthwise->kernels->lanes) * (int64_t)sizeof(float);
     block->row_bytes = geometry_padded_width(geometry) * block->pixel_bytes;
     const Workload work = block_workload(planner, block, &layers);
     step->kernel = NAMES[block->expands][block->projects];

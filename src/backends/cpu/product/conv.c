@@ -117,7 +117,8 @@ bool conv_set_band(Planner *planner, Conv *conv, int64_t rows, size_t *scratch) 
     }
     conv->rows = pixel_offsets(planner, rows * geometry->width, geometry->width,
                                geometry->x.stride * conv->pixel_bytes, geometry->y.stride * conv->row_bytes);
-    return conv->rows != NULL;
+    return conv->rows &&
+           linear_reserve_sums(planner, &conv->linear, rows * geometry->width, &conv->sums, scratch);
 }
 
 Workload conv_workload(const Planner *planner, const Conv *conv) {
@@ -213,25 +214,29 @@ static void stage_band(const Conv *conv, const Band *band, int64_t top, const Dy
     memset(padding, centre, (size_t)(staging + rows * conv->row_bytes - padding));
 }
 
-// An image has one range; each row of a matrix has its own.
-static void stage_dynamic(const Conv *conv, const Band *band, int64_t top, char *scratch) {
+static void note_grid(const Conv *conv, char *scratch, int64_t row, const DynamicGrid *grid) {
+    ((float *)(scratch + conv->scales))[row] = grid->scale;
+    ((int32_t *)(scratch + conv->centres))[row] = grid->rounding.zero_point;
+}
+
+static void quantise_image(const Conv *conv, const Band *band, int64_t top, char *scratch) {
+    const DynamicGrid grid = operand_grid(&conv->linear, conv->ranges[band->image]);
+    stage_band(conv, band, top, &grid, scratch + conv->staging);
+    for (int64_t row = 0; row < band->rows * conv->geometry.width; row++)
+        note_grid(conv, scratch, row, &grid);
+}
+
+// Each row of a matrix has its own range.
+static void quantise_rows(const Conv *conv, const Band *band, int64_t top, char *scratch) {
     const Geometry *geometry = &conv->geometry;
-    DynamicGrid grid = {0};
-    if (conv->ranges) {
-        grid = operand_grid(&conv->linear, conv->ranges[band->image]);
-        stage_band(conv, band, top, &grid, scratch + conv->staging);
-    }
-    for (int64_t row = 0; row < band->rows * geometry->width; row++) {
-        if (!conv->ranges) {
-            const float *values = (const float *)band->image_data + (top + row) * geometry->pixel_pitch;
-            float range[2] = {0, 0};
-            conv->linear.kernels->range(values, geometry->channels, range, range + 1);
-            grid = operand_grid(&conv->linear, range);
-            quantise_operand(&conv->linear, &grid, (const char *)values, geometry->channels,
-                             scratch + conv->staging + row * conv->pixel_bytes);
-        }
-        ((float *)(scratch + conv->scales))[row] = grid.scale;
-        ((int32_t *)(scratch + conv->centres))[row] = grid.rounding.zero_point;
+    for (int64_t row = 0; row < band->rows; row++) {
+        const float *values = (const float *)band->image_data + (top + row) * geometry->pixel_pitch;
+        float range[2] = {0, 0};
+        conv->linear.kernels->range(values, geometry->channels, range, range + 1);
+        const DynamicGrid grid = operand_grid(&conv->linear, range);
+        quantise_operand(&conv->linear, &grid, (const char *)values, geometry->channels,
+                         scratch + conv->staging + row * conv->pixel_bytes);
+        note_grid(conv, scratch, row, &grid);
     }
 }
 
@@ -240,17 +245,21 @@ Operand conv_operand(const Conv *conv, Band band, char *scratch) {
     const Linear *linear = &conv->linear;
     const int64_t top = band.first_row * geometry->y.stride - geometry->y.pad;
     if (conv->staged && !band.staged) {
-        if (linear->epilogue.arithmetic == MATH_DYNAMIC)
-            stage_dynamic(conv, &band, top, scratch);
+        if (conv->ranges)
+            quantise_image(conv, &band, top, scratch);
+        else if (linear->epilogue.arithmetic == MATH_DYNAMIC)
+            quantise_rows(conv, &band, top, scratch);
         else
             stage_band(conv, &band, top, NULL, scratch + conv->staging);
     }
-    return (Operand){.data = conv->staged ? scratch + conv->staging : band.image_data + top * conv->row_bytes,
-                     .rows = conv->rows,
-                     .segments = conv->segments,
-                     .count = (int)(band.rows * geometry->width),
-                     .group_stride =
-                         (int64_t)(geometry->channels / linear->filter.groups) * linear->operand.size,
-                     .scales = (const float *)(scratch + conv->scales),
-                     .centres = (const int32_t *)(scratch + conv->centres)};
+    Operand operand = {
+        .data = conv->staged ? scratch + conv->staging : band.image_data + top * conv->row_bytes,
+        .rows = conv->rows,
+        .segments = conv->segments,
+        .count = (int)(band.rows * geometry->width),
+        .group_stride = (int64_t)(geometry->channels / linear->filter.groups) * linear->operand.size,
+        .scales = (const float *)(scratch + conv->scales),
+        .centres = (const int32_t *)(scratch + conv->centres)};
+    linear_sum_rows(linear, &operand, &conv->sums, scratch);
+    return operand;
 }

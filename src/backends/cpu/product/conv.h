@@ -49,7 +49,8 @@ typedef struct {
     int64_t pixel_bytes, row_bytes; // of the band that the kernel reads
     const int32_t *rows, *segments;
     int64_t staging, scales, centres; // offsets in the thread's scratch
-    float (*ranges)[2];               // of each image, in dynamic range
+    RowSums sums;
+    float (*ranges)[2]; // of each image, in dynamic range
 } Conv;
 
 // `filter` has a segment for each tap, in rows. The weights are not packed yet.

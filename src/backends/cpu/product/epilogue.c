@@ -102,7 +102,9 @@ bool epilogue_init(Planner *planner, Epilogue *epilogue, Layer layer, int column
                                                  arithmetic == MATH_INT16 ? sizeof(int64_t) : sizeof(float)),
                            .finish = {.low = -INFINITY,
                                       .high = INFINITY,
-                                      .form = arithmetic == MATH_INT8 ? FORM_BYTES : FORM_SUMS}};
+                                      .form = arithmetic == MATH_INT8      ? FORM_BYTES
+                                              : arithmetic == MATH_DYNAMIC ? FORM_REAL
+                                                                           : FORM_SUMS}};
     Tensor *bias = node_input(node, 2);
     if (!epilogue->bias || !planner_keep(planner, bias) || !planner_keep(planner, node->inputs[0]))
         return false;

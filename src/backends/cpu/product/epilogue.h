@@ -48,6 +48,7 @@ static inline void epilogue_aim(const Epilogue *epilogue, int64_t row, int colum
         finish->addend = (const float *)epilogue->addend->data + row * whole->addend_pitch + column;
     if (whole->slope) finish->slope = whole->slope + column;
     if (whole->multipliers) finish->multipliers = whole->multipliers + column;
+    finish->real_bias = (const float *)epilogue->bias + column;
 }
 
 static inline Finish epilogue_finish(const Epilogue *epilogue, int64_t row, int column) {

@@ -46,6 +46,17 @@ bool filter_fits_bytes(const Filter *filter) {
     return true;
 }
 
+int32_t filter_excess(const Filter *filter) {
+    return (filter->tensor->type == TYPE_U8 ? 128 : 0) - channel_zero_point(&filter->tensor->quant, 0);
+}
+
+bool filter_fits_dot(const Filter *filter) {
+    const Tensor *tensor = filter->tensor;
+    return filter_fits_bytes(filter) ||
+           (tensor->constant && tensor->quant.channels <= 1 && filter->groups == 1 && !filter->blank &&
+            filter_excess(filter) <= INT8_MAX);
+}
+
 // `count` integers, k_stride apart, less the column's zero point; then zeros.
 static void read_integers(const Filter *filter, int column, int64_t at, int count, int16_t out[RUN]) {
     const Tensor *tensor = filter->tensor;
@@ -109,12 +120,15 @@ static int group_size(const ProductKernels *kernels, Packing packing) {
 }
 
 int packed_length(const ProductKernels *kernels, const Filter *filter, Packing packing) {
+    if (packing == PACK_TAPS) return filter_excess(filter) ? 2 : 1;
     const int group = group_size(kernels, packing);
     return (filter->length + group - 1) & -group;
 }
 
 int64_t packed_weight_bytes(const ProductKernels *kernels, const Filter *filter, Packing packing,
                             int columns) {
+    if (packing == PACK_TAPS)
+        return kernels->panel * round_up(filter->segments, 4) * packed_length(kernels, filter, packing);
     const int size = packing == PACK_BYTES || packing == PACK_DOT ? 1 : packing == PACK_SHORTS ? 2 : 4;
     return round_up(columns, kernels->lanes) * filter->segments * packed_length(kernels, filter, packing) *
            size;
@@ -122,7 +136,7 @@ int64_t packed_weight_bytes(const ProductKernels *kernels, const Filter *filter,
 
 int64_t packed_bytes(const ProductKernels *kernels, const Filter *filter, Packing packing, int columns) {
     const int64_t sums =
-        packing == PACK_DOT ? round_up(columns, kernels->lanes) * (int64_t)sizeof(int32_t) : 0;
+        packing >= PACK_DOT ? round_up(columns, kernels->lanes) * (int64_t)sizeof(int32_t) : 0;
     return packed_weight_bytes(kernels, filter, packing, columns) + sums;
 }
 
@@ -162,18 +176,20 @@ static inline void deal(const void *run, int64_t groups, int64_t width, char *to
 }
 
 static void pack_integers(const ProductKernels *kernels, const Filter *filter, Packing packing,
-                          int first_column, int columns, int64_t segment_at, char *to, uint32_t *sums) {
+                          int first_column, int columns, int64_t segment_at, char *to) {
     const int group = group_size(kernels, packing), size = packing == PACK_SHORTS ? 2 * group : group;
     const int64_t width = round_up(columns, kernels->lanes);
+    const int32_t excess = packing == PACK_DOT ? filter_excess(filter) : 0;
     for (int first = 0; first < filter->length; first += RUN) {
         const int count = MIN(RUN, filter->length - first);
         const int64_t groups = divide_up(count, group), start = first / group * width;
         for (int c = 0; c < columns; c++) {
-            int16_t values[RUN], sum = 0;
+            int16_t values[RUN];
             int8_t bytes[RUN];
             const int64_t at = column_start(filter, first_column + c) + segment_at + first * filter->k_stride;
             read_integers(filter, first_column + c, at, count, values);
-            for (int i = 0; i < RUN; i++) bytes[i] = (int8_t)values[i];
+            for (int i = 0; i < RUN; i++) bytes[i] = (int8_t)(values[i] - excess);
+            if (excess) memset(bytes + count, 0, (size_t)(RUN - count));
             const void *run = packing == PACK_SHORTS ? (const void *)values : bytes;
             char *place = to + (start + c) * size;
             if (size == 2)
@@ -182,10 +198,69 @@ static void pack_integers(const ProductKernels *kernels, const Filter *filter, P
                 deal(run, groups, width, place, 4);
             else
                 deal(run, groups, width, place, 8);
-            if (packing != PACK_DOT) continue;
-            for (int i = 0; i < RUN; i++) sum = (int16_t)(sum + values[i]);
-            sums[c] += (uint32_t)sum;
         }
+    }
+}
+
+// Groups of four bytes that need no converting move as floats do.
+static bool suits_words(const ProductKernels *kernels, const Filter *filter, Packing packing,
+                        int64_t segment_at) {
+    const uintptr_t plain = (uintptr_t)plain_values(filter->tensor);
+    return packing == PACK_DOT && kernels->dot_group == 4 && plain && !filter->columns_at &&
+           filter->k_stride == 1 &&
+           (plain | (uintptr_t)(filter->origin | segment_at | filter->length | filter->column_stride)) % 4 ==
+               0;
+}
+
+static void pack_words(const ProductKernels *kernels, const Filter *filter, int first_column, int columns,
+                       int64_t segment_at, void *to) {
+    const char *from =
+        (const char *)plain_values(filter->tensor) + column_start(filter, first_column) + segment_at;
+    kernels->pack((const float *)from, 1, filter->column_stride / 4, filter->length / 4, columns, to);
+    uint8_t *bytes = to;
+    for (int64_t i = 0;
+         filter->tensor->type == TYPE_U8 && i < round_up(columns, kernels->lanes) * filter->length; i += 16)
+        for (int j = 0; j < 16; j++) bytes[i + j] ^= 0x80;
+}
+
+// A row of ones times the panel.
+static void sum_columns(const ProductKernels *kernels, const Filter *filter, int64_t width, const char *panel,
+                        int64_t bytes, uint32_t *sums) {
+    const int32_t zero = 0;
+    char ones[8 * RUN];
+    memset(ones, 1, sizeof ones);
+    for (int c = 0; c < width; c++)
+        sums[c] = (uint32_t)filter_excess(filter) * filter->segments * filter->length;
+    Gemm gemm = {.rows = 1,
+                 .columns = (int)width,
+                 .segments = 1,
+                 .a = ones,
+                 .a_rows = &zero,
+                 .a_segments = &zero,
+                 .bias = sums,
+                 .c = (char *)sums,
+                 .c_rows = &zero};
+    for (int64_t at = 0; at < bytes; at += gemm.length * width) {
+        gemm.length = (int)MIN((int64_t)sizeof ones, (bytes - at) / width);
+        gemm.weights = panel + at;
+        kernels->gemm_i8(&gemm);
+    }
+}
+
+static void pack_taps(const ProductKernels *kernels, const Filter *filter, int first_column, int columns,
+                      int8_t *to, int32_t *sums) {
+    const int32_t excess = filter_excess(filter);
+    Filter across = *filter;
+    across.k_stride = 1;
+    for (int tap = 0; tap < filter->segments; tap++, to += kernels->panel) {
+        int16_t values[RUN];
+        read_integers(&across, first_column, column_start(filter, first_column) + filter->segments_at[tap],
+                      columns, values);
+        for (int c = 0; c < columns; c++) {
+            to[c] = (int8_t)(values[c] - excess);
+            sums[c] += values[c];
+        }
+        if (excess) memset(to + round_up(filter->segments, 4) * kernels->panel, excess, (size_t)columns);
     }
 }
 
@@ -220,10 +295,12 @@ void filter_pack(const ProductKernels *kernels, const Filter *filter, Packing pa
                  int columns, void *to) {
     const int64_t bytes = packed_weight_bytes(kernels, filter, packing, columns),
                   segment_bytes = bytes / filter->segments;
-    const int64_t cleared = filter->blank ? 0 : bytes;
+    const int64_t cleared = filter->blank || packing == PACK_TAPS ? 0 : bytes;
     memset((char *)to + cleared, 0, (size_t)(packed_bytes(kernels, filter, packing, columns) - cleared));
-    for (int s = 0; s < filter->segments && !filter->blank; s++) {
-        void *segment = (char *)to + s * segment_bytes, *sums = (char *)to + bytes;
+    void *sums = (char *)to + bytes;
+    if (packing == PACK_TAPS) pack_taps(kernels, filter, first_column, columns, to, sums);
+    for (int s = 0; s < filter->segments && cleared; s++) {
+        void *segment = (char *)to + s * segment_bytes;
         if (packing == PACK_COLUMNS)
             pack_columns(filter, first_column, columns, s, to);
         else if (packing == PACK_FLOATS || packing == PACK_WHOLE_FLOATS)
@@ -231,10 +308,12 @@ void filter_pack(const ProductKernels *kernels, const Filter *filter, Packing pa
         else if (suits_row_pairs(filter, packing, columns))
             pack_row_pairs(filter, first_column, columns, round_up(columns, kernels->lanes),
                            filter->segments_at[s], segment);
+        else if (suits_words(kernels, filter, packing, filter->segments_at[s]))
+            pack_words(kernels, filter, first_column, columns, filter->segments_at[s], segment);
         else
-            pack_integers(kernels, filter, packing, first_column, columns, filter->segments_at[s], segment,
-                          sums);
+            pack_integers(kernels, filter, packing, first_column, columns, filter->segments_at[s], segment);
     }
+    if (packing == PACK_DOT) sum_columns(kernels, filter, round_up(columns, kernels->lanes), to, bytes, sums);
 }
 
 uint64_t layout_mix(uint64_t hash, int64_t value) {

@@ -23,7 +23,8 @@ typedef enum {
     PACK_WHOLE_FLOATS, // integers, held as floats
     PACK_SHORTS,
     PACK_BYTES,
-    PACK_DOT, // for gemm_i8; the panel ends with the int32 sum of each column
+    PACK_DOT,  // for gemm_i8; the panel ends with the int32 sum of each column
+    PACK_TAPS, // for depthwise_bytes; likewise
 } Packing;
 
 // The weights of a convolution, depthwise or fully connected node, with a segment for each tap. A depthwise
@@ -32,6 +33,9 @@ bool node_filter(Planner *planner, Filter *filter, const Node *node);
 
 // Whether the tensor's integers, less their zero points, are sure to fit PACK_BYTES.
 bool filter_fits_bytes(const Filter *filter);
+// Whether they fit PACK_DOT and PACK_TAPS, which hold them less an excess that is itself a byte.
+bool filter_fits_dot(const Filter *filter);
+int32_t filter_excess(const Filter *filter);
 // The largest sum of magnitudes in a column, for constant 8-bit weights with a k_stride of 1.
 int64_t filter_largest_sum(const Filter *filter);
 

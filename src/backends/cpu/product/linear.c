@@ -1,6 +1,10 @@
 // Lays out a linear layer: its kernel, its panels and their packed weights.
 #include "backends/cpu/product/linear.h"
 
+#include "backends/cpu/product/schedule.h"
+
+#include <string.h>
+
 const int32_t PANEL_OF_ZEROS[MAX_PANEL] = {0};
 
 const int32_t *pixel_offsets(Planner *planner, int64_t count, int64_t width, int64_t pixel_stride,
@@ -17,11 +21,20 @@ const int32_t *pixel_offsets(Planner *planner, int64_t count, int64_t width, int
     return offsets;
 }
 
+static bool takes_bytes(const ProductKernels *kernels, Arithmetic arithmetic, const Filter *filter, Use use) {
+    if (!kernels->gemm_i8 || use == USE_TRANSFORMED ||
+        (use == USE_DEPTHWISE && filter->segments > MAX_BYTE_TAPS))
+        return false;
+    return arithmetic == MATH_INT8 ? filter_fits_dot(filter)
+                                   : arithmetic == MATH_DYNAMIC && filter_fits_bytes(filter);
+}
+
 OperandForm operand_form(const ProductKernels *kernels, const Node *node, const Filter *filter, Use use) {
     const Arithmetic arithmetic = node_arithmetic(node);
-    if (arithmetic == MATH_FLOAT || use == USE_DEPTHWISE) return (OperandForm){FORM_FLOATS, sizeof(float), 0};
-    if (!kernels->gemm_i8 || use != USE_GEMM || arithmetic == MATH_INT16 || !filter_fits_bytes(filter))
-        return (OperandForm){FORM_SHORTS, sizeof(int16_t), 0};
+    if (!takes_bytes(kernels, arithmetic, filter, use))
+        return arithmetic == MATH_FLOAT || use == USE_DEPTHWISE
+                   ? (OperandForm){FORM_FLOATS, sizeof(float), 0}
+                   : (OperandForm){FORM_SHORTS, sizeof(int16_t), 0};
     const Tensor *input = node->inputs[0];
     return (OperandForm){
         FORM_BYTES, 1, input->quant.zero_point + 128 * (kernels->dot_is_unsigned - (input->type == TYPE_U8))};
@@ -51,14 +64,14 @@ static void choose_kernel(const Machine *machine, Linear *linear, Use use) {
         linear->kernel = kernels->dots;
         return;
     }
+    if (linear->operand.form == FORM_BYTES) {
+        linear->packing = depthwise ? PACK_TAPS : PACK_DOT;
+        linear->kernel = depthwise ? kernels->depthwise_bytes : kernels->gemm_i8;
+        return;
+    }
     if (floats || depthwise) {
         linear->packing = floats ? PACK_FLOATS : PACK_WHOLE_FLOATS;
         linear->kernel = !depthwise ? kernels->gemm : floats ? kernels->depthwise : kernels->depthwise_exact;
-        return;
-    }
-    if (linear->operand.form == FORM_BYTES) {
-        linear->packing = PACK_DOT;
-        linear->kernel = kernels->gemm_i8;
         return;
     }
     // Widening bytes in the inner loop costs a tenth of its speed. Weights that are large, or are used for
@@ -86,6 +99,23 @@ static int choose_width(const Planner *planner, const Linear *linear, Layer laye
 static int panel_columns(const Linear *linear, int left) {
     const int usual = linear->kernels->panel;
     return left > linear->width && left <= 2 * usual ? usual : MIN(left, linear->width);
+}
+
+static bool pack_excess(Planner *planner, Linear *linear) {
+    const Filter *filter = &linear->filter;
+    const int32_t excess = filter_excess(filter);
+    if (linear->packing != PACK_DOT || !excess) return true;
+    const int64_t lanes = linear->kernels->lanes, group = linear->kernels->dot_group,
+                  bytes = linear->length * lanes;
+    int8_t *panel = planner_alloc(planner, filter->segments, (size_t)bytes);
+    if (!panel) return false;
+    memset(panel, excess, (size_t)(filter->segments * bytes));
+    const int64_t unused = linear->length - filter->length; // of the last group of each segment
+    for (int64_t segment = 1; unused && segment <= filter->segments; segment++)
+        for (int64_t lane = 0; lane < lanes; lane++)
+            memset(panel + segment * bytes - lane * group - unused, 0, (size_t)unused);
+    linear->excess = panel;
+    return true;
 }
 
 bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *filter, Use use) {
@@ -123,7 +153,8 @@ bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *fi
     linear->tile_rows =
         linear->panels->columns > kernels->panel ? kernels->wide_tile_rows : kernels->tile_rows;
     linear->light = linear->bytes <= planner_machine(planner)->l2 / 4;
-    return true;
+    linear->bias_centre = linear->epilogue.arithmetic == MATH_INT8 ? linear->operand.centre : 0;
+    return pack_excess(planner, linear);
 }
 
 void linear_pack(const Linear *linear, int64_t origin, int panel, char *to) {
@@ -139,6 +170,23 @@ static void pack_all(const void *context, void *packed) {
         linear_pack(linear, linear->filter.origin, panel, (char *)packed + linear->panels[panel].offset);
 }
 
+void centre_bias(const Linear *linear, const Panel *panel, const char *weights, const uint32_t *bias,
+                 uint32_t *to) {
+    const int32_t *sums = column_sums(linear, panel, weights);
+    for (int c = 0; c < panel->columns; c++)
+        to[c] = bias[c] - (uint32_t)sums[c] * (uint32_t)linear->bias_centre;
+}
+
+static void centre_constant_bias(Linear *linear) {
+    const Tensor *given = node_input(linear->epilogue.node, 2);
+    if (!linear->bias_centre || !linear->filter.tensor->constant || (given && !given->constant)) return;
+    for (const Panel *panel = linear->panels; panel < linear->panels + linear->panel_count; panel++) {
+        uint32_t *bias = (uint32_t *)linear->epilogue.bias + panel->column;
+        centre_bias(linear, panel, linear->packed + panel->offset, bias, bias);
+    }
+    linear->bias_centre = 0;
+}
+
 bool linear_keep_weights(Planner *planner, Linear *linear) {
     const Filter *filter = &linear->filter;
     if (filter->tensor->constant)
@@ -148,7 +196,16 @@ bool linear_keep_weights(Planner *planner, Linear *linear) {
                          (size_t)linear->bytes, pack_all, linear);
     else
         linear->packed = planner_alloc(planner, linear->bytes, 1);
+    if (linear->packed) centre_constant_bias(linear);
     return linear->packed != NULL;
+}
+
+bool linear_reserve_sums(Planner *planner, const Linear *linear, int64_t rows, RowSums *sums,
+                         size_t *scratch) {
+    if (!linear->excess) return true;
+    *sums = (RowSums){reserve(scratch, rows * (int64_t)sizeof(int32_t)),
+                      row_offsets(planner, rows, sizeof(int32_t))};
+    return sums->rows != NULL;
 }
 
 void linear_refresh(const Linear *linear) {
@@ -167,7 +224,8 @@ double linear_cycles(const Linear *linear, int64_t rows) {
     const Filter *filter = &linear->filter;
     const double vectors =
         (double)filter->groups * (double)divide_up(filter->columns, linear->kernels->lanes);
-    const double each =
-        vector_cycles(linear->kernels, linear->operand.form, (double)filter->segments * filter->length);
+    const Form form =
+        linear->packing == PACK_TAPS ? FORM_FLOATS : linear->operand.form; // it also interleaves
+    const double each = vector_cycles(linear->kernels, form, (double)filter->segments * filter->length);
     return MAX((double)rows * vectors * each, (double)linear->bytes / 16);
 }

@@ -5,12 +5,14 @@
 
 enum { SAFE_PRODUCTS = 256 }; // of an int16 and a 9-bit weight, that cannot overflow an int32
 
-// Runs the chain over results in the buffer, and moves them on to an inner sink.
+// Runs any chain over results in the buffer, and moves them on to an inner sink.
 static void chain_into(const Linear *linear, const Panel *panel, const Gemm *gemm, const Sink *sink) {
     const Tensor *output = linear->epilogue.output;
     const int64_t pitch = gemm->c_rows[1];
-    chain_apply(linear->epilogue.chain, &(Patch){gemm->c, pitch / (int64_t)type_size(output->type),
-                                                 sink->first_row, gemm->rows, panel->column, panel->columns});
+    if (linear->epilogue.chain)
+        chain_apply(linear->epilogue.chain,
+                    &(Patch){gemm->c, pitch / (int64_t)type_size(output->type), sink->first_row, gemm->rows,
+                             panel->column, panel->columns});
     stage_operand(
         linear->kernels, sink->inner, output,
         (Stage){gemm->rows, panel->columns, gemm->c, pitch, .to = sink->data, .to_rows = sink->rows});
@@ -49,51 +51,26 @@ static void apply_int16(const Linear *linear, const Panel *panel, const Gemm *wh
     }
 }
 
-static const int32_t *column_sums(const Linear *linear, const Panel *panel, const char *weights) {
-    if (linear->packing != PACK_DOT) return NULL;
-    return (const int32_t *)(weights + panel->bytes) - round_up(panel->columns, linear->kernels->lanes);
-}
-
-// For results that need more than the kernel's own finish. `gemm` is aimed at a buffer, and its sink is
-// `sink`.
-static void apply_chunk(const Linear *linear, const Panel *panel, Gemm *gemm, const Sink *sink) {
-    if (linear->epilogue.arithmetic == MATH_INT16) {
-        apply_int16(linear, panel, gemm, sink);
-    } else if (linear->epilogue.arithmetic == MATH_DYNAMIC) {
-        const void *bias = gemm->bias, *a = gemm->a;
-        gemm->bias = PANEL_OF_ZEROS;
-        linear->kernel(gemm);
-        gemm->bias = bias;
-        gemm->a = gemm->c;
-        gemm->c = sink->data;
-        gemm->c_rows = sink->rows;
-        linear->kernels->dequantise(gemm);
-        gemm->a = a;
-    } else if (sink->inner) {
-        linear->kernel(gemm);
-        chain_into(linear, panel, gemm, sink);
-    }
-}
-
+// For results that need more than the kernel's own finish.
 static void apply_in_chunks(const Linear *linear, const Panel *panel, Gemm *gemm, const Operand *operand,
                             const Sink *sink) {
     _Alignas(BUFFER_ALIGNMENT) int32_t buffer[CHUNK_ROWS * MAX_PANEL];
     const int chunk = linear->chunk_rows;
     Finish *finish = &gemm->finish;
-    finish->column_sums = column_sums(linear, panel, gemm->weights);
-
     for (int row = 0; row < operand->count; row += gemm->rows) {
         const int left = operand->count - row;
         gemm->rows = left <= chunk ? left : left < chunk * 3 / 2 ? chunk / 2 : chunk;
         gemm->a_rows = operand->rows + row;
         gemm->c = (char *)buffer;
         gemm->c_rows = linear->buffer_rows;
-        if (operand->scales) {
-            finish->row_scales = operand->scales + row;
-            finish->row_centres = operand->centres + row;
+        if (operand->row_bias) gemm->row_bias = operand->row_bias + row;
+        const Sink part = {sink->data, sink->rows + row, sink->first_row + row, sink->inner};
+        if (sink->inner) {
+            linear->kernel(gemm);
+            chain_into(linear, panel, gemm, &part);
+        } else {
+            apply_int16(linear, panel, gemm, &part);
         }
-        apply_chunk(linear, panel, gemm,
-                    &(Sink){sink->data, sink->rows + row, sink->first_row + row, sink->inner});
         if (finish->addend) finish->addend += gemm->rows * finish->addend_pitch;
         gemm->ahead.start = NULL;
     }
@@ -110,12 +87,27 @@ static Ahead look_ahead(const Linear *linear, const Operand *operand, int panel)
     return (Ahead){linear->packed + next->offset, next->bytes};
 }
 
-// A dot product cannot take the centre off each byte, so the bias takes it off the whole sum.
-static void centre_bias(const Linear *linear, const Panel *panel, Gemm *gemm, uint32_t bias[MAX_PANEL]) {
-    const int32_t *sums = column_sums(linear, panel, gemm->weights);
-    for (int c = 0; c < round_up(panel->columns, linear->kernels->lanes); c++)
-        bias[c] = ((const uint32_t *)gemm->bias)[c] - (uint32_t)sums[c] * (uint32_t)linear->operand.centre;
-    gemm->bias = bias;
+// All lanes of a row's vector are the same, and the next row writes over all but the first.
+void linear_sum_rows(const Linear *linear, Operand *operand, const RowSums *sums, char *scratch) {
+    if (!linear->excess) return;
+    linear->kernel(&(Gemm){.rows = operand->count,
+                           .columns = linear->kernels->lanes,
+                           .segments = linear->filter.segments,
+                           .length = linear->length,
+                           .a = operand->data,
+                           .a_rows = operand->rows,
+                           .a_segments = operand->segments,
+                           .weights = linear->excess,
+                           .bias = PANEL_OF_ZEROS,
+                           .c = scratch + sums->at,
+                           .c_rows = sums->rows});
+    operand->row_bias = (const int32_t *)(scratch + sums->at);
+}
+
+// Whether the kernel's own finish gives what the sink wants.
+static bool finishes_in_kernel(const Linear *linear, const OperandForm *inner) {
+    if (!inner) return linear->epilogue.arithmetic != MATH_INT16;
+    return !linear->epilogue.chain && (linear->packing != PACK_TAPS || inner->form == FORM_BYTES);
 }
 
 // Takes the whole panels, moves the sink past them, and gives the next panel.
@@ -123,7 +115,6 @@ static int apply_to_one_row(const Linear *linear, const Operand *operand, int fi
                             Gemm *gemm, Sink *sink) {
     const Epilogue *epilogue = &linear->epilogue;
     const Panel *first = &linear->panels[first_panel];
-    const bool dynamic = epilogue->arithmetic == MATH_DYNAMIC;
     if (linear->panels[last_panel - 1].columns < linear->kernels->panel) last_panel--;
     gemm->columns = (last_panel - first_panel) * linear->kernels->panel;
     gemm->a = operand->data + operand->rows[0] + operand->segments[0];
@@ -131,8 +122,7 @@ static int apply_to_one_row(const Linear *linear, const Operand *operand, int fi
     gemm->bias = (const float *)epilogue->bias + first->column;
     gemm->c = sink->data + sink->rows[0];
     gemm->ahead.start = linear->light ? NULL : linear->packed;
-    gemm->finish.row_scales = dynamic ? operand->scales : NULL;
-    gemm->finish.row_centres = dynamic ? operand->centres : &linear->operand.centre;
+    if (epilogue->arithmetic != MATH_DYNAMIC) gemm->finish.row_centres = &linear->bias_centre;
     epilogue_aim(epilogue, sink->first_row, first->column, &gemm->finish);
     linear->kernels->one_row(gemm);
     sink->data += (int64_t)gemm->columns * linear->output_size;
@@ -143,8 +133,8 @@ static int apply_to_one_row(const Linear *linear, const Operand *operand, int fi
 void linear_apply(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
                   const Sink *sink) {
     const Epilogue *epilogue = &linear->epilogue;
-    const bool finishes = (epilogue->arithmetic == MATH_FLOAT || epilogue->arithmetic == MATH_INT8) &&
-                          !(sink->inner && epilogue->chain);
+    const bool finishes = finishes_in_kernel(linear, sink->inner),
+               dynamic = epilogue->arithmetic == MATH_DYNAMIC;
     const int size = sink->inner ? sink->inner->size : linear->output_size;
     Sink part = *sink;
     uint32_t bias[MAX_PANEL];
@@ -153,7 +143,10 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
     gemm.length = linear->length;
     gemm.a_segments = operand->segments;
     gemm.c_segments = NULL;
+    gemm.row_bias = operand->row_bias;
     gemm.finish = epilogue->finish;
+    gemm.finish.row_scales = operand->scales;
+    gemm.finish.row_centres = operand->centres;
     if (finishes && sink->inner) {
         gemm.finish.form = sink->inner->form;
         gemm.finish.rounding.zero_point = sink->inner->centre;
@@ -167,14 +160,17 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
         gemm.a = operand->data + panel->group * operand->group_stride;
         gemm.a_rows = operand->rows;
         gemm.weights = operand->panel ? operand->panel : linear->packed + panel->offset;
-        gemm.bias = (const float *)epilogue->bias + panel->column;
+        gemm.bias = dynamic ? PANEL_OF_ZEROS : (const int32_t *)epilogue->bias + panel->column;
+        gemm.finish.column_sums = column_sums(linear, panel, gemm.weights);
         gemm.c = part.data;
         gemm.c_rows = part.rows;
         gemm.ahead = look_ahead(linear, operand, i);
         gemm.cold_bytes = finishes && linear->shared && !sink->inner ? panel->columns * size : 0;
         epilogue_aim(epilogue, sink->first_row, panel->column, &gemm.finish);
-        if (linear->packing == PACK_DOT && epilogue->arithmetic == MATH_INT8)
-            centre_bias(linear, panel, &gemm, bias);
+        if (linear->bias_centre) {
+            centre_bias(linear, panel, gemm.weights, gemm.bias, bias);
+            gemm.bias = bias;
+        }
         if (finishes)
             linear->kernel(&gemm);
         else

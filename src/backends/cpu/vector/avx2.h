@@ -22,7 +22,9 @@ enum { LANES = 8 };
 
 typedef float Vec __attribute__((vector_size(32)));
 typedef int32_t VecInt __attribute__((vector_size(32)));
+typedef uint32_t VecBits __attribute__((vector_size(32)));
 typedef int16_t VecShort __attribute__((vector_size(32)));
+typedef uint8_t VecByte __attribute__((vector_size(32)));
 
 INLINE Vec vec_splat(float x) {
     return _mm256_set1_ps(x);
@@ -115,9 +117,26 @@ INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
 }
 
 // Packing works within halves of a register, which leaves the groups of four bytes out of order.
+INLINE VecByte vec_order_packed(VecByte v) {
+    return (VecByte)_mm256_permutevar8x32_epi32((__m256i)v, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
 INLINE void store_packed(uint8_t *to, __m256i bytes) {
-    _mm256_storeu_si256((void *)to,
-                        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+    _mm256_storeu_si256((void *)to, (__m256i)vec_order_packed((VecByte)bytes));
+}
+
+INLINE void vec_store_piece(char *to, VecByte v, int64_t index, int size) {
+    const __m128i half =
+        index * size < 16 ? _mm256_castsi256_si128((__m256i)v) : _mm256_extracti128_si256((__m256i)v, 1);
+    if (size == 16)
+        _mm_storeu_si128((void *)to, half);
+    else
+        _mm_storel_epi64((void *)to, index % 2 ? _mm_unpackhi_epi64(half, half) : half);
+}
+
+INLINE VecInt vec_load_halves(const char *low, const char *high) {
+    return (VecInt)_mm256_inserti128_si256(_mm256_castsi128_si256(_mm_loadu_si128((const void *)low)),
+                                           _mm_loadu_si128((const void *)high), 1);
 }
 
 INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_signed) {
@@ -217,8 +236,6 @@ INLINE void vec_transpose(VecInt rows[LANES]) {
         rows[i + 4] = (VecInt)_mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
     }
 }
-
-typedef uint8_t VecByte __attribute__((vector_size(32)));
 
 #define MM(name) _mm256_##name
 typedef __m256i Whole;

@@ -18,6 +18,7 @@ enum { LANES = 16 };
 
 typedef float Vec __attribute__((vector_size(64)));
 typedef int32_t VecInt __attribute__((vector_size(64)));
+typedef uint32_t VecBits __attribute__((vector_size(64)));
 typedef int16_t VecShort __attribute__((vector_size(64)));
 typedef uint8_t VecByte __attribute__((vector_size(64)));
 
@@ -116,6 +117,26 @@ INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
 INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_signed) {
     (void)is_signed;
     UNROLL for (int64_t i = 0; i < INTERLEAVE; i++) vec_store_bytes(to + i * LANES, v[i]);
+}
+
+INLINE VecByte vec_order_packed(VecByte v) {
+    const VecInt order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    return (VecByte)_mm512_permutexvar_epi32((__m512i)order, (__m512i)v);
+}
+
+INLINE void vec_store_piece(char *to, VecByte v, int64_t index, int size) {
+    const __m256i half =
+        index * size < 32 ? _mm512_castsi512_si256((__m512i)v) : _mm512_extracti64x4_epi64((__m512i)v, 1);
+    if (size == 32)
+        _mm256_storeu_si256((void *)to, half);
+    else
+        _mm_storeu_si128((void *)to,
+                         index % 2 ? _mm256_extracti128_si256(half, 1) : _mm256_castsi256_si128(half));
+}
+
+INLINE VecInt vec_load_halves(const char *low, const char *high) {
+    return (VecInt)_mm512_inserti64x4(_mm512_castsi256_si512(_mm256_loadu_si256((const void *)low)),
+                                      _mm256_loadu_si256((const void *)high), 1);
 }
 
 INLINE void vec_store_i16(int16_t *to, VecInt v) {

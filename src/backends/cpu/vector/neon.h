@@ -21,6 +21,7 @@ enum { LANES = 4 };
 
 typedef float Vec __attribute__((vector_size(16)));
 typedef int32_t VecInt __attribute__((vector_size(16)));
+typedef uint32_t VecBits __attribute__((vector_size(16)));
 typedef int16_t VecShort __attribute__((vector_size(16)));
 typedef uint8_t VecByte __attribute__((vector_size(16)));
 
@@ -156,8 +157,16 @@ INLINE VecInt vec_dot_half(VecShort a, int lane, bool second, VecShort b, VecInt
     return sum;
 }
 
+#if DOT_GROUP
+// sum + the four products of bytes in each lane.
+INLINE VecInt vec_dot_bytes(VecInt a, VecInt b, VecInt sum) {
+    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(b), "w"(a));
+    return sum;
+}
+#endif
+
 #if DOT_GROUP == 4
-INLINE VecInt vec_dot_bytes(VecInt a, int lane, VecInt b, VecInt sum) {
+INLINE VecInt vec_dot_lane(VecInt a, int lane, VecInt b, VecInt sum) {
 #define DOT(i) __asm__("sdot %0.4s, %1.16b, %2.4b[" #i "]" : "+w"(sum) : "w"(b), "w"(a))
     WITH_LANE(lane, DOT)
     return sum;
@@ -228,12 +237,33 @@ INLINE void vec_multiply_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecIn
     }
 }
 
-INLINE VecByte vec_pack_bytes(const Vec v[4], uint8_t offset) {
+INLINE VecByte vec_pack_bytes(const Vec v[4], int16_t offset) {
     VecShort shorts[2];
     UNROLL for (int i = 0; i < 4; i += 2) shorts[i / 2] = vqaddq_s16(
         vqmovn_high_s32(vqmovn_s32(vec_round_to_int(v[i])), vec_round_to_int(v[i + 1])), vdupq_n_s16(offset));
     return vqmovun_high_s16(vqmovun_s16(shorts[0]), shorts[1]);
 }
+
+INLINE VecByte vec_order_packed(VecByte v) {
+    return v;
+}
+
+INLINE void vec_store_piece(char *to, VecByte v, int64_t index, int size) {
+    const uint64_t half = ((uint64x2_t)v)[size == 8 && index];
+    const uint32_t quarter = ((VecBits)v)[size == 12 ? 2 : index];
+    if (size == 16) vst1q_u8((uint8_t *)to, v);
+    if (size == 8 || size == 12) memcpy(to, &half, sizeof half);
+    if (size == 4 || size == 12) memcpy(to + size - sizeof quarter, &quarter, sizeof quarter);
+}
+
+#if DOT_GROUP
+// Interleaves the bytes, or the pairs of bytes, in one half of each vector.
+INLINE VecInt vec_zip(VecInt a, VecInt b, int size, bool high) {
+    if (size == 1)
+        return (VecInt)(high ? vzip2q_u8((VecByte)a, (VecByte)b) : vzip1q_u8((VecByte)a, (VecByte)b));
+    return (VecInt)(high ? vzip2q_s16((VecShort)a, (VecShort)b) : vzip1q_s16((VecShort)a, (VecShort)b));
+}
+#endif
 
 INLINE VecInt vec_extreme(VecInt a, VecInt b, bool largest, int size, bool is_signed) {
     if (size == 4) return largest ? vmaxq_s32(a, b) : vminq_s32(a, b);

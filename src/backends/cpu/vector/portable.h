@@ -27,6 +27,7 @@ enum { LANES = 4 };
 
 typedef float Vec __attribute__((vector_size(16)));
 typedef int32_t VecInt __attribute__((vector_size(16)));
+typedef uint32_t VecBits __attribute__((vector_size(16))); // for arithmetic that wraps round
 
 INLINE Vec vec_splat(float x) {
     return (Vec){x, x, x, x};
@@ -147,10 +148,9 @@ INLINE VecShort vec_widen_u8(const uint8_t *from) {
 // sum + a.first * b.first + a.second * b.second in each lane, wrapping. All lanes of `a` are the same.
 // A set that multiplies BY_LANE has its own form: see neon.h.
 INLINE VecInt vec_dot_pairs(VecShort a, VecShort b, VecInt sum) {
-    typedef uint32_t Wrapping __attribute__((vector_size(16)));
-    const VecInt first = ((VecInt)((Wrapping)a << 16) >> 16) * ((VecInt)((Wrapping)b << 16) >> 16);
+    const VecInt first = ((VecInt)((VecBits)a << 16) >> 16) * ((VecInt)((VecBits)b << 16) >> 16);
     const VecInt second = ((VecInt)a >> 16) * ((VecInt)b >> 16);
-    return (VecInt)((Wrapping)sum + (Wrapping)first + (Wrapping)second);
+    return (VecInt)((VecBits)sum + (VecBits)first + (VecBits)second);
 }
 
 INLINE Vec vec_sqrt(Vec x) {
@@ -198,13 +198,26 @@ INLINE void vec_multiply_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecIn
         (((VecInt)a >> 8 * i & 0xff) - m) * (((VecInt)b >> 8 * i & 0xff) - n);
 }
 
-// round(v) + offset, saturated to uint8, for |v| < 2^31.
-INLINE VecByte vec_pack_bytes(const Vec v[4], uint8_t offset) {
+// round(v) + offset, saturated to uint8, for v < 2^31.
+INLINE VecByte vec_pack_bytes(const Vec v[4], int16_t offset) {
     const Vec low = vec_splat(-(float)offset), high = low + UINT8_MAX;
     VecInt bytes = {0};
-    UNROLL for (int i = 0; i < 4; i++) bytes |= (vec_round_to_int(vec_min(vec_max(v[i], low), high)) + offset)
-                                                << 8 * i;
+    UNROLL for (int i = 0; i < 4; i++) {
+        const VecInt whole = vec_round_to_int(vec_min(vec_max(v[i], low), high)) + offset;
+        bytes |= (VecInt)((VecBits)whole << 8 * i);
+    }
     return (VecByte)bytes;
+}
+
+// Rearranges what vec_pack_bytes gives, so that the four vectors follow each other.
+INLINE VecByte vec_order_packed(VecByte v) {
+    return (VecByte){v[0], v[4], v[8],  v[12], v[1], v[5], v[9],  v[13],
+                     v[2], v[6], v[10], v[14], v[3], v[7], v[11], v[15]};
+}
+
+// Piece `index` of those `size` bytes long, which is a whole number of quarters of a vector.
+INLINE void vec_store_piece(char *to, VecByte v, int64_t index, int size) {
+    memcpy(to, (const char *)&v + index * size, size);
 }
 
 // The larger or smaller of each pair of integers of 1, 2 or 4 bytes. Only bytes may be unsigned.

@@ -38,8 +38,6 @@
 #define STILL_NEEDED(v) (void)(v)
 #endif
 
-typedef uint32_t VecBits __attribute__((vector_size(sizeof(Vec)))); // for arithmetic that wraps round
-
 // Stops a compiler from loading one by one the lanes that a multiply could take from a register.
 #ifndef KEEP_WHOLE
 #define KEEP_WHOLE(v) (void)(v)

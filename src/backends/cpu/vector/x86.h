@@ -28,11 +28,18 @@ INLINE void vec_multiply_bytes(VecByte a, VecByte b, int16_t m, int16_t n, VecIn
     }
 }
 
-INLINE VecByte vec_pack_bytes(const Vec v[4], uint8_t offset) {
+INLINE VecByte vec_pack_bytes(const Vec v[4], int16_t offset) {
     Whole shorts[2];
     UNROLL for (int i = 0; i < 4; i += 2) shorts[i / 2] = MM(adds_epi16)(
         MM(packs_epi32)(MM(cvtps_epi32)(v[i]), MM(cvtps_epi32)(v[i + 1])), MM(set1_epi16)(offset));
     return (VecByte)MM(packus_epi16)(shorts[0], shorts[1]);
+}
+
+// Interleaves the bytes, or the pairs of bytes, in one half of every 16 bytes.
+INLINE VecInt vec_zip(VecInt a, VecInt b, int size, bool high) {
+    const Whole x = (Whole)a, y = (Whole)b;
+    if (size == 1) return (VecInt)(high ? MM(unpackhi_epi8)(x, y) : MM(unpacklo_epi8)(x, y));
+    return (VecInt)(high ? MM(unpackhi_epi16)(x, y) : MM(unpacklo_epi16)(x, y));
 }
 
 INLINE VecInt vec_extreme(VecInt a, VecInt b, bool largest, int size, bool is_signed) {

@@ -1,0 +1,123 @@
+// 8-bit depthwise convolution by a dot product of bytes. That instruction sums the four bytes of a lane, so
+// four taps are first interleaved, channel by channel. Packing the results undoes the order that this leaves
+// the channels in.
+#include "backends/cpu/kernels/finish_integer.h"
+
+#if DOT_GROUP
+// A vector holds a panel of one pixel, or of two.
+enum { PIXELS = 4 / PANEL_VECTORS, TILE = 4, TILE_VECTORS = TILE / PIXELS };
+
+#define EACH_QUARTER(i) UNROLL for (int i = 0; i < 4; i++)
+#define EACH_IN_TILE(t) UNROLL for (int t = 0; t < TILE_VECTORS; t++)
+
+typedef VecInt Quarters[4];
+
+// The layer's numbers, in the order of the interleaved channels.
+typedef struct {
+    Quarters weights[2][MAX_BYTE_TAPS / 4], bias;
+    Vec multipliers[4];
+    int64_t taps[MAX_BYTE_TAPS];
+    int fours; // of taps, but for a last one on its own
+} Prepared;
+
+INLINE VecInt load_pixels(const char *first, const char *last) {
+#if PANEL_VECTORS == 2
+    return vec_load_halves(first, last);
+#else
+    (void)last;
+    return vec_load_i32((const int32_t *)first);
+#endif
+}
+
+INLINE void interleave(Quarters v) {
+    VecInt pairs[4];
+    EACH_QUARTER (i) pairs[i] = vec_zip(v[i & 2], v[(i & 2) + 1], 1, i & 1);
+    EACH_QUARTER (i) v[i] = vec_zip(pairs[i / 2], pairs[i / 2 + 2], 2, i & 1);
+}
+
+// Of every 16 channels, quarter i has the i-th four.
+INLINE void spread_channels(void *quarters, const void *values) {
+    enum { CHUNK = 16, CHUNKS = sizeof(Vec) / CHUNK };
+    UNROLL for (int64_t i = 0; i < 4L * CHUNKS; i++)
+        memcpy((char *)quarters + i * CHUNK,
+               (const char *)values + (i % CHUNKS * 4 + i / CHUNKS) * CHUNK % (4L * PANEL), CHUNK);
+}
+
+static void prepare(const Gemm *gemm, Prepared *layer) {
+    const int groups = (gemm->segments + 3) / 4;
+    const char *weights = gemm->weights;
+    for (int term = 0; term < gemm->length; term++) {
+        for (int group = 0; group < groups; group++, weights += 4L * PANEL) {
+            Quarters w;
+            EACH_QUARTER (i) w[i] = load_pixels(weights + i * PANEL, weights + i * PANEL);
+            interleave(w);
+            EACH_QUARTER (i) layer->weights[term][group][i] = w[i];
+        }
+    }
+    for (int tap = 0; tap < 4 * groups; tap++)
+        layer->taps[tap] = gemm->a_segments[MIN(tap, gemm->segments - 1)];
+    layer->fours = (gemm->segments + 2) / 4;
+    spread_channels(layer->bias, gemm->bias);
+    spread_channels(layer->multipliers, gemm->finish.multipliers);
+}
+
+// With `alone`, the group has only its first tap.
+INLINE void add_taps(Quarters *sums, const Prepared *layer, const char *const *a, int64_t group, int terms,
+                     bool alone) {
+    const int64_t *taps = layer->taps + 4 * group;
+    EACH_IN_TILE (t) {
+        Quarters x;
+        EACH_QUARTER (i) {
+            const int64_t at = taps[alone ? 0 : i];
+            x[i] = load_pixels(a[t * PIXELS] + at, a[t * PIXELS + PIXELS - 1] + at);
+        }
+        interleave(x);
+        UNROLL for (int term = 0; term < 2; term++) if (term < terms) EACH_QUARTER (i) sums[t][i] =
+            vec_dot_bytes(x[i], layer->weights[term][group][i], sums[t][i]);
+    }
+}
+
+// The last tile overlaps the one before, or repeats the last row.
+INLINE void run_pixels(const Gemm *gemm, const Prepared *layer, int terms) {
+    const Rounding rounding = gemm->finish.rounding;
+    const int count = MIN(gemm->rows, TILE);
+    int32_t few[TILE];
+    for (int r = 0; r < TILE; r++) few[r] = gemm->a_rows[MIN(r, count - 1)];
+    for (int row = 0; row < gemm->rows; row += TILE) {
+        const int first = MIN(row, gemm->rows - count);
+        const int32_t *a_rows = first ? gemm->a_rows + first : few;
+        const char *a[TILE];
+        UNROLL for (int r = 0; r < TILE; r++) a[r] = gemm->a + a_rows[r];
+        Quarters sums[TILE_VECTORS];
+        EACH_IN_TILE (t)
+            EACH_QUARTER (i) sums[t][i] = layer->bias[i];
+        for (int group = 0; group < layer->fours; group++) add_taps(sums, layer, a, group, terms, false);
+        if (gemm->segments % 4 == 1) add_taps(sums, layer, a, layer->fours, terms, true);
+
+        char spare[TILE * PANEL];
+        const ByteRows to = byte_rows(gemm, first, count == TILE ? PANEL : 0, spare);
+        EACH_IN_TILE (t) {
+            Vec scaled[4];
+            EACH_QUARTER (i) scaled[i] = scale_below(sums[t][i], layer->multipliers[i], &rounding);
+            const VecByte bytes = pack_scaled(scaled, &rounding);
+            UNROLL for (int i = 0; i < PIXELS; i++)
+                vec_store_piece(to.c + to.rows[t * PIXELS + i], bytes, i, PANEL);
+        }
+        if (to.c == spare) copy_ragged_rows(gemm, spare, first, count);
+    }
+}
+
+static void depthwise_bytes(const Gemm *gemm) {
+    Prepared layer;
+    prepare(gemm, &layer);
+    const Gemm own = *gemm; // which no store of bytes can change
+    if (gemm->length == 1)
+        run_pixels(&own, &layer, 1);
+    else
+        run_pixels(&own, &layer, 2);
+}
+
+void PER_ISA(add_depthwise_bytes)(Kernels *kernels) {
+    kernels->products.depthwise_bytes = depthwise_bytes;
+}
+#endif

@@ -1,0 +1,167 @@
+// What becomes of a tile's integer sums on their way to memory: see Finish.
+#pragma once
+
+#include "backends/cpu/kernels/finish.h"
+
+INLINE VecInt vec_add_wrapping(VecInt a, VecInt b) {
+    return (VecInt)((VecBits)a + (VecBits)b);
+}
+
+// The rule of graph/quantise.h, up to its rounding.
+INLINE Vec scale_into(Vec x, Vec multiplier, Rounding rounding) {
+    return vec_min(vec_max(x * multiplier, vec_splat(rounding.low)), vec_splat(rounding.high));
+}
+
+// The whole rule in two halves, for four vectors at a time. The lower bound is left to the saturation of
+// packing.
+INLINE Vec scale_below(VecInt sum, Vec multiplier, const Rounding *rounding) {
+    return vec_min(vec_from_int(sum) * multiplier, vec_splat(rounding->high));
+}
+
+INLINE VecByte pack_scaled(const Vec scaled[4], const Rounding *rounding) {
+    const int32_t low = (int32_t)rounding->low;
+    return vec_pack_bytes(scaled, (int16_t)-low) + (uint8_t)(low + rounding->zero_point);
+}
+
+// The first min(count, LANES) lanes of scale_into's result, in FORM_BYTES.
+INLINE void store_some_bytes(char *to, Vec scaled, int32_t zero_point, int count) {
+#ifdef MASKS_BYTES
+    if (count < LANES) {
+        vec_store_bytes_part((uint8_t *)to, vec_round_to_int(scaled) + zero_point, count);
+        return;
+    }
+#endif
+    uint8_t spare[LANES] = {0};
+    vec_store_bytes(count >= LANES ? (uint8_t *)to : spare, vec_round_to_int(scaled) + zero_point);
+    for (int i = 0; count < LANES && i < count; i++) to[i] = (char)spare[i];
+}
+
+typedef VecInt IntegerSums[MAX_TILE_ROWS][PANEL_VECTORS];
+
+// Where a tile's rows of bytes go: to `spare` if they are wider than the result.
+typedef struct {
+    char *c;
+    const int32_t *rows;
+} ByteRows;
+
+INLINE ByteRows byte_rows(const Gemm *gemm, int first_row, int width, char *spare) {
+    static const int32_t SPARE_ROWS[] = {0,         PANEL,     2 * PANEL, 3 * PANEL,
+                                         4 * PANEL, 5 * PANEL, 6 * PANEL, 7 * PANEL};
+    return gemm->columns == width ? (ByteRows){gemm->c, rows_from(gemm->c_rows, first_row)}
+                                  : (ByteRows){spare, SPARE_ROWS};
+}
+
+// Takes each row from `spare` in two pieces that overlap.
+static __attribute__((noinline, unused)) void copy_ragged_rows(const Gemm *gemm, const char *spare,
+                                                               int first_row, int rows) {
+    char *c = gemm->c;
+    const int32_t *c_rows = gemm->c_rows + first_row;
+    const int columns = gemm->columns;
+    UNROLL for (int size = 1; size <= PANEL; size *= 2) {
+        for (int64_t r = 0; columns / size == 1 && r < rows; r++) {
+            memcpy(c + c_rows[r], spare + r * PANEL, size);
+            memcpy(c + c_rows[r] + columns - size, spare + r * PANEL + columns - size, size);
+        }
+    }
+}
+
+// Four vectors of sums make one of bytes, so narrow rows are packed together.
+INLINE void store_byte_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors) {
+    const int together = 4 / vectors, width = vectors * LANES;
+    const Rounding rounding = gemm->finish.rounding;
+    Sums scaled;
+    EACH_VECTOR (v)
+        EACH_ROW (r)
+            scaled[r][v] = scale_below(sums[r][v], vec_load(gemm->finish.multipliers + v * LANES), &rounding);
+    char spare[MAX_TILE_ROWS * PANEL];
+    const ByteRows to = byte_rows(gemm, first_row, width, spare);
+    EACH_ROW (r) {
+        if (r % together) continue;
+        Vec four[4];
+        UNROLL for (int i = 0; i < 4; i++) four[i] =
+            scaled[MIN(r + i / vectors, MIN(r + together, rows) - 1)][i % vectors];
+        const VecByte bytes = vec_order_packed(pack_scaled(four, &rounding));
+        UNROLL for (int i = 0; i < 4; i++) if (i < together && r + i < rows)
+            vec_store_piece(to.c + to.rows[r + i], bytes, i, width);
+    }
+    if (to.c == spare) copy_ragged_rows(gemm, spare, first_row, rows);
+}
+
+// For the forms that write whole vectors.
+INLINE void store_integer_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors,
+                               Form form) {
+    char *c = gemm->c;
+    const int32_t *c_rows = rows_from(gemm->c_rows, first_row);
+    const Rounding rounding = gemm->finish.rounding;
+    Vec multipliers[PANEL_VECTORS];
+    if (form != FORM_SUMS)
+        EACH_VECTOR (v) multipliers[v] = vec_load(gemm->finish.multipliers + v * LANES);
+    EACH_ROW (r) {
+        void *to = c + c_rows[r];
+        EACH_VECTOR (v) {
+            if (form == FORM_SUMS) {
+                vec_store_i32((int32_t *)to + v * LANES, sums[r][v]);
+                continue;
+            }
+            const Vec x = scale_into(vec_from_int(sums[r][v]), multipliers[v], rounding);
+            if (form == FORM_FLOATS) vec_store((float *)to + v * LANES, vec_round(x));
+            if (form == FORM_SHORTS) vec_store_i16((int16_t *)to + v * LANES, vec_round_to_int(x));
+        }
+    }
+}
+
+INLINE Vec dequantise(const Finish *finish, VecInt sum, int64_t row, int64_t column) {
+    return vec_fma(vec_from_int(sum), vec_load(finish->multipliers + column) * finish->row_scales[row],
+                   vec_load(finish->real_bias + column));
+}
+
+INLINE void store_real_rows(const Gemm *gemm, IntegerSums whole, int first_row, int rows, int vectors) {
+    const Finish *finish = &gemm->finish;
+    Sums sums;
+    if (DOT_GROUP && finish->column_sums)
+        EACH_ACCUMULATOR (r, v)
+            whole[r][v] =
+                (VecInt)((VecBits)whole[r][v] - (VecBits)vec_load_i32(finish->column_sums + v * LANES) *
+                                                    (uint32_t)finish->row_centres[first_row + r]);
+    EACH_ACCUMULATOR (r, v) sums[r][v] = dequantise(finish, whole[r][v], first_row + r, v * LANES);
+    finish_tile(gemm, sums, first_row, rows, vectors);
+}
+
+// The forms that are too long, or too rare, to copy into each size of tile.
+static __attribute__((noinline, unused)) void store_spilled_tile(const Gemm *gemm, IntegerSums sums,
+                                                                 int first_row, int rows) {
+    const int needed = (gemm->columns + LANES - 1) / LANES;
+    if (DOT_GROUP && gemm->finish.form == FORM_FLOATS) {
+        for (int r = 0; r < rows; r++)
+            WITH_CONSTANT(vectors, PANEL_VECTORS, needed,
+                          store_integer_tile(gemm, sums + r, first_row + r, 1, vectors, FORM_FLOATS));
+    } else if (rows == TILE_ROWS(PANEL_VECTORS) && needed == PANEL_VECTORS) {
+        store_real_rows(gemm, sums, first_row, TILE_ROWS(PANEL_VECTORS), PANEL_VECTORS);
+    } else {
+        for (int r = 0; r < rows; r++)
+            WITH_CONSTANT(vectors, PANEL_VECTORS, needed,
+                          store_real_rows(gemm, sums + r, first_row + r, 1, vectors));
+    }
+}
+
+// A product of `bytes` is so quick that a call for each tile would show.
+INLINE void finish_integer_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors,
+                                bool bytes) {
+    const Form form = gemm->finish.form;
+    if (bytes && gemm->row_bias)
+        EACH_ACCUMULATOR (r, v)
+            sums[r][v] = vec_add_wrapping(sums[r][v], (VecInt){0} + gemm->row_bias[first_row + r]);
+    if (form == FORM_BYTES) {
+        store_byte_tile(gemm, sums, first_row, rows, vectors);
+    } else if (!DOT_GROUP && form == FORM_FLOATS) {
+        store_integer_tile(gemm, sums, first_row, rows, vectors, FORM_FLOATS);
+    } else if (form == FORM_SUMS) {
+        store_integer_tile(gemm, sums, first_row, rows, vectors, FORM_SUMS);
+    } else if (bytes && form == FORM_REAL && rows >= TILE_ROWS(PANEL_VECTORS) && vectors == PANEL_VECTORS) {
+        store_real_rows(gemm, sums, first_row, rows, vectors);
+    } else {
+        IntegerSums spilled;
+        EACH_ACCUMULATOR (r, v) spilled[r][v] = sums[r][v];
+        store_spilled_tile(gemm, spilled, first_row, rows);
+    }
+}
