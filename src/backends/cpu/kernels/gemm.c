@@ -94,12 +94,12 @@ INLINE void gemm_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int r
             if (BY_LANE) add_products_by_lane(sums, a, at, weights, rows, vectors);
             UNROLL for (int64_t turn = 0; turn < TURNS; turn++) if (!BY_LANE) add_products(
                 sums, a, at + turn * (int64_t)sizeof(float), weights + turn * vectors * LANES, rows, vectors);
-            prefetch_turns(prefetch, TURNS);
+            prefetch_turns(prefetch, TURNS, TURNS * vectors * sizeof(Vec));
             weights += TURNS * vectors * LANES;
         }
         if (!unrolled || (vectors <= PANEL_VECTORS && at != end)) do {
                 add_products(sums, a, at, weights, rows, vectors);
-                if (ways == 1 && !unrolled) prefetch_turns(prefetch, 1);
+                if (ways == 1 && !unrolled) prefetch_turns(prefetch, 1, vectors * sizeof(Vec));
                 weights += vectors * LANES;
             } while ((at += sizeof(float)) != end);
         if (gemm->c_segments) store_segment(gemm, sums, segment - gemm->a_segments, first_row, rows, vectors);

@@ -105,13 +105,13 @@ INLINE __attribute__((unused)) void integer_tile(const Gemm *gemm, Prefetch *pre
         const bool unrolled = is_unrolled(rows, vectors);
         for (; unrolled && at <= end - TURNS_BYTES; at += TURNS_BYTES) {
             add_turns(sums, a, at, weights, rows, vectors, variant);
-            prefetch_turns(prefetch, TURNS);
+            prefetch_turns(prefetch, TURNS, TURNS * turn_bytes);
             weights += TURNS * turn_bytes;
         }
         if (unrolled && at == end) continue;
         do {
             add_turn(sums, a, at, weights, rows, vectors, variant);
-            if (!unrolled) prefetch_turns(prefetch, 1);
+            if (!unrolled) prefetch_turns(prefetch, 1, turn_bytes);
             weights += turn_bytes;
         } while ((at += sizeof(int32_t)) != end);
     } while (++segment != last_segment);
@@ -236,7 +236,7 @@ INLINE void matrix_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int
             }
             add_squares(squares, low, weights, rows, vectors);
             add_squares(squares, high, weights + 2 * vectors * LANES, rows, vectors);
-            prefetch_turns(prefetch, 2);
+            prefetch_turns(prefetch, 2, 4 * vectors * sizeof(Vec));
         }
         if (at == end) continue;
         VecInt last[MAX_TILE_ROWS / 2];

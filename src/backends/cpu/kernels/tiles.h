@@ -49,13 +49,12 @@ typedef struct {
     int64_t step;
 } Prefetch;
 
-// Enough to bring in a whole panel while four tiles of rows are multiplied.
-INLINE void prefetch_turns(Prefetch *prefetch, int turns) {
-    const int lines = MAX(turns * PANEL / CACHE_LINE, 1);
-    UNROLL for (int i = 0; i < 2; i++) if (i < lines) {
-        __builtin_prefetch(prefetch->address, 0, 2);
-        prefetch->address += turns / lines * prefetch->step;
-    }
+// For turns that read `bytes` of weights. A short tile may be the only one, so it can fetch as much as it
+// reads. Tiles that take several turns at once can fetch half of that.
+INLINE void prefetch_turns(Prefetch *prefetch, int turns, int64_t bytes) {
+    UNROLL for (int i = 0; i < 4 * CACHE_LINE; i += CACHE_LINE) if (i < (turns > 1 ? bytes / 2 : bytes))
+        __builtin_prefetch(prefetch->address + i, 0, 2);
+    prefetch->address += turns * prefetch->step;
 }
 
 // A tile's part of a table of rows. If GCC can see through this, it keeps each row's index on the stack.
@@ -96,11 +95,12 @@ typedef void (*Tile)(const Gemm *gemm, Prefetch *prefetch, int first_row, int ro
 // `turn_length` is how many elements of a row one turn of the inner loop takes.
 INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int turn_length, int height) {
     Prefetch prefetch = {gemm->weights, 0};
+    const float tiles = (float)divide_up(gemm->rows, height);
     if (gemm->ahead.start)
-        prefetch = (Prefetch){gemm->ahead.start, (int64_t)((float)(gemm->ahead.bytes * height * turn_length) /
-                                                           ((float)MAX(gemm->rows, height) *
-                                                            (float)gemm->segments * (float)gemm->length)) +
-                                                     1};
+        prefetch = (Prefetch){gemm->ahead.start,
+                              (int64_t)((float)(gemm->ahead.bytes * turn_length) /
+                                            (tiles * (float)gemm->segments * (float)gemm->length) +
+                                        0.99F)};
     int row = 0;
     // Too few accumulators cannot hide their latency, so a short last tile takes rows from the one before. A
     // narrow panel, of which a layer has at most one, makes do with half tiles and single rows: less code.
