@@ -18,6 +18,7 @@ static bool has_avx2(void) {
 #define has_avxvnni has_avx2
 #define has_avx512 has_avx2
 #define has_avx512vnni has_avx2
+#define splits_vectors() false
 #else
 static bool has_avxvnni(void) {
     unsigned a = 0, b = 0, c = 0, d = 0;
@@ -32,6 +33,13 @@ static bool has_avx512(void) {
 static bool has_avx512vnni(void) {
     unsigned a = 0, b = 0, c = 0, d = 0;
     return has_avx512() && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (c & 1U << 11);
+}
+
+// Zen 4 works on 512 bits in two halves.
+static bool splits_vectors(void) {
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    return __builtin_cpu_is("amd") && __get_cpuid(1, &a, &b, &c, &d) &&
+           (a >> 8 & 0xf) + (a >> 20 & 0xff) == 0x19;
 }
 #endif
 
@@ -78,6 +86,21 @@ static const struct {
     void (*add_kernels)(Kernels *kernels), (*extend)(Kernels *kernels);
 } TABLE[] = {LIST_FULL(portable) SETS(LIST_FULL, LIST_EXTENSION)};
 
+#ifdef __x86_64__
+static void add_narrow_vectors(Machine *machine) {
+    Kernels avx2 = {0};
+    add_kernels_avx2(&avx2);
+    machine->narrow = avx2.products;
+    machine->splits_vectors = splits_vectors();
+    if (!machine->splits_vectors) return;
+    ProductKernels *wide = &machine->kernels.products;
+    wide->float_cycles *= 2;
+    wide->i16_cycles *= 2;
+    wide->i8_cycles *= 2;
+    wide->plain_cycles = 2 * machine->narrow.plain_cycles;
+}
+#endif
+
 const char *isa_name(int index) {
     return index < COUNT_OF(TABLE) ? TABLE[index].name : NULL;
 }
@@ -98,11 +121,7 @@ bool machine_detect(Machine *machine, const char *cap, Error *error) {
     TABLE[set].add_kernels(&machine->kernels);
     if (TABLE[set].extend) TABLE[set].extend(&machine->kernels);
 #ifdef __x86_64__
-    if (TABLE[set].add_kernels == IF_BUILT(avx512, add_kernels_avx512)) {
-        Kernels avx2 = {0};
-        add_kernels_avx2(&avx2);
-        machine->narrow = avx2.products;
-    }
+    if (TABLE[set].add_kernels == IF_BUILT(avx512, add_kernels_avx512)) add_narrow_vectors(machine);
 #endif
     return true;
 }

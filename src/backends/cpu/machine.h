@@ -7,6 +7,7 @@ typedef struct {
     const char *isa;
     Kernels kernels;
     ProductKernels narrow; // with vectors half as wide, or with no lanes if the set has no such sibling
+    bool splits_vectors;   // so that a wide one takes as long as two narrow ones
     int64_t l1, l2;        // bytes of data cache that one core can count on
 } Machine;
 

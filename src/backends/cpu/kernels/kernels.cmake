@@ -55,6 +55,7 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
     set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/${name}.c PROPERTIES COMPILE_OPTIONS
                                 "-fschedule-insns;-fsched-pressure")
   endforeach()
+  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/depthwise_bytes.c PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
   # The unrolled GEMM loops fill all 16 registers of AVX2, and spill unless GCC keeps them in their written order.
   # Nor should it work out anew, after a loop, what the loop has left in its pointers.
   # Two sets have fewer copies between registers under the usual allocator.

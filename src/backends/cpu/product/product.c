@@ -53,39 +53,60 @@ bool product_takes_pitch(const Step *step, const Tensor *tensor) {
            (first->op != OP_FULLY_CONNECTED || tensor_columns(tensor) == tensor_columns(first->inputs[1]));
 }
 
+static bool is_block(const Step *step) {
+    for (int i = 0; i < step->node_count; i++)
+        if (block_takes_depthwise(step->nodes[i])) return true;
+    return false;
+}
+
 static bool conv_build(Planner *planner, Step *step) {
     if (product_is_degenerate(step->nodes[0])) return CPU_REF.build(planner, step);
-    for (int i = 0; i < step->node_count; i++)
-        if (block_takes_depthwise(step->nodes[i])) return block_build(planner, step);
+    if (is_block(step)) return block_build(planner, step);
     Tiling tiling;
     return tiling_choose(planner, step->nodes[0], &tiling) ? winograd_build(planner, step, &tiling)
                                                            : direct_build(planner, step);
 }
 
-// Whether the step's layers would leave half of each vector empty, which many cores take twice as long over
-// as a narrow one. Wide vectors still serve a dot product of bytes, and the dots kernel.
+// Whether narrow vectors would spare the step enough idle lanes. Wide ones still serve a dot product of
+// bytes, and the dots kernel.
 static bool suits_narrow_vectors(const Machine *machine, const Step *step) {
-    for (int i = 0; i < step->node_count; i++) {
+    const int lanes = machine->narrow.lanes;
+    double narrow = 0, wide = 0;
+    for (int i = 0; lanes && i < step->node_count; i++) {
         const Node *node = step->nodes[i];
         if (node->op == OP_ELEMENTWISE) continue;
-        const int columns = tensor_columns(node->outputs[0]), lanes = machine->narrow.lanes;
+        const int columns = tensor_columns(node->outputs[0]);
         const bool wide_pays = node_arithmetic(node) == MATH_FLOAT
                                    ? columns <= lanes / 2
                                    : machine->kernels.products.gemm_i8 != NULL;
-        if (!lanes || columns > lanes || (wide_pays && node->op != OP_DEPTHWISE)) return false;
+        if (wide_pays && node->op != OP_DEPTHWISE) return false;
+        const double products =
+            (double)tensor_rows(node->outputs[0]) * (double)tensor_count(node->inputs[1]) / columns;
+        narrow += products * (double)round_up(columns, lanes);
+        wide += products * (double)round_up(columns, 2L * lanes);
     }
-    return true;
+    return wide > narrow * (machine->splits_vectors ? 1.08 : 1.9);
+}
+
+// Winograd's input transform has a lane for each channel, so an image's three fill a narrow vector better.
+static bool may_transform_narrowly(const Machine *machine, const Step *step) {
+    const Node *node = step->nodes[0];
+    return machine->splits_vectors && node_arithmetic(node) == MATH_FLOAT && !product_is_degenerate(node) &&
+           tensor_columns(node->inputs[0]) <= machine->narrow.lanes && !is_block(step);
 }
 
 static bool conv_build_at_best_width(Planner *planner, Step *step) {
-    if (!suits_narrow_vectors(planner_machine(planner), step)) return conv_build(planner, step);
+    const Machine *wide = planner_machine(planner);
+    const bool suits = suits_narrow_vectors(wide, step);
+    if (!suits && !may_transform_narrowly(wide, step)) return conv_build(planner, step);
     Machine *machine = PLANNER_NEW(planner, Machine, 1);
     if (!machine) return false;
-    *machine = *planner_machine(planner);
-    machine->kernels.products = machine->narrow;
+    *machine = *wide;
+    machine->kernels.products = wide->narrow;
     Planner narrow = *planner;
     narrow.device = machine;
-    return conv_build(&narrow, step);
+    Tiling tiling;
+    return conv_build(suits || tiling_choose(&narrow, step->nodes[0], &tiling) ? &narrow : planner, step);
 }
 
 const CpuOp CPU_CONV = {product_supports, conv_joins, product_takes_pitch, conv_build_at_best_width};
