@@ -356,10 +356,12 @@ static void measure(const Planner *planner, Sequence *lstm) {
     lstm->batch_stride = time_major ? 1 : shape->dim[1];
     lstm->panels = (int)divide_up(lstm->cells, panel);
     lstm->gate_pitch = lstm->panels * panel;
-    // A time step waits for its weights, a vector of them each cycle. A norm needs all of a gate's cells.
-    const double vectors = (double)GATES * lstm->cells / lstm->kernels->products.lanes;
-    const int input_threads = threads_for(planner, vectors * (double)tensor_count(node->inputs[0]) / 2);
-    const int step_threads = threads_for(planner, 2 * vectors * lstm->outputs * lstm->batches);
+    // A time step waits for its weights, however wide the vectors are. A norm needs all of a gate's cells.
+    const ProductKernels *kernels = &lstm->kernels->products;
+    const double columns = (double)GATES * lstm->cells;
+    const int input_threads = threads_for(planner, columns / kernels->lanes * kernels->float_cycles *
+                                                       (double)tensor_count(node->inputs[0]));
+    const int step_threads = threads_for(planner, columns * lstm->outputs * lstm->batches / 4);
     lstm->input_shares = MIN(input_threads, lstm->panels);
     lstm->step_shares = node_input(node, LSTM_NORM_GAINS + OUTPUT_GATE) ? 1 : MIN(step_threads, lstm->panels);
 }

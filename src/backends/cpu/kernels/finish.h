@@ -37,6 +37,11 @@ INLINE void finish_tile(const Gemm *gemm, Sums sums, int first_row, int rows, in
         }
         return;
     }
+#ifdef MASKS_BYTES
+    EACH_ACCUMULATOR (r, v)
+        vec_store_some((float *)(c + c_rows[r]) + v * LANES, sums[r][v],
+                       v < last ? LANES : tail & (LANES - 1));
+#else
     Vec ends[MAX_TILE_ROWS];
     EACH_ROW (r) {
         EACH_VECTOR (v)
@@ -44,4 +49,5 @@ INLINE void finish_tile(const Gemm *gemm, Sums sums, int first_row, int rows, in
         ends[r] = sums[r][last];
     }
     for (int r = 0; r < rows; r++) vec_store_part((float *)(c + c_rows[r]) + last * LANES, ends[r], tail);
+#endif
 }

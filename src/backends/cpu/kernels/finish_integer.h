@@ -137,6 +137,8 @@ static __attribute__((noinline, unused)) void store_spilled_tile(const Gemm *gem
                           store_integer_tile(gemm, sums + r, first_row + r, 1, vectors, FORM_FLOATS));
     } else if (rows == TILE_ROWS(PANEL_VECTORS) && needed == PANEL_VECTORS) {
         store_real_rows(gemm, sums, first_row, TILE_ROWS(PANEL_VECTORS), PANEL_VECTORS);
+    } else if (rows == TILE_ROWS(1) && needed == 1) {
+        store_real_rows(gemm, sums, first_row, TILE_ROWS(1), 1);
     } else {
         for (int r = 0; r < rows; r++)
             WITH_CONSTANT(vectors, PANEL_VECTORS, needed,

@@ -2,7 +2,9 @@
 #include "backends/cpu/kernels/finish_integer.h"
 #include "backends/cpu/kernels/lanes.h"
 
-enum { LINE_FLOATS = 16, STREAM_AHEAD = 512 }; // weights that are used once are fetched this far ahead
+// The processor streams weights that are used once faster than a prefetch of each line does. It gets only a
+// hint of the next page.
+enum { LINE_FLOATS = 16, PAGE_FLOATS = 1024 };
 
 INLINE void start_tile(const Gemm *gemm, Sums sums, const char **a, int first_row, int rows, int vectors) {
     find_rows(gemm, a, first_row, rows);
@@ -83,9 +85,7 @@ INLINE void gemm_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int r
             UNROLL for (int64_t way = 0; way < 4; way++) if (way < ways)
                 add_products(sums + way * rows, a, at + way * (int64_t)sizeof(float),
                              weights + way * vectors * LANES, rows, vectors);
-            UNROLL for (int i = 0; i < 4 * WIDE_VECTORS * LANES;
-                        i += LINE_FLOATS) if (i < ways * vectors * LANES)
-                __builtin_prefetch(weights + STREAM_AHEAD + i);
+            if (rows == 1) __builtin_prefetch(weights + PAGE_FLOATS, 0, 2);
             at += ways * (int64_t)sizeof(float);
             weights += ways * vectors * LANES;
         }

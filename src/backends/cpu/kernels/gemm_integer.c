@@ -169,8 +169,7 @@ INLINE int64_t one_row_tiles(const Gemm *gemm, int64_t column, int rows, Variant
             const VecInt x = broadcast_word(a + turn * sizeof(int32_t));
             const char *word = (const char *)&x;
             EACH_ROW (r) add_turn(sums + r, &word, 0, weights + r * panel_bytes, 1, vectors, variant);
-            UNROLL for (int i = 0; i < ONE_ROW_PANELS * (int)sizeof(Vec) * vectors;
-                        i += CACHE_LINE) if (i < rows * turn_bytes && fetches)
+            UNROLL for (int i = 0; i < 2 * CACHE_LINE; i += CACHE_LINE) if (i < rows * turn_bytes && fetches)
                 __builtin_prefetch(next + turn * rows * turn_bytes + i, 0, 2);
         }
         VecInt spilled[ONE_ROW_PANELS][PANEL_VECTORS];

@@ -21,9 +21,12 @@ const int32_t *pixel_offsets(Planner *planner, int64_t count, int64_t width, int
     return offsets;
 }
 
+// The depthwise kernel for bytes takes whole panels, which must not be far emptier than whole vectors.
 static bool takes_bytes(const ProductKernels *kernels, Arithmetic arithmetic, const Filter *filter, Use use) {
-    if (!kernels->gemm_i8 || use == USE_TRANSFORMED ||
-        (use == USE_DEPTHWISE && filter->segments > MAX_BYTE_TAPS))
+    if (!kernels->gemm_i8 || use == USE_TRANSFORMED) return false;
+    if (use == USE_DEPTHWISE &&
+        (filter->segments > MAX_BYTE_TAPS ||
+         2 * round_up(filter->columns, kernels->panel) >= 3 * round_up(filter->columns, kernels->lanes)))
         return false;
     return arithmetic == MATH_INT8 ? filter_fits_dot(filter)
                                    : arithmetic == MATH_DYNAMIC && filter_fits_bytes(filter);
