@@ -25,6 +25,10 @@
 
 #define KEEP_IN_ORDER(sum) (void)(sum)
 
+// Most processors with AVX-512 have VBMI, so this build tests the path for those that do not.
+#define HAS_VBMI false
+#define PERMUTE_BYTES(low, index, high)
+
 // C's conversions extend by the source's sign, and truncate.
 #define CONVERT(x, From, To, count, Result)                                                                  \
     ((Result) __builtin_convertvector((From __attribute__((vector_size((count) * sizeof(From)))))(x),        \

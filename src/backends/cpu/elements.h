@@ -8,6 +8,14 @@ static inline const ElementKernels *element_kernels(const Planner *planner) {
     return &planner_machine(planner)->kernels.elements;
 }
 
+// For a kernel that goes along the tensor's rows with up to four vectors, which short rows would leave idle.
+static inline const Kernels *row_kernels(const Planner *planner, const Tensor *tensor) {
+    const Machine *machine = planner_machine(planner);
+    return tensor_columns(tensor) <= 4 * machine->narrow.products.lanes && machine->narrow.products.lanes
+               ? &machine->narrow
+               : &machine->kernels;
+}
+
 // Whether a Formula can describe the tensor's values.
 static inline bool has_real_values(const Tensor *tensor) {
     const bool integer = type_is_8_bit(tensor->type) || tensor->type == TYPE_I16;

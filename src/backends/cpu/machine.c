@@ -88,16 +88,14 @@ static const struct {
 
 #ifdef __x86_64__
 static void add_narrow_vectors(Machine *machine) {
-    Kernels avx2 = {0};
-    add_kernels_avx2(&avx2);
-    machine->narrow = avx2.products;
+    add_kernels_avx2(&machine->narrow);
     machine->splits_vectors = splits_vectors();
     if (!machine->splits_vectors) return;
     ProductKernels *wide = &machine->kernels.products;
     wide->float_cycles *= 2;
     wide->i16_cycles *= 2;
     wide->i8_cycles *= 2;
-    wide->plain_cycles = 2 * machine->narrow.plain_cycles;
+    wide->plain_cycles = 2 * machine->narrow.products.plain_cycles;
 }
 #endif
 

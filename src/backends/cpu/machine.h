@@ -6,9 +6,9 @@
 typedef struct {
     const char *isa;
     Kernels kernels;
-    ProductKernels narrow; // with vectors half as wide, or with no lanes if the set has no such sibling
-    bool splits_vectors;   // so that a wide one takes as long as two narrow ones
-    int64_t l1, l2;        // bytes of data cache that one core can count on
+    Kernels narrow;      // with vectors half as wide, or with no lanes if the set has no such sibling
+    bool splits_vectors; // so that a wide one takes as long as two narrow ones
+    int64_t l1, l2;      // bytes of data cache that one core can count on
 } Machine;
 
 // The best instruction set that this processor has, up to `cap`, which may be empty.

@@ -195,12 +195,16 @@ static bool pool_takes_pitch(const Step *step, const Tensor *tensor) {
     return node->inputs[0]->shape.rank == 4 && sum_fits(node, (int64_t)window->y.size * window->x.size);
 }
 
+static bool packs_bytes(const Node *node) {
+    return type_size(node->inputs[0]->type) == 1 && folding_of(node) == FOLD_MAX;
+}
+
 // Chooses the kernel and how it is run. Returns the scratch that this needs.
 static size_t arrange_pool(Folder *state, int lanes) {
     const Fold *fold = &state->fold;
     const int64_t size = element_bytes(state), pixel = fold->channels * size;
     state->kernel = find_kernel(state, false);
-    state->vector_bytes = lanes * (size == 1 && folding_of(state->node) == FOLD_MAX ? 4 : size);
+    state->vector_bytes = lanes * (packs_bytes(state->node) ? 4 : size);
     state->run = fold_as_given;
     if (fold->tap_stride != pixel || fold->from_stride == pixel) return 0;
     if (fold->channels <= NARROW && fold->from_stride <= MAX(state->vector_bytes, LONGEST_SKIP)) {
@@ -219,7 +223,9 @@ static bool build_pool(Planner *planner, Step *step) {
     Folder *state = PLANNER_NEW(planner, Folder, 1);
     if (!state || !planner_keep(planner, x)) return false;
     state->node = node;
-    state->kernels = element_kernels(planner);
+    // Other pools fill their vectors from several windows.
+    const Kernels *kernels = packs_bytes(node) ? row_kernels(planner, x) : &planner_machine(planner)->kernels;
+    state->kernels = &kernels->elements;
     state->formula = node_formula(node);
     state->fold = (Fold){.channels = tensor_columns(x),
                          .height = node->window.y.size,
@@ -228,7 +234,7 @@ static bool build_pool(Planner *planner, Step *step) {
                          .row_stride = x->shape.dim[2] * pitch_bytes(x),
                          .tap_stride = pitch_bytes(x),
                          .to_stride = pitch_bytes(out)};
-    step->thread_scratch = arrange_pool(state, planner_machine(planner)->kernels.products.lanes);
+    step->thread_scratch = arrange_pool(state, kernels->products.lanes);
     step->kernel = "pool";
     const double cycles = 0.2 * (double)tensor_count(out) * node->window.y.size * node->window.x.size;
     return step_share(planner, step, run_pool, state, shape_span(&out->shape, 0, 2), cycles);
@@ -298,7 +304,7 @@ static bool build_reduction(Planner *planner, Step *step) {
     if (along_rows) *kept = walk_singly(kept);
     const int64_t size = (int64_t)type_size(x->type);
     state->node = node;
-    state->kernels = element_kernels(planner);
+    state->kernels = &row_kernels(planner, x)->elements;
     state->formula = node_formula(node);
     if (x->type == TYPE_BOOL) state->formula.rounding = (Rounding){0, 1, 0};
     state->formula.multiplier = fold_multiplier(node, reduced.rows * walk_length(&reduced));

@@ -60,8 +60,8 @@ static bool build(Planner *planner, Step *step) {
     const int64_t outer = shape_span(&x->shape, 0, node->axis), length = x->shape.dim[node->axis],
                   inner = shape_span(&x->shape, node->axis + 1, x->shape.rank);
     const bool along_rows = inner == 1;
-    const Searcher searcher = {node, element_kernels(planner), along_rows, along_rows ? 1 : outer,
-                               along_rows ? outer : inner};
+    const Searcher searcher = {node, &row_kernels(planner, node->inputs[0])->elements, along_rows,
+                               along_rows ? 1 : outer, along_rows ? outer : inner};
     if (searcher.lines < FEWEST_SEARCHED || (along_rows && length > LONGEST_ROW))
         return CPU_REF.build(planner, step);
     Searcher *state = PLANNER_NEW(planner, Searcher, 1);

@@ -178,22 +178,31 @@ static void transpose(const Block *block) {
     if (!done) transpose_singly(block);
 }
 
-// `piece` is the size of a hand or of a vector. Narrow elements are exchanged within words, and then the
-// words are.
+// Narrow elements are exchanged within words, and then the words are.
+#define DEFINE_REVERSE(name, Whole)                                                                          \
+    INLINE Whole name(Whole words, int size) {                                                               \
+        typedef uint16_t Halves __attribute__((vector_size(sizeof(Whole))));                                 \
+        enum { COUNT = sizeof(Whole) / 4 };                                                                  \
+        Whole reversed = {0};                                                                                \
+        if (size == 1) words = (Whole)((Halves)words << 8 | (Halves)words >> 8);                             \
+        if (size <= 2) words = words << 16 | words >> 16;                                                    \
+        UNROLL for (int i = 0; i < COUNT; i++) reversed[i] = words[COUNT - 1 - i];                           \
+        return reversed;                                                                                     \
+    }
+DEFINE_REVERSE(reverse_hand, Words)
+DEFINE_REVERSE(reverse_vector, VecBits)
+
+// `piece` is the size of a hand or of a vector.
 INLINE void reverse_piece(char *to, const char *from, int size, int piece) {
-    typedef uint16_t Halves __attribute__((vector_size(sizeof(Vec))));
-    VecBits words = {0}, reversed = {0};
-    if (piece == sizeof words)
-        words = (VecBits)vec_load_i32((const int32_t *)from);
-    else
-        memcpy(&words, from, HAND);
-    if (size == 1) words = (VecBits)((Halves)words << 8 | (Halves)words >> 8);
-    if (size <= 2) words = words << 16 | words >> 16;
-    UNROLL for (int i = 0; i < piece / 4; i++) reversed[i] = words[piece / 4 - 1 - i];
-    if (piece == sizeof words)
-        vec_store_i32((int32_t *)to, (VecInt)reversed);
-    else
-        memcpy(to, &reversed, HAND);
+    if (piece == sizeof(Vec)) {
+        vec_store_i32((int32_t *)to,
+                      (VecInt)reverse_vector((VecBits)vec_load_i32((const int32_t *)from), size));
+        return;
+    }
+    Words words;
+    memcpy(&words, from, HAND);
+    words = reverse_hand(words, size);
+    memcpy(to, &words, HAND);
 }
 
 INLINE void reverse_rows(Block block, int size, int piece) {

@@ -70,7 +70,7 @@ static bool conv_build(Planner *planner, Step *step) {
 // Whether narrow vectors would spare the step enough idle lanes. Wide ones still serve a dot product of
 // bytes, and the dots kernel.
 static bool suits_narrow_vectors(const Machine *machine, const Step *step) {
-    const int lanes = machine->narrow.lanes;
+    const int lanes = machine->narrow.products.lanes;
     double narrow = 0, wide = 0;
     for (int i = 0; lanes && i < step->node_count; i++) {
         const Node *node = step->nodes[i];
@@ -92,7 +92,7 @@ static bool suits_narrow_vectors(const Machine *machine, const Step *step) {
 static bool may_transform_narrowly(const Machine *machine, const Step *step) {
     const Node *node = step->nodes[0];
     return machine->splits_vectors && node_arithmetic(node) == MATH_FLOAT && !product_is_degenerate(node) &&
-           tensor_columns(node->inputs[0]) <= machine->narrow.lanes && !is_block(step);
+           tensor_columns(node->inputs[0]) <= machine->narrow.products.lanes && !is_block(step);
 }
 
 static bool conv_build_at_best_width(Planner *planner, Step *step) {
@@ -102,7 +102,7 @@ static bool conv_build_at_best_width(Planner *planner, Step *step) {
     Machine *machine = PLANNER_NEW(planner, Machine, 1);
     if (!machine) return false;
     *machine = *wide;
-    machine->kernels.products = wide->narrow;
+    machine->kernels.products = wide->narrow.products;
     Planner narrow = *planner;
     narrow.device = machine;
     Tiling tiling;

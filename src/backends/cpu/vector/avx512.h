@@ -221,7 +221,24 @@ INLINE __m256i look_up_half(const uint8_t table[256], const uint8_t *from) {
     return _mm512_cvtepi16_epi8(_mm512_srlv_epi16(words, (__m512i)((index & 1) << 3)));
 }
 
+// VBMI permutes bytes. Only this function gains by it, so it is no instruction set of its own.
+#ifndef HAS_VBMI
+#define HAS_VBMI __builtin_cpu_supports("avx512vbmi")
+#define PERMUTE_BYTES(low, index, high)                                                                      \
+    __asm__ volatile("vpermt2b %2, %1, %0" : "+v"(low) : "v"(index), "v"(high))
+#endif
+
 INLINE void vec_look_up(const uint8_t table[256], const uint8_t *from, uint8_t *to) {
+    if (HAS_VBMI) {
+        const __m512i index = _mm512_loadu_si512(from);
+        __m512i found[2];
+        UNROLL for (int64_t i = 0; i < 2; i++) {
+            found[i] = _mm512_loadu_si512(table + 128 * i);
+            PERMUTE_BYTES(found[i], index, _mm512_loadu_si512(table + 128 * i + 64));
+        }
+        _mm512_storeu_si512(to, _mm512_mask_blend_epi8(_mm512_movepi8_mask(index), found[0], found[1]));
+        return;
+    }
     _mm256_storeu_si256((void *)to, look_up_half(table, from));
     _mm256_storeu_si256((void *)(to + 32), look_up_half(table, from + 32));
 }
