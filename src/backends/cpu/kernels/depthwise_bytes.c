@@ -17,7 +17,6 @@ typedef struct {
     Quarters weights[2][MAX_BYTE_TAPS / 4], bias;
     Vec multipliers[4];
     int64_t taps[MAX_BYTE_TAPS];
-    int fours; // of taps, but for a last one on its own
 } Prepared;
 
 INLINE VecInt load_pixels(const char *first, const char *last) {
@@ -56,25 +55,39 @@ static void prepare(const Gemm *gemm, Prepared *layer) {
     }
     for (int tap = 0; tap < 4 * groups; tap++)
         layer->taps[tap] = gemm->a_segments[MIN(tap, gemm->segments - 1)];
-    layer->fours = (gemm->segments + 2) / 4;
     spread_channels(layer->bias, gemm->bias);
     spread_channels(layer->multipliers, gemm->finish.multipliers);
 }
 
+// The constants that a tile's code is made for.
+typedef struct {
+    int terms;
+    bool adjacent; // the pixels that share a vector, so that one load takes both
+} Variant;
+
 // With `alone`, the group has only its first tap.
-INLINE void add_taps(Quarters *sums, const Prepared *layer, const char *const *a, int64_t group, int terms,
-                     bool alone) {
+INLINE void add_taps(Quarters *sums, const Prepared *layer, const char *const *a, int64_t group,
+                     Variant variant, bool alone) {
     const int64_t *taps = layer->taps + 4 * group;
     EACH_IN_TILE (t) {
+        const char *first = a[t * PIXELS], *last = a[t * PIXELS + PIXELS - 1];
         Quarters x;
         EACH_QUARTER (i) {
             const int64_t at = taps[alone ? 0 : i];
-            x[i] = load_pixels(a[t * PIXELS] + at, a[t * PIXELS + PIXELS - 1] + at);
+            x[i] = variant.adjacent ? vec_load_i32((const int32_t *)(first + at))
+                                    : load_pixels(first + at, last + at);
         }
         interleave(x);
-        UNROLL for (int term = 0; term < 2; term++) if (term < terms) EACH_QUARTER (i) sums[t][i] =
+        UNROLL for (int term = 0; term < 2; term++) if (term < variant.terms) EACH_QUARTER (i) sums[t][i] =
             vec_dot_bytes(x[i], layer->weights[term][group][i], sums[t][i]);
     }
+}
+
+INLINE void add_window(Quarters *sums, const Prepared *layer, const char *const *a, int taps,
+                       Variant variant) {
+    const int fours = (taps + 2) / 4;
+    for (int group = 0; group < fours; group++) add_taps(sums, layer, a, group, variant, false);
+    if (taps % 4 == 1) add_taps(sums, layer, a, fours, variant, true);
 }
 
 // The last tile overlaps the one before, or repeats the last row.
@@ -91,8 +104,10 @@ INLINE void run_pixels(const Gemm *gemm, const Prepared *layer, int terms) {
         Quarters sums[TILE_VECTORS];
         EACH_IN_TILE (t)
             EACH_QUARTER (i) sums[t][i] = layer->bias[i];
-        for (int group = 0; group < layer->fours; group++) add_taps(sums, layer, a, group, terms, false);
-        if (gemm->segments % 4 == 1) add_taps(sums, layer, a, layer->fours, terms, true);
+        if (PIXELS == 2 && a_rows[1] - a_rows[0] == PANEL && a_rows[3] - a_rows[2] == PANEL)
+            add_window(sums, layer, a, gemm->segments, (Variant){terms, true});
+        else
+            add_window(sums, layer, a, gemm->segments, (Variant){terms, false});
 
         char spare[TILE * PANEL];
         const ByteRows to = byte_rows(gemm, first, count == TILE ? PANEL : 0, spare);

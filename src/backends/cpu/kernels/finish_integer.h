@@ -155,7 +155,7 @@ INLINE void finish_integer_tile(const Gemm *gemm, IntegerSums sums, int first_ro
             sums[r][v] = vec_add_wrapping(sums[r][v], (VecInt){0} + gemm->row_bias[first_row + r]);
     if (form == FORM_BYTES) {
         store_byte_tile(gemm, sums, first_row, rows, vectors);
-    } else if (!DOT_GROUP && form == FORM_FLOATS) {
+    } else if (form == FORM_FLOATS && (!DOT_GROUP || (bytes && vectors == 1 && rows >= TILE_ROWS(1)))) {
         store_integer_tile(gemm, sums, first_row, rows, vectors, FORM_FLOATS);
     } else if (form == FORM_SUMS) {
         store_integer_tile(gemm, sums, first_row, rows, vectors, FORM_SUMS);

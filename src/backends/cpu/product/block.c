@@ -268,7 +268,7 @@ static bool init_layers(Planner *planner, Bottleneck *block, const Layers *layer
 static int64_t band_pixel_bytes(const Bottleneck *block) {
     const int64_t size = block->projects ? block->project.operand.size
                                          : (int64_t)type_size(block->depthwise.epilogue.output->type);
-    const int64_t bytes = round_up(block->geometry.channels, block->depthwise.kernels->lanes) * size;
+    const int64_t bytes = linear_room(&block->depthwise, block->geometry.channels) * size;
     return bytes % 256 ? bytes : spread(bytes);
 }
 
@@ -354,11 +354,8 @@ bool block_build(Planner *planner, Step *step) {
     if (!init_layers(planner, block, &layers)) return false;
     if (block->slides && (int64_t)tensor_bytes(geometry->input) > 2 * planner_machine(planner)->l2)
         block->fetcher = block->project.light ? PROJECTION : SLIDE;
-    const Linear *depthwise = &block->depthwise;
-    block->pixel_bytes =
-        depthwise->packing == PACK_TAPS
-            ? depthwise->kernels->panel
-            : round_up(depthwise->panels->columns, depthwise->kernels->lanes) * (int64_t)sizeof(float);
+    block->pixel_bytes = (int64_t)linear_room(&block->depthwise, block->depthwise.panels->columns) *
+                         block->depthwise.operand.size;
     block->row_bytes = geometry_padded_width(geometry) * block->pixel_bytes;
     const Workload work = block_workload(planner, block, &layers);
     step->kernel = NAMES[block->expands][block->projects];

@@ -117,6 +117,12 @@ void centre_bias(const Linear *linear, const Panel *panel, const char *weights, 
 double vector_cycles(const ProductKernels *kernels, Form form, double length);
 double linear_cycles(const Linear *linear, int64_t rows);
 
+// The columns that results inside a step must have room for, so that the kernel can store whole vectors.
+static inline int linear_room(const Linear *linear, int columns) {
+    const int unit = linear->packing == PACK_TAPS ? linear->kernels->panel : linear->kernels->lanes;
+    return (columns + unit - 1) & -unit;
+}
+
 // NULL unless the panel's packed weights end with them.
 static inline const int32_t *column_sums(const Linear *linear, const Panel *panel, const char *weights) {
     if (linear->packing < PACK_DOT) return NULL;

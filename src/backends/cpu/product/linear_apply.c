@@ -156,7 +156,8 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
     for (int i = first_panel; i < last_panel; i++) {
         const Panel *panel = &linear->panels[i];
         gemm.rows = operand->count;
-        gemm.columns = panel->columns;
+        gemm.columns = finishes && sink->inner && !epilogue->addend ? linear_room(linear, panel->columns)
+                                                                    : panel->columns;
         gemm.a = operand->data + panel->group * operand->group_stride;
         gemm.a_rows = operand->rows;
         gemm.weights = operand->panel ? operand->panel : linear->packed + panel->offset;

@@ -61,9 +61,7 @@ static double direct_cycles(const Machine *machine, const Node *node) {
     const int64_t length = tensor_count(weights) / columns;
     const double pixels = (double)tensor_rows(node->outputs[0]),
                  vectors = (double)divide_up(columns, kernels->lanes);
-    const Form form = weights->type == TYPE_F32                      ? FORM_FLOATS
-                      : kernels->gemm_i8 && weights->type != TYPE_U8 ? FORM_BYTES
-                                                                     : FORM_SHORTS;
+    const Form form = weights->type == TYPE_F32 ? FORM_FLOATS : kernels->gemm_i8 ? FORM_BYTES : FORM_SHORTS;
     const bool dots =
         form == FORM_FLOATS && dots_pay(kernels, columns, segments, (int)MIN(length / segments, INT32_MAX));
     const double cycles =
