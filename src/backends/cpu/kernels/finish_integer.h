@@ -127,39 +127,48 @@ INLINE void store_real_rows(const Gemm *gemm, IntegerSums whole, int first_row, 
     finish_tile(gemm, sums, first_row, rows, vectors);
 }
 
-// The forms that are too long, or too rare, to copy into each size of tile.
+INLINE void store_in_form(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors,
+                          Form form) {
+    if (form == FORM_BYTES)
+        store_byte_tile(gemm, sums, first_row, rows, vectors);
+    else if (form == FORM_FLOATS)
+        store_integer_tile(gemm, sums, first_row, rows, vectors, FORM_FLOATS);
+    else
+        store_real_rows(gemm, sums, first_row, rows, vectors);
+}
+
+// For the forms that are too long, or too rare, to copy into each size of tile.
 static __attribute__((noinline, unused)) void store_spilled_tile(const Gemm *gemm, IntegerSums sums,
                                                                  int first_row, int rows) {
+    const Form form = DOT_GROUP ? gemm->finish.form : FORM_REAL;
     const int needed = (gemm->columns + LANES - 1) / LANES;
-    if (DOT_GROUP && gemm->finish.form == FORM_FLOATS) {
-        for (int r = 0; r < rows; r++)
-            WITH_CONSTANT(vectors, PANEL_VECTORS, needed,
-                          store_integer_tile(gemm, sums + r, first_row + r, 1, vectors, FORM_FLOATS));
-    } else if (rows == TILE_ROWS(PANEL_VECTORS) && needed == PANEL_VECTORS) {
+    if (form == FORM_REAL && rows == TILE_ROWS(PANEL_VECTORS) && needed == PANEL_VECTORS) {
         store_real_rows(gemm, sums, first_row, TILE_ROWS(PANEL_VECTORS), PANEL_VECTORS);
-    } else if (rows == TILE_ROWS(1) && needed == 1) {
+    } else if (form == FORM_REAL && rows == TILE_ROWS(1) && needed == 1) {
         store_real_rows(gemm, sums, first_row, TILE_ROWS(1), 1);
     } else {
         for (int r = 0; r < rows; r++)
             WITH_CONSTANT(vectors, PANEL_VECTORS, needed,
-                          store_real_rows(gemm, sums + r, first_row + r, 1, vectors));
+                          store_in_form(gemm, sums + r, first_row + r, 1, vectors, form));
     }
 }
 
-// A product of `bytes` is so quick that a call for each tile would show.
+// Beside a dot product of `bytes`, the int16 kernels seldom give anything but sums, and only the narrowest
+// depthwise layers want floats. That product is so quick that a call to dequantise each tile would show.
 INLINE void finish_integer_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors,
                                 bool bytes) {
     const Form form = gemm->finish.form;
+    const bool whole = bytes && rows >= TILE_ROWS(vectors);
     if (bytes && gemm->row_bias)
         EACH_ACCUMULATOR (r, v)
             sums[r][v] = vec_add_wrapping(sums[r][v], (VecInt){0} + gemm->row_bias[first_row + r]);
-    if (form == FORM_BYTES) {
+    if (form == FORM_BYTES && (!DOT_GROUP || bytes)) {
         store_byte_tile(gemm, sums, first_row, rows, vectors);
-    } else if (form == FORM_FLOATS && (!DOT_GROUP || (bytes && vectors == 1 && rows >= TILE_ROWS(1)))) {
+    } else if (form == FORM_FLOATS && (!DOT_GROUP || (whole && vectors == 1))) {
         store_integer_tile(gemm, sums, first_row, rows, vectors, FORM_FLOATS);
     } else if (form == FORM_SUMS) {
         store_integer_tile(gemm, sums, first_row, rows, vectors, FORM_SUMS);
-    } else if (bytes && form == FORM_REAL && rows >= TILE_ROWS(PANEL_VECTORS) && vectors == PANEL_VECTORS) {
+    } else if (form == FORM_REAL && whole && vectors == PANEL_VECTORS) {
         store_real_rows(gemm, sums, first_row, rows, vectors);
     } else {
         IntegerSums spilled;
