@@ -78,8 +78,9 @@ INLINE void add_taps(Quarters *sums, const Prepared *layer, const char *const *a
                                     : load_pixels(first + at, last + at);
         }
         interleave(x);
-        UNROLL for (int term = 0; term < 2; term++) if (term < variant.terms) EACH_QUARTER (i) sums[t][i] =
-            vec_dot_bytes(x[i], layer->weights[term][group][i], sums[t][i]);
+        EACH_QUARTER (i) sums[t][i] = vec_dot_bytes(x[i], layer->weights[0][group][i], sums[t][i]);
+        if (variant.terms == 2)
+            EACH_QUARTER (i) sums[t][i] = vec_dot_bytes(x[i], layer->weights[1][group][i], sums[t][i]);
     }
 }
 

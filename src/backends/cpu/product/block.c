@@ -227,7 +227,7 @@ static void block_task(const void *state, const Work *work) {
                                                         first_pixel, pixels, 0, geometry->channels});
     Operand band = {.data = sink.data, .rows = block->band_rows, .segments = PANEL_OF_ZEROS, .count = pixels};
     if (block->fetcher == PROJECTION) band.next = geometry_next_band(geometry, work);
-    linear_sum_rows(&block->project, &band, &block->band_sums, work->scratch);
+    sum_rows(&block->project, &band, &block->band_sums, work->scratch);
     linear_to_output(&block->project, &band, 0, block->project.panel_count, first_pixel, block->output_rows);
 }
 
@@ -332,7 +332,7 @@ static bool lay_out(Planner *planner, Bottleneck *block, Step *step) {
         block->band = reserve(&step->thread_scratch, pixels * block->sink_pitch);
         block->band_rows = row_offsets(planner, pixels, block->sink_pitch);
         if (!block->band_rows ||
-            !linear_reserve_sums(planner, &block->project, pixels, &block->band_sums, &step->thread_scratch))
+            !reserve_row_sums(planner, &block->project, pixels, &block->band_sums, &step->thread_scratch))
             return false;
     }
     block->output_rows = row_offsets(planner, pixels, pitch);

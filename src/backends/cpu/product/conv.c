@@ -118,7 +118,7 @@ bool conv_set_band(Planner *planner, Conv *conv, int64_t rows, size_t *scratch) 
     conv->rows = pixel_offsets(planner, rows * geometry->width, geometry->width,
                                geometry->x.stride * conv->pixel_bytes, geometry->y.stride * conv->row_bytes);
     return conv->rows &&
-           linear_reserve_sums(planner, &conv->linear, rows * geometry->width, &conv->sums, scratch);
+           reserve_row_sums(planner, &conv->linear, rows * geometry->width, &conv->sums, scratch);
 }
 
 Workload conv_workload(const Planner *planner, const Conv *conv) {
@@ -260,6 +260,6 @@ Operand conv_operand(const Conv *conv, Band band, char *scratch) {
         .group_stride = (int64_t)(geometry->channels / linear->filter.groups) * linear->operand.size,
         .scales = (const float *)(scratch + conv->scales),
         .centres = (const int32_t *)(scratch + conv->centres)};
-    linear_sum_rows(linear, &operand, &conv->sums, scratch);
+    sum_rows(linear, &operand, &conv->sums, scratch);
     return operand;
 }

@@ -3,8 +3,8 @@
 // segment.
 #pragma once
 
-#include "backends/cpu/product/linear.h"
 #include "backends/cpu/product/schedule.h"
+#include "backends/cpu/product/zero_points.h"
 #include "backends/scalar.h"
 
 // A window sliding over a stack of images. A matrix is one image, a pixel wide.

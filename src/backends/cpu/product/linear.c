@@ -1,9 +1,7 @@
 // Lays out a linear layer: its kernel, its panels and their packed weights.
 #include "backends/cpu/product/linear.h"
 
-#include "backends/cpu/product/schedule.h"
-
-#include <string.h>
+#include "backends/cpu/product/zero_points.h"
 
 const int32_t PANEL_OF_ZEROS[MAX_PANEL] = {0};
 
@@ -104,23 +102,6 @@ static int panel_columns(const Linear *linear, int left) {
     return left > linear->width && left <= 2 * usual ? usual : MIN(left, linear->width);
 }
 
-static bool pack_excess(Planner *planner, Linear *linear) {
-    const Filter *filter = &linear->filter;
-    const int32_t excess = filter_excess(filter);
-    if (linear->packing != PACK_DOT || !excess) return true;
-    const int64_t lanes = linear->kernels->lanes, group = linear->kernels->dot_group,
-                  bytes = linear->length * lanes;
-    int8_t *panel = planner_alloc(planner, filter->segments, (size_t)bytes);
-    if (!panel) return false;
-    memset(panel, excess, (size_t)(filter->segments * bytes));
-    const int64_t unused = linear->length - filter->length; // of the last group of each segment
-    for (int64_t segment = 1; unused && segment <= filter->segments; segment++)
-        for (int64_t lane = 0; lane < lanes; lane++)
-            memset(panel + segment * bytes - lane * group - unused, 0, (size_t)unused);
-    linear->excess = panel;
-    return true;
-}
-
 bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *filter, Use use) {
     const ProductKernels *kernels = &planner_machine(planner)->kernels.products;
     const int count = filter->groups * (int)divide_up(filter->columns, kernels->panel);
@@ -173,23 +154,6 @@ static void pack_all(const void *context, void *packed) {
         linear_pack(linear, linear->filter.origin, panel, (char *)packed + linear->panels[panel].offset);
 }
 
-void centre_bias(const Linear *linear, const Panel *panel, const char *weights, const uint32_t *bias,
-                 uint32_t *to) {
-    const int32_t *sums = column_sums(linear, panel, weights);
-    for (int c = 0; c < panel->columns; c++)
-        to[c] = bias[c] - (uint32_t)sums[c] * (uint32_t)linear->bias_centre;
-}
-
-static void centre_constant_bias(Linear *linear) {
-    const Tensor *given = node_input(linear->epilogue.node, 2);
-    if (!linear->bias_centre || !linear->filter.tensor->constant || (given && !given->constant)) return;
-    for (const Panel *panel = linear->panels; panel < linear->panels + linear->panel_count; panel++) {
-        uint32_t *bias = (uint32_t *)linear->epilogue.bias + panel->column;
-        centre_bias(linear, panel, linear->packed + panel->offset, bias, bias);
-    }
-    linear->bias_centre = 0;
-}
-
 bool linear_keep_weights(Planner *planner, Linear *linear) {
     const Filter *filter = &linear->filter;
     if (filter->tensor->constant)
@@ -201,14 +165,6 @@ bool linear_keep_weights(Planner *planner, Linear *linear) {
         linear->packed = planner_alloc(planner, linear->bytes, 1);
     if (linear->packed) centre_constant_bias(linear);
     return linear->packed != NULL;
-}
-
-bool linear_reserve_sums(Planner *planner, const Linear *linear, int64_t rows, RowSums *sums,
-                         size_t *scratch) {
-    if (!linear->excess) return true;
-    *sums = (RowSums){reserve(scratch, rows * (int64_t)sizeof(int32_t)),
-                      row_offsets(planner, rows, sizeof(int32_t))};
-    return sums->rows != NULL;
 }
 
 void linear_refresh(const Linear *linear) {
@@ -227,8 +183,8 @@ double linear_cycles(const Linear *linear, int64_t rows) {
     const Filter *filter = &linear->filter;
     const double vectors =
         (double)filter->groups * (double)divide_up(filter->columns, linear->kernels->lanes);
-    const Form form =
-        linear->packing == PACK_TAPS ? FORM_FLOATS : linear->operand.form; // it also interleaves
+    // Interleaving taps costs about what their dot product saves.
+    const Form form = linear->packing == PACK_TAPS ? FORM_FLOATS : linear->operand.form;
     const double each = vector_cycles(linear->kernels, form, (double)filter->segments * filter->length);
     return MAX((double)rows * vectors * each, (double)linear->bytes / 16);
 }

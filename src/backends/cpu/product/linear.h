@@ -5,7 +5,7 @@
 #include "backends/cpu/product/epilogue.h"
 #include "backends/cpu/product/filter.h"
 
-// Rows of sums that a buffer holds: few, so that storing their results overlaps with the next product.
+// Rows of results that a buffer holds: few, so that what follows overlaps with the next product.
 enum { CHUNK_ROWS = 24 };
 
 // Serves as no bias, and as the offset of a lone segment.
@@ -56,7 +56,7 @@ typedef struct {
     const char *panel;       // NULL, or the panel's weights where the layer keeps none
     const float *scales;     // of each row, in dynamic range
     const int32_t *centres;  // likewise
-    const int32_t *row_bias; // set by linear_sum_rows
+    const int32_t *row_bias; // set by sum_rows
     Ahead next;              // the input of the next band, if the weights need no fetching
 } Operand;
 
@@ -68,11 +68,6 @@ typedef struct {
     int64_t first_row;        // in the layer's output
     const OperandForm *inner; // if they stay inside the step, as the operand of its next layer
 } Sink;
-
-typedef struct {
-    int64_t at; // in the thread's scratch
-    const int32_t *rows;
-} RowSums;
 
 typedef enum {
     USE_GEMM,
@@ -95,11 +90,6 @@ void linear_refresh(const Linear *linear);
 // Packs one panel of the weights that start at `origin`.
 void linear_pack(const Linear *linear, int64_t origin, int panel, char *to);
 
-// Weights that are packed less an excess leave out that many times the sum of each row. Those go to the
-// operand's row_bias.
-bool linear_reserve_sums(Planner *planner, const Linear *linear, int64_t rows, RowSums *sums,
-                         size_t *scratch);
-void linear_sum_rows(const Linear *linear, Operand *operand, const RowSums *sums, char *scratch);
 // Applies panels [first, last).
 void linear_apply(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
                   const Sink *sink);
@@ -109,10 +99,6 @@ void linear_to_output(const Linear *linear, const Operand *operand, int first_pa
 // The chain alone, on those panels' columns of the output.
 void linear_chain(const Linear *linear, int first_panel, int last_panel, int64_t first_row, int64_t rows);
 
-// A dot product cannot take the centre off each byte, so the bias takes it off the whole sum.
-void centre_bias(const Linear *linear, const Panel *panel, const char *weights, const uint32_t *bias,
-                 uint32_t *to);
-
 // Estimates of one core's time: for one row, `length` deep, times one vector of columns; for a layer's rows.
 double vector_cycles(const ProductKernels *kernels, Form form, double length);
 double linear_cycles(const Linear *linear, int64_t rows);
@@ -121,12 +107,6 @@ double linear_cycles(const Linear *linear, int64_t rows);
 static inline int linear_room(const Linear *linear, int columns) {
     const int unit = linear->packing == PACK_TAPS ? linear->kernels->panel : linear->kernels->lanes;
     return (columns + unit - 1) & -unit;
-}
-
-// NULL unless the panel's packed weights end with them.
-static inline const int32_t *column_sums(const Linear *linear, const Panel *panel, const char *weights) {
-    if (linear->packing < PACK_DOT) return NULL;
-    return (const int32_t *)(weights + panel->bytes) - round_up(panel->columns, linear->kernels->lanes);
 }
 
 // Byte offsets of `count` pixels in rows of `width`. NULL, with the planner's error set, on failure.

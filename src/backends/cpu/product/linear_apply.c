@@ -1,5 +1,6 @@
 // Applies a linear layer to rows: straight from the kernel where its finish is enough, else through a buffer.
 #include "backends/cpu/product/linear.h"
+#include "backends/cpu/product/zero_points.h"
 
 #include <string.h>
 
@@ -87,23 +88,6 @@ static Ahead look_ahead(const Linear *linear, const Operand *operand, int panel)
     return (Ahead){linear->packed + next->offset, next->bytes};
 }
 
-// All lanes of a row's vector are the same, and the next row writes over all but the first.
-void linear_sum_rows(const Linear *linear, Operand *operand, const RowSums *sums, char *scratch) {
-    if (!linear->excess) return;
-    linear->kernel(&(Gemm){.rows = operand->count,
-                           .columns = linear->kernels->lanes,
-                           .segments = linear->filter.segments,
-                           .length = linear->length,
-                           .a = operand->data,
-                           .a_rows = operand->rows,
-                           .a_segments = operand->segments,
-                           .weights = linear->excess,
-                           .bias = PANEL_OF_ZEROS,
-                           .c = scratch + sums->at,
-                           .c_rows = sums->rows});
-    operand->row_bias = (const int32_t *)(scratch + sums->at);
-}
-
 // Whether the kernel's own finish gives what the sink wants.
 static bool finishes_in_kernel(const Linear *linear, const OperandForm *inner) {
     if (!inner) return linear->epilogue.arithmetic != MATH_INT16;
@@ -135,6 +119,7 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
     const Epilogue *epilogue = &linear->epilogue;
     const bool finishes = finishes_in_kernel(linear, sink->inner),
                dynamic = epilogue->arithmetic == MATH_DYNAMIC;
+    const bool has_room = finishes && sink->inner && epilogue->arithmetic == MATH_INT8;
     const int size = sink->inner ? sink->inner->size : linear->output_size;
     Sink part = *sink;
     uint32_t bias[MAX_PANEL];
@@ -156,8 +141,7 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
     for (int i = first_panel; i < last_panel; i++) {
         const Panel *panel = &linear->panels[i];
         gemm.rows = operand->count;
-        gemm.columns = finishes && sink->inner && !epilogue->addend ? linear_room(linear, panel->columns)
-                                                                    : panel->columns;
+        gemm.columns = has_room ? linear_room(linear, panel->columns) : panel->columns;
         gemm.a = operand->data + panel->group * operand->group_stride;
         gemm.a_rows = operand->rows;
         gemm.weights = operand->panel ? operand->panel : linear->packed + panel->offset;
