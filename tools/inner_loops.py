@@ -83,7 +83,7 @@ def spills_vectors(loop: list[str], code: Code) -> bool:
 
 def misuses_vnni(isa: str, loop: list[str]) -> bool:
     """SIMDe replaces this assembly. vpdpbusd must take the row, broadcast or interleaved, as its unsigned
-    operand. Without {vex}, an assembler makes the AVX-512 form, which a processor with only AVX-VNNI refuses."""
+    operand. Without {vex}, an assembler makes the AVX-512 form, which needs more than AVX-VNNI."""
     rows: set[str] = set()
     for line in loop:
         mnemonic, *operands = line.removeprefix("{vex} ").replace(",", "").split()
