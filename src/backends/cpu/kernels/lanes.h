@@ -82,7 +82,7 @@ INLINE VecInt load_lanes(Type type, const char *from, int count) {
 }
 
 INLINE void store_lanes(Type type, char *to, VecInt v, int count) {
-    int16_t spare[LANES];
+    int16_t spare[LANES] = {0};
     void *whole = count < LANES ? (void *)spare : to;
     if (element_size(type) == 4)
         vec_store_some((float *)to, (Vec)v, count);
@@ -95,7 +95,6 @@ INLINE void store_lanes(Type type, char *to, VecInt v, int count) {
 
 // A whole vector of one element, of 1, 2, 4 or 8 bytes.
 INLINE VecInt repeated(const char *element, int size) {
-
     int64_t word = 0;
     switch (size) {
     case 1: return (VecInt)((VecByte){0} + *(const uint8_t *)element);
@@ -132,7 +131,7 @@ INLINE VecInt round_lanes(Type type, Vec scaled, const Rounding *rounding) {
 }
 
 // move.c's kernels, which others use too.
-void PER_ISA(copy_block)(const Block *block);
+void PER_ISA(copy_block)(const Block *given);
 void PER_ISA(fill_block)(const Block *block);
 
 // Runs the statements for each vector of a row: `i` is its first column and `count` its number of lanes.

@@ -114,6 +114,7 @@ static void run_narrow(Loop loop, const Map *map, const Formula *formula) {
     for (int64_t first = 0; first < map->rows; first += batch) {
         const int64_t count = MIN(batch, map->rows - first), length = count * map->columns;
         Map joined = {.rows = 1, .columns = (length + loop.lanes - 1) & -loop.lanes, .to = (char *)results};
+        for (int k = 0; k < 2; k++) joined.in[k] = (MapInput){(const char *)buffers[k], 0, loop.from_size};
         for (int k = 0; k < 2 && map->in[k].data; k++) {
             const MapInput *in = &map->in[k];
             char *buffer = (char *)buffers[k];
@@ -121,7 +122,6 @@ static void run_narrow(Loop loop, const Map *map, const Formula *formula) {
             (in->step ? PER_ISA(copy_block) : PER_ISA(fill_block))(
                 &(Block){count, map->columns, loop.from_size, in->data + first * in->pitch, in->pitch, buffer,
                          map->columns * loop.from_size});
-            joined.in[k] = (MapInput){buffer, 0, loop.from_size};
         }
         loop.rows(&joined, formula);
         PER_ISA(copy_block)
