@@ -70,6 +70,9 @@ INLINE void add_taps(Quarters *sums, const Prepared *layer, const char *const *a
                      Variant variant, bool alone) {
     const int64_t *taps = layer->taps + 4 * group;
     EACH_IN_TILE (t) {
+#ifdef __clang__
+        START_TURN(); // or it keeps the weights in registers, and spills sums
+#endif
         const char *first = a[t * PIXELS], *last = a[t * PIXELS + PIXELS - 1];
         Quarters x;
         EACH_QUARTER (i) {
@@ -124,13 +127,14 @@ INLINE void run_pixels(const Gemm *gemm, const Prepared *layer, int terms) {
 }
 
 static void depthwise_bytes(const Gemm *gemm) {
-    Prepared layer;
-    prepare(gemm, &layer);
-    const Gemm own = *gemm; // which no store of bytes can change
+    Prepared prepared, *layer = &prepared;
+    prepare(gemm, layer);
+    __asm__("" : "+r"(layer)); // tools/inner_loops.py takes reads by the stack pointer for spills
+    const Gemm own = *gemm;    // which no store of bytes can change
     if (gemm->length == 1)
-        run_pixels(&own, &layer, 1);
+        run_pixels(&own, layer, 1);
     else
-        run_pixels(&own, &layer, 2);
+        run_pixels(&own, layer, 2);
 }
 
 void PER_ISA(add_depthwise_bytes)(Kernels *kernels) {

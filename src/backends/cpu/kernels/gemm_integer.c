@@ -104,8 +104,8 @@ INLINE __attribute__((unused)) void integer_tile(const Gemm *gemm, Prefetch *pre
         const int64_t end = at + gemm->length * (variant == BYTES_BY_I8 ? 1L : 2L);
         const bool unrolled = is_unrolled(rows, vectors);
         for (; unrolled && at <= end - TURNS_BYTES; at += TURNS_BYTES) {
-            add_turns(sums, a, at, weights, rows, vectors, variant);
             prefetch_turns(prefetch, TURNS, TURNS * turn_bytes);
+            add_turns(sums, a, at, weights, rows, vectors, variant);
             weights += TURNS * turn_bytes;
         }
         if (unrolled && at == end) continue;

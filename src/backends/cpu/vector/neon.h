@@ -160,7 +160,7 @@ INLINE VecInt vec_dot_half(VecShort a, int lane, bool second, VecShort b, VecInt
 #if DOT_GROUP
 // sum + the four products of bytes in each lane.
 INLINE VecInt vec_dot_bytes(VecInt a, VecInt b, VecInt sum) {
-    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(b), "w"(a));
+    __asm__ volatile("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(b), "w"(a));
     return sum;
 }
 #endif
