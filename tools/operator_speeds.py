@@ -1,4 +1,4 @@
-"""Times models of one operator without weights, with ablegate and with the host's default kernels.
+"""Times models of one operator, with ablegate and with the host's default kernels.
 
     PYTHONPATH=tests python tools/operator_speeds.py [PATTERN] [--threads N] [--below RATIO]
 
@@ -17,8 +17,10 @@ from ai_edge_litert.interpreter import Interpreter  # type: ignore[import-untype
 
 import host  # type: ignore[import-not-found]
 from cases.case import C, Case, X, one, variants  # type: ignore[import-not-found]
+from cases.convolution import conv_2d, depthwise_conv_2d, transpose_conv  # type: ignore[import-not-found]
 from cases.elementwise import BINARY, UNARY  # type: ignore[import-not-found]
 from cases.indexing import below, topk_v2  # type: ignore[import-not-found]
+from cases.products import fully_connected  # type: ignore[import-not-found]
 from cases.reduction import FORMS, reduce  # type: ignore[import-not-found]
 
 ROUNDS, BURST_SECONDS = 7, 0.0004
@@ -167,8 +169,43 @@ def moves() -> Iterator[Case]:
     yield from timed(WIDTHS, "DYNAMIC_UPDATE_SLICE", X(*SEQUENCE), X(1, 1, 768), below(1, 3))
 
 
+def layers() -> Iterator[Case]:
+    forms = "float32 i8 u8 dyn"
+    for side, channels, out, size, stride in (
+        (224, 3, 32, 3, 2),
+        (224, 3, 64, 7, 2),
+        (256, 32, 32, 1, 1),
+        (128, 16, 1, 1, 1),
+        (128, 16, 2, 3, 1),
+        (64, 8, 8, 3, 1),
+        (56, 24, 144, 1, 1),
+        (56, 64, 64, 3, 1),
+        (28, 64, 128, 3, 2),
+        (28, 32, 32, 5, 1),
+        (7, 960, 320, 1, 1),
+        (3, 256, 256, 3, 1),
+    ):
+        yield from variants(conv_2d, forms, (1, side, side, channels), out, size, stride=stride)
+    for side, channels, size, options in (
+        (112, 32, 3, {}),
+        (112, 96, 3, {"stride": 2}),
+        (64, 8, 3, {}),
+        (33, 256, 3, {"dilation": 12}),
+        (28, 120, 5, {}),
+        (14, 384, 7, {}),
+        (3, 512, 3, {}),
+    ):
+        yield from variants(depthwise_conv_2d, forms, (1, side, side, channels), size, **options)
+    for size in (2, 3, 4):
+        yield from variants(transpose_conv, "float32 i8", (1, 32, 32, 64), (64, 64, 32), size, stride=2)
+    for rows, depth, out in ((1, 64, 10), (1, 1280, 1000), (4, 512, 512), (128, 256, 1024), (128, 768, 2)):
+        yield from variants(fully_connected, forms, (rows, depth), out)
+    for count, side in ((256, 16), (12, 64), (1, 256)):
+        yield from timed("float32 i8", "BATCH_MATMUL", X(count, side, side), X(count, side, side))
+
+
 def cases() -> Iterator[Case]:
-    for family in (maps, choices, conversions, reductions, images, moves):
+    for family in (maps, choices, conversions, reductions, images, moves, layers):
         yield from family()
 
 
