@@ -420,7 +420,7 @@ static void check_stage(const Bench *bench, int from_type, int to_type) {
 }
 
 static void check_dynamic_range(const Bench *bench, int timed_count, int limit) {
-    const int count = pick(bench, 1, 70, timed_count);
+    const int count = pick(bench, 1, 200, timed_count);
     const float *values = random_array(bench, TYPE_F32, count, (float)limit);
     const Grid levels = roomy_grid(bench, TYPE_I16, 1, count), bytes = roomy_grid(bench, TYPE_U8, 1, count);
     float range[2] = {0, 0};

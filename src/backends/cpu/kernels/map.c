@@ -49,8 +49,9 @@ INLINE void map_row(Kind kind, Operands in, int64_t columns, char *to, const For
             kind, &(Operands){in.a + last * (in.a_stride / lanes), in.b + last * (in.b_stride / lanes), 0, 0},
             1, formula, &tail);
     int64_t i = 0;
-    if (unrolled && kind.to == TYPE_F32 && kind.function >= FN_ADD && kind.function <= FN_MAX &&
-        formula->rounding.low == -INFINITY && formula->rounding.high == INFINITY) {
+    const bool cheap = kind.function == FN_CONVERT || (kind.function >= FN_ADD && kind.function <= FN_MAX);
+    if (unrolled && cheap && kind.to == TYPE_F32 && formula->rounding.low == -INFINITY &&
+        formula->rounding.high == INFINITY) {
         i = map_blocks((Kind){kind.function, kind.from, kind.to, .unbounded = true}, &in, columns, to,
                        formula);
     } else if (unrolled) {

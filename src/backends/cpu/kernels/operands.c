@@ -156,6 +156,12 @@ INLINE void quantise_vector(Form form, Vec x, float multiplier, Rounding roundin
 INLINE void quantise_to(Form form, const float *values, int64_t count, float multiplier, Rounding rounding,
                         void *to) {
     int64_t at = 0;
+    for (; form == FORM_BYTES && isfinite(rounding.low) && at + 4 * LANES <= count; at += 4 * LANES) {
+        Vec scaled[4];
+        UNROLL for (int i = 0; i < 4; i++) scaled[i] =
+            scale_into(vec_load(values + at + i * LANES), vec_splat(multiplier), rounding);
+        vec_store((float *)((char *)to + at), (Vec)vec_order_packed(pack_scaled(scaled, &rounding)));
+    }
     for (; at + LANES <= count; at += LANES)
         quantise_vector(form, vec_load(values + at), multiplier, rounding, to, at);
     if (at < count)

@@ -226,17 +226,23 @@ static void quantise_image(const Conv *conv, const Band *band, int64_t top, char
         note_grid(conv, scratch, row, &grid);
 }
 
-// Each row of a matrix has its own range.
+// Each row of a matrix has its own range. A stage waits for the one before, so it takes a few rows in turn.
 static void quantise_rows(const Conv *conv, const Band *band, int64_t top, char *scratch) {
-    const Geometry *geometry = &conv->geometry;
-    for (int64_t row = 0; row < band->rows; row++) {
-        const float *values = (const float *)band->image_data + (top + row) * geometry->pixel_pitch;
-        float range[2] = {0, 0};
-        conv->linear.kernels->range(values, geometry->channels, range, range + 1);
-        const DynamicGrid grid = operand_grid(&conv->linear, range);
-        quantise_operand(&conv->linear, &grid, (const char *)values, geometry->channels,
-                         scratch + conv->staging + row * conv->pixel_bytes);
-        note_grid(conv, scratch, row, &grid);
+    enum { GROUP = 4 };
+    const int64_t pitch = conv->geometry.pixel_pitch, depth = conv->geometry.channels;
+    for (int64_t first = 0; first < band->rows; first += GROUP) {
+        const float *values = (const float *)band->image_data + (top + first) * pitch;
+        const int64_t group = MIN(GROUP, band->rows - first);
+        float ranges[GROUP][2] = {{0}};
+        DynamicGrid grids[GROUP];
+        for (int64_t r = 0; r < group; r++)
+            conv->linear.kernels->range(values + r * pitch, depth, &ranges[r][0], &ranges[r][1]);
+        for (int64_t r = 0; r < group; r++) grids[r] = operand_grid(&conv->linear, ranges[r]);
+        for (int64_t r = 0; r < group; r++) {
+            quantise_operand(&conv->linear, &grids[r], (const char *)(values + r * pitch), depth,
+                             scratch + conv->staging + (first + r) * conv->pixel_bytes);
+            note_grid(conv, scratch, first + r, &grids[r]);
+        }
     }
 }
 

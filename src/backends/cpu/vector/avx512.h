@@ -54,11 +54,11 @@ INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
 }
 
 INLINE Vec vec_select(VecInt mask, Vec yes, Vec no) {
-    return _mm512_mask_blend_ps(_mm512_movepi32_mask((__m512i)mask), no, yes);
+    return (Vec)((mask & (VecInt)yes) | (~mask & (VecInt)no));
 }
 
 INLINE Vec vec_select_negative(Vec x, Vec yes, Vec no) {
-    return vec_select((VecInt)x, yes, no);
+    return _mm512_mask_blend_ps(_mm512_movepi32_mask((__m512i)x), no, yes);
 }
 
 INLINE Vec vec_max(Vec a, Vec b) {
@@ -122,6 +122,22 @@ INLINE void vec_narrow_bytes(uint8_t *to, const VecInt v[INTERLEAVE], bool is_si
 INLINE VecByte vec_order_packed(VecByte v) {
     const VecInt order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
     return (VecByte)_mm512_permutexvar_epi32((__m512i)order, (__m512i)v);
+}
+
+// As in avx2.h.
+#define HAS_ROUND_BYTES
+INLINE void vec_round_bytes(uint8_t *to, const Vec v[INTERLEAVE], float low, float high, int32_t offset,
+                            bool is_signed) {
+    const __m512i shorts =
+        _mm512_adds_epi16(_mm512_packs_epi32(_mm512_cvtps_epi32(vec_at_most(v[0], vec_splat(high))),
+                                             _mm512_cvtps_epi32(vec_at_most(v[1], vec_splat(high)))),
+                          _mm512_set1_epi16((int16_t)offset));
+    const __m512i packed =
+        is_signed ? _mm512_packs_epi16(shorts, shorts) : _mm512_packus_epi16(shorts, shorts);
+    const __m256i bytes = _mm512_castsi512_si256((__m512i)vec_order_packed((VecByte)packed)),
+                  least = _mm256_set1_epi8((char)((int32_t)low + offset));
+    _mm256_storeu_si256((void *)to,
+                        is_signed ? _mm256_max_epi8(bytes, least) : _mm256_max_epu8(bytes, least));
 }
 
 INLINE void vec_store_piece(char *to, VecByte v, int64_t index, int size) {
