@@ -21,8 +21,8 @@ INLINE void add_products(Vec (*sums)[WIDE_VECTORS], const char *const *a, int64_
     EACH_ROW (r) {
         const Vec x = vec_splat(*(const float *)(a[r] + at));
         EACH_VECTOR (v) sums[r][v] = vec_fma(x, w[v], sums[r][v]);
-        if (vectors <= PANEL_VECTORS) continue;
-        // With every register taken, GCC spills unless each multiply-add has to write over its own sum.
+        if (vectors < WIDE_VECTORS) continue;
+        // GCC copies or spills the widest tile's sums, unless each multiply-add has to write over its own.
         STILL_NEEDED(x);
         EACH_VECTOR (v) STILL_NEEDED(w[v]);
         EACH_VECTOR (v) STILL_NEEDED(sums[r][v]);

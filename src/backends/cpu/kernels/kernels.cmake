@@ -36,6 +36,10 @@ check_symbol_exists(__aarch64__ "" TARGET_IS_AARCH64)
 if(TARGET_IS_X86_64)
   set(avx2 -mavx2 -mfma -mprfchw) # Haswell, which lacks the last, ignores it
   set(avx512 -mfma -mprfchw -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  # With its generic tuning GCC spills pointers to vector registers, where they queue behind the multiplies.
+  if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+    list(APPEND avx512 -mtune=icelake-server -mprefer-vector-width=512)
+  endif()
   set(CAN_BUILD_avx2 ON)
   add_instruction_set(avx2 full_set avx2.h ${avx2})
   add_instruction_set(avxvnni extension avx2.h ${avx2} -mavxvnni -DDOT_GROUP=4)

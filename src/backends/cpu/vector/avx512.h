@@ -8,6 +8,9 @@ enum { LANES = 16 };
 // Each row needs a pointer, so it is the general registers that limit the height.
 #define PANEL_VECTORS 2
 #define TILE_ROWS(vectors) 8
+#if !defined(__clang__) && !DOT_GROUP && defined(__AVX512F__)
+#define STILL_NEEDED(v) __asm__ volatile("" : : "v"(v))
+#endif
 #define BY_LANE 0
 #define INTERLEAVE 2
 #define DOT_IS_UNSIGNED true
@@ -21,6 +24,9 @@ typedef int32_t VecInt __attribute__((vector_size(64)));
 typedef uint32_t VecBits __attribute__((vector_size(64)));
 typedef int16_t VecShort __attribute__((vector_size(64)));
 typedef uint8_t VecByte __attribute__((vector_size(64)));
+
+// For a memcpy GCC stores the vector as bytes, which takes Skylake longer.
+#define COPY_VECTOR(to, from) _mm512_storeu_ps((float *)(to), _mm512_loadu_ps((const float *)(from)))
 
 INLINE Vec vec_splat(float x) {
     return _mm512_set1_ps(x);
