@@ -162,13 +162,39 @@ INLINE Vec fold_packed_run(Kind kind, Vec held, const char **from, const char *e
     return held;
 }
 
-// These two are long, and the same for every folding.
+// This is long, and the same for every folding.
 static __attribute__((noinline)) VecInt load_short_row(Type type, const char *from, int count) {
     return load_lanes(type, from, MIN(count, LANES - 1));
 }
 
-static __attribute__((noinline)) void transpose_tile(VecInt tile[LANES]) {
-    vec_transpose(tile);
+// Lane i of the result is the fold of vector i. Each round folds two vectors to half their lanes, and puts
+// them in one.
+INLINE Vec fold_in_rounds(Kind kind, const VecInt tile[LANES]) {
+    VecInt left[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) left[i] = tile[i];
+    UNROLL for (int span = LANES / 2; span > 0; span /= 2) {
+        const VecInt lower = lane_numbers() + (lane_numbers() & span) * (LANES / span - 1);
+        UNROLL for (int i = 0; i < LANES / 2; i++) {
+            if (i >= span) continue;
+            left[i] = (VecInt)combine(kind, (Vec)pick_lanes(left[i], left[i + span], lower),
+                                      (Vec)pick_lanes(left[i], left[i + span], lower + span));
+        }
+    }
+    return (Vec)left[0];
+}
+
+INLINE Vec fold_tile_of(Type type, Folding folding, const VecInt tile[LANES]) {
+    switch (folding) {
+    case FOLD_MAX: return fold_in_rounds((Kind){FOLD_MAX, type, false}, tile);
+    case FOLD_MIN: return fold_in_rounds((Kind){FOLD_MIN, type, false}, tile);
+    case FOLD_PRODUCT: return fold_in_rounds((Kind){FOLD_PRODUCT, type, false}, tile);
+    default: return fold_in_rounds((Kind){FOLD_SUM, type, false}, tile);
+    }
+}
+
+// All integers have been widened by now, so they share one copy.
+static __attribute__((noinline)) Vec fold_tile(bool real, Folding folding, const VecInt tile[LANES]) {
+    return real ? fold_tile_of(TYPE_F32, folding, tile) : fold_tile_of(TYPE_I32, folding, tile);
 }
 
 // Leaves the lanes still to be folded.
@@ -194,7 +220,7 @@ INLINE Vec fold_output(Kind kind, const Fold *fold, const char *row) {
     return held;
 }
 
-// A vector's worth of outputs at a time. Transposed, their lanes are folded and finished together.
+// A vector's worth of outputs at a time. Their lanes are folded and finished together.
 INLINE void fold_adjacent(Kind kind, const Fold *given, const Formula *formula) {
     const Fold fold = *given;
     VecInt tile[LANES];
@@ -203,9 +229,7 @@ INLINE void fold_adjacent(Kind kind, const Fold *given, const Formula *formula) 
         const int group = (int)MIN(LANES, fold.outputs - first);
         for (int i = 0; i < group; i++)
             tile[i] = (VecInt)fold_output(kind, &fold, fold.from + (first + i) * fold.from_stride);
-        transpose_tile(tile);
-        Vec held = (Vec)tile[0];
-        UNROLL for (int i = 1; i < LANES; i++) held = combine(kind, held, (Vec)tile[i]);
+        const Vec held = fold_tile(kind.type == TYPE_F32, kind.folding, tile);
         const VecInt results = finish(kind, held, &fold, formula);
         char *to = fold.to + first * fold.to_stride;
         if (group == LANES && fold.to_stride == element_size(kind.type))

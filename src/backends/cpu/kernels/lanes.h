@@ -44,6 +44,17 @@ INLINE VecInt lane_numbers(void) {
     return numbers;
 }
 
+// Lanes of a and then b, by constant numbers.
+INLINE VecInt pick_lanes(VecInt a, VecInt b, VecInt numbers) {
+#ifdef __clang__
+    VecInt picked = {0};
+    UNROLL for (int i = 0; i < LANES; i++) picked[i] = (numbers[i] < LANES ? a : b)[numbers[i] % LANES];
+    return picked;
+#else
+    return __builtin_shuffle(a, b, numbers);
+#endif
+}
+
 // Fewer bytes than a vector, as a few loads and stores of fixed sizes.
 INLINE void copy_few(char *to, const char *from, int bytes) {
     if (bytes >= 8) {

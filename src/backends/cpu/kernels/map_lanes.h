@@ -84,13 +84,7 @@ INLINE VecInt narrow_longs(Function function, const char *a, const char *b) {
     UNROLL for (int i = 0; i < 2; i++) wide[i] =
         apply_to_longs(function, (VecLong)vec_load_i32((const int32_t *)a + i * LANES),
                        (VecLong)vec_load_i32((const int32_t *)b + i * LANES));
-#ifdef __clang__
-    VecInt narrow = {0};
-    UNROLL for (int i = 0; i < LANES; i++) narrow[i] = wide[2 * i / LANES][2 * i % LANES];
-    return narrow;
-#else
-    return __builtin_shuffle(wide[0], wide[1], 2 * lane_numbers());
-#endif
+    return pick_lanes(wide[0], wide[1], 2 * lane_numbers());
 }
 
 // With whole scales. An int8 counts as 128 more, and so as a uint8.
