@@ -107,26 +107,42 @@ INLINE Vec blend_lanes(Type type, const char *first, const char *second, float w
     return a + (b - a) * weight;
 }
 
-// A pixel narrower than a vector is still done as one, which runs over into the next pixels, for as long as
+// A wider vector would straddle two cache lines, for nothing.
+INLINE void blend_four(float *to, const char *first, const char *second, float weight) {
+    float a __attribute__((vector_size(16))), b __attribute__((vector_size(16)));
+    memcpy(&a, first, sizeof a);
+    memcpy(&b, second, sizeof b);
+    a += (b - a) * weight;
+    memcpy(to, &a, sizeof a);
+}
+
+// A narrow pixel is still done as a vector of `lanes`, which runs over into the next pixels, for as long as
 // there are such pixels. Returns how many are done.
-INLINE int64_t interpolate_narrow(Type type, Resample row) {
-    const int64_t spill = (LANES - 1) / row.channels, end = row.taps[row.pixels - 1].second - spill;
+INLINE int64_t interpolate_narrow(Type type, Resample row, int lanes) {
+    const int64_t spill = (lanes - 1) / row.channels, end = row.taps[row.pixels - 1].second - spill;
     if (row.from_pitch != row.channels * element_size(type) ||
         row.to_pitch != row.channels * (int)sizeof(float))
         return 0;
     int64_t x = 0;
     for (; x < row.pixels - spill && row.taps[x].second <= end; x++) {
         const ResizeTap tap = row.taps[x];
-        vec_store((float *)row.to + x * row.channels,
-                  blend_lanes(type, row.from + tap.first * row.from_pitch,
-                              row.from + tap.second * row.from_pitch, tap.weight));
+        const char *first = row.from + tap.first * row.from_pitch,
+                   *second = row.from + tap.second * row.from_pitch;
+        float *to = (float *)row.to + x * row.channels;
+        if (lanes == LANES)
+            vec_store(to, blend_lanes(type, first, second, tap.weight));
+        else
+            blend_four(to, first, second, tap.weight);
     }
     return x;
 }
 
 INLINE void interpolate(Type type, Resample row) {
     const int64_t size = element_size(type), last = row.channels - LANES;
-    for (int64_t x = last < 0 ? interpolate_narrow(type, row) : 0; x < row.pixels; x++) {
+    const int64_t done = last >= 0                               ? 0
+                         : type == TYPE_F32 && row.channels <= 4 ? interpolate_narrow(type, row, 4)
+                                                                 : interpolate_narrow(type, row, LANES);
+    for (int64_t x = done; x < row.pixels; x++) {
         const ResizeTap tap = row.taps[x];
         const char *first = row.from + tap.first * row.from_pitch,
                    *second = row.from + tap.second * row.from_pitch;
