@@ -31,6 +31,7 @@ def _gathers():
         ((2, 5, 3), below(5, 2, 4), {"axis": 1, "batch_dims": 1}),
         ((2, 3, 4, 5), below(5, 2, 3, 2), {"axis": 3, "batch_dims": -1}),
         ((2, 3, 4, 5), below(4, 2, 6), {"axis": 2, "batch_dims": 1}),
+        ((2, 5, 4), below(5, 7), {"axis": 1}),
         ((5, 3), below(5, 0), {}),
     ):
         yield from move(TWO_WIDTHS, "GATHER", X(*shape), indices, **options)

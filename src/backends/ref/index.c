@@ -42,12 +42,15 @@ typedef struct {
     memcpy(out + i * (size), in + picks.blocks[i] * (size), (size_t)(size))
 
 static void pick_blocks(char *out, const char *in, Picks picks) {
-    // With a constant size, memcpy is a load and a store.
+    // With a constant size, memcpy is a move or two.
     switch (picks.bytes) {
     case 1: PICK(1); break;
     case 2: PICK(2); break;
+    case 3: PICK(3); break;
     case 4: PICK(4); break;
     case 8: PICK(8); break;
+    case 12: PICK(12); break;
+    case 16: PICK(16); break;
     default: PICK(picks.bytes); break;
     }
 }
