@@ -8,7 +8,7 @@ static __attribute__((noinline)) void library_sines(bool cosine, const float *x,
 // Of `count` vectors, which the operands step past.
 INLINE void compute_vectors(Kind kind, Operands *in, int count, const Formula *formula, Vec results[]) {
     const char *start = in->a;
-    Vec largest = {0};
+    VecInt too_large = {0};
     UNROLL for (int v = 0; v < count; v++, in->a += in->a_stride, in->b += in->b_stride) {
         if (kind.from == TYPE_I64 && !kind.packed) {
             results[v] = (Vec)narrow_longs(kind.function, in->a, is_binary(kind) ? in->b : in->a);
@@ -16,9 +16,9 @@ INLINE void compute_vectors(Kind kind, Operands *in, int count, const Formula *f
         }
         const Vec a = load_operand(kind, in->a, formula, 0);
         results[v] = compute(kind, a, is_binary(kind) ? load_operand(kind, in->b, formula, 1) : a, formula);
-        largest = vec_max(vec_abs(a), largest);
+        too_large |= (VecInt)(LARGEST_ANGLE - vec_abs(a));
     }
-    if ((kind.function == FN_SIN || kind.function == FN_COS) && vec_highest(largest) > LARGEST_ANGLE) {
+    if ((kind.function == FN_SIN || kind.function == FN_COS) && vec_any_negative(too_large)) {
         float sines[INTERLEAVE * LANES];
         library_sines(kind.function == FN_COS, (const float *)start, count * LANES, sines);
         UNROLL for (int64_t v = 0; v < count; v++) results[v] = vec_load(sines + v * LANES);

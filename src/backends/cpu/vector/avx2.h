@@ -214,6 +214,10 @@ INLINE float vec_total(Vec v) {
     return half[0] + half[1];
 }
 
+INLINE bool vec_any_negative(VecInt v) {
+    return _mm256_movemask_ps((Vec)v) != 0;
+}
+
 INLINE float vec_highest(Vec v) {
     __m128 half = _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
     half = _mm_max_ps(half, _mm_movehl_ps(half, half));

@@ -209,6 +209,10 @@ INLINE float vec_total(Vec v) {
     return _mm512_reduce_add_ps(v);
 }
 
+INLINE bool vec_any_negative(VecInt v) {
+    return _mm512_movepi32_mask((__m512i)v) != 0;
+}
+
 INLINE float vec_highest(Vec v) {
     return _mm512_reduce_max_ps(v);
 }

@@ -44,22 +44,28 @@ INLINE Power split_power(Vec t) {
     return (Power){(Vec)((VecBits)shifted << 23), t - (shifted - shift)};
 }
 
-INLINE Vec exp2_of_fraction(Vec f) {
-    return POLYNOMIAL(f, 0.00132647425F, 0.009671518F, 0.0555073376F, 0.24022242F, 0.693146978F, 1);
+// 2^(k x), for a constant k and |k x| <= 1/2.
+INLINE Vec power_of_fraction(Vec x, float k) {
+    const float square = k * k;
+    return POLYNOMIAL(x, 0.00132647425F * square * square * k, 0.009671518F * square * square,
+                      0.0555073376F * square * k, 0.24022242F * square, 0.693146978F * k, 1);
 }
 
 // 2^t for t <= 0, with zero in place of a subnormal.
 INLINE Vec vec_exp2_of_negative(Vec t) {
     const Power power = split_power(vec_at_least(t, vec_splat(-127)));
-    return power.scale * exp2_of_fraction(power.fraction);
+    return power.scale * power_of_fraction(power.fraction, 1);
 }
 
-// The scale comes in two factors, so that overflow and underflow happen only in the last product.
+// The scale comes in two factors, so that overflow and underflow happen only in the last product. `shift` is
+// as in split_power, with the bias of both.
 INLINE Vec vec_exp(Vec x) {
+    const Vec shift = vec_splat(0x1.8p23F + 2 * 127);
     x = vec_clamp(x, vec_splat(-105), vec_splat(89));
-    const Vec n = vec_round(x * LOG2_E), half = vec_round(n * 0.5F);
+    const Vec shifted = vec_fma(x, vec_splat(LOG2_E), shift), n = shifted - shift;
     const Vec rest = vec_fma(n, vec_splat(-LN_2_LOW), vec_fma(n, vec_splat(-LN_2_HIGH), x));
-    return exp2_of_fraction(rest * LOG2_E) * split_power(half).scale * split_power(n - half).scale;
+    const VecBits half = (VecBits)shifted >> 1;
+    return power_of_fraction(rest, LOG2_E) * (Vec)(half << 23) * (Vec)(((VecBits)shifted - half) << 23);
 }
 
 // 2^t = scale * above / below. The division merges with the one that a sigmoid has anyway.
@@ -131,14 +137,14 @@ INLINE Vec vec_log(Vec x) {
 
 enum { LARGEST_ANGLE = 8192 };
 
-// Takes off a multiple of pi, in four parts whose products are exact up to LARGEST_ANGLE. Adding `shift`
-// rounds the number of half turns, and leaves in the lowest bit whether it is odd.
+// Takes off a multiple of pi, in three parts. Up to LARGEST_ANGLE, the products of the first two are exact.
+// Adding `shift` rounds the number of half turns, and leaves in the lowest bit whether it is odd.
 INLINE Vec vec_sine(Vec x, bool cosine) {
-    const float minus_pi[] = {-3.140625F, -0.0009670257568359375F, -6.27711415e-7F, -1.21542013e-10F};
+    const float minus_pi[] = {-3.140625F, -0.0009670257568359375F, -6.27832957e-7F};
     const Vec shift = vec_splat(0x1.8p23F), per_pi = vec_splat((float)M_1_PI);
     const Vec shifted = cosine ? vec_fma(x, per_pi, vec_splat(0.5F)) + shift : vec_fma(x, per_pi, shift);
     const Vec turns = cosine ? shifted - shift - 0.5F : shifted - shift;
-    UNROLL for (int i = 0; i < 4; i++) x = vec_fma(turns, vec_splat(minus_pi[i]), x);
+    UNROLL for (int i = 0; i < 3; i++) x = vec_fma(turns, vec_splat(minus_pi[i]), x);
     const Vec sine = x * POLYNOMIAL(x * x, 2.60577611e-6F, -0.00019809601F, 0.00833306622F, -0.166666595F, 1);
     return (Vec)((VecBits)sine ^ (VecBits)shifted << 31);
 }

@@ -201,6 +201,10 @@ INLINE float vec_total(Vec v) {
     return vaddvq_f32(v);
 }
 
+INLINE bool vec_any_negative(VecInt v) {
+    return vminvq_s32(v) < 0;
+}
+
 INLINE float vec_highest(Vec v) {
     return vmaxnmvq_f32(v);
 }

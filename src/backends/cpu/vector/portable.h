@@ -168,6 +168,10 @@ INLINE float vec_total(Vec v) {
     return (v[0] + v[2]) + (v[1] + v[3]);
 }
 
+INLINE bool vec_any_negative(VecInt v) {
+    return (v[0] | v[1] | v[2] | v[3]) < 0;
+}
+
 INLINE float vec_highest(Vec v) {
     v = vec_max(v, (Vec){v[2], v[3], v[0], v[1]});
     return v[0] > v[1] ? v[0] : v[1];
