@@ -49,6 +49,9 @@ def _transposes():
         ((2, 0, 3), [2, 1, 0]),
     ):
         yield from move(TWO_WIDTHS + " int16", "TRANSPOSE", X(*shape), order)
+    for height, width in ((6, 6), (5, 9), (7, 10), (13, 8), (18, 2), (301, 259)):  # of RGB pixels
+        yield from move("int8", "TRANSPOSE", X(2, height, width, 3), [0, 2, 1, 3])
+    yield from move("uint8", "TRANSPOSE", X(11, 2, 14, 3), [2, 1, 0, 3])
     yield from move(EVERY, "REVERSE_V2", X(3, 4, 5), [1])
     for axes in ([0], [-1], [1, 2], [0, 1, 2]):
         yield from move(TWO_WIDTHS, "REVERSE_V2", X(3, 4, 19), axes)

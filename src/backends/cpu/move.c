@@ -95,11 +95,11 @@ static int long_dimension(const Walk *walk) {
     return longest;
 }
 
-// A short run that both sides share, such as a pair of pixels, can go through a transpose as one element.
+// A short run that both sides share, such as an RGB pixel, can go through a transpose as one element.
 // Returns the size of the walk's elements.
 static int merge_runs(Walk *walk, int size) {
     const int64_t run = walk_length(walk), bytes = run * size;
-    if (walk_step(walk, 0) != 1 || walk_step(walk, 1) != 1 || bytes > 8 || bytes & (bytes - 1)) return size;
+    if (walk_step(walk, 0) != 1 || walk_step(walk, 1) != 1 || (bytes > 4 && bytes != 8)) return size;
     Walk merged = walk_point();
     for (int i = 0; i < 2; i++) {
         if (walk->origin[i] % run) return size;

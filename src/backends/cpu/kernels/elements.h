@@ -73,7 +73,7 @@ enum { SHORTEST_REVERSED = 16 };
 // A matrix of elements to be moved. The two sides do not overlap.
 typedef struct {
     int64_t rows, columns;
-    int size; // of an element: 1, 2, 4 or 8
+    int size; // of an element: 1, 2, 4 or 8, and in a transpose also 3
     const char *from;
     int64_t from_pitch;
     char *to;

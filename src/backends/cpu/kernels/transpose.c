@@ -126,6 +126,7 @@ static void transpose_singly(const Block *block) {
     switch (block->size) {
     case 1: move_singly(*block, 1); break;
     case 2: move_singly(*block, 2); break;
+    case 3: move_singly(*block, 3); break;
     case 4: move_singly(*block, 4); break;
     default: move_singly(*block, 8); break;
     }
@@ -170,9 +171,37 @@ INLINE bool transpose_vectors(Block block, Type type) {
            (transpose_channels(block, 3, size) || transpose_channels(block, 4, size));
 }
 
+// Four rows of four elements of 3 bytes, which travel as words. Reads and writes 4 bytes more in each row.
+INLINE void transpose_triples_tile(const char *from, int64_t from_pitch, char *to, int64_t to_pitch) {
+    Bytes hands[4];
+    load_hands(hands, from, from_pitch, 4, 1);
+    UNROLL for (int i = 0; i < 4; i++) hands[i] =
+        SHUFFLE(Bytes, hands[i], hands[i], 0, 1, 2, 3, 3, 4, 5, 6, 6, 7, 8, 9, 9, 10, 11, 12);
+    UNROLL for (int rows = 1; rows < 4; rows *= 2) riffle(hands, 4, 4);
+    UNROLL for (int i = 0; i < 4; i++) hands[i] =
+        SHUFFLE(Bytes, hands[i], hands[i], 0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 15, 15, 15, 15);
+    store_hands(hands, to, to_pitch, 4, 1);
+}
+
+// The tiles stop two elements short of each edge, and what comes after a tile mends what it spills.
+INLINE bool transpose_triples(Block block) {
+    const int64_t rows = (block.rows - 2) / 4 * 4, columns = (block.columns - 2) / 4 * 4;
+    if (!SHUFFLES_BYTES || !rows || !columns) return false;
+    for (int64_t r = 0; r < rows; r += 4)
+        for (int64_t c = 0; c < columns; c += 4)
+            transpose_triples_tile(block.from + c * block.from_pitch + r * 3, block.from_pitch,
+                                   block.to + r * block.to_pitch + c * 3, block.to_pitch);
+    transpose_singly(&(Block){rows, block.columns - columns, 3, block.from + columns * block.from_pitch,
+                              block.from_pitch, block.to + columns * 3, block.to_pitch});
+    transpose_singly(&(Block){block.rows - rows, block.columns, 3, block.from + rows * 3, block.from_pitch,
+                              block.to + rows * block.to_pitch, block.to_pitch});
+    return true;
+}
+
 static void transpose(const Block *block) {
     const bool done = block->size == 1   ? transpose_vectors(*block, TYPE_U8)
                       : block->size == 2 ? transpose_vectors(*block, TYPE_I16)
+                      : block->size == 3 ? transpose_triples(*block)
                       : block->size == 4 ? transpose_vectors(*block, TYPE_F32)
                                          : transpose_vectors(*block, TYPE_I64);
     if (!done) transpose_singly(block);

@@ -16,6 +16,8 @@ enum { LANES = 4 };
 #define TILE_ROWS(vectors) 4
 // Whether a multiply can take one lane of a register as its operand, in place of a broadcast from memory.
 #define BY_LANE 0
+// Whether one instruction puts 16 bytes in any order. The default is 1.
+#define SHUFFLES_BYTES 0
 // How many vectors an elementwise loop works on at once, to overlap their chains of dependent instructions.
 // With 1, the products do not unroll their inner loops either.
 #define INTERLEAVE 1

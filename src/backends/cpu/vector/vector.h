@@ -33,6 +33,10 @@
 #define WIDE_VECTORS PANEL_VECTORS
 #endif
 
+#ifndef SHUFFLES_BYTES
+#define SHUFFLES_BYTES 1
+#endif
+
 // Keeps a vector in its register up to here.
 #ifndef STILL_NEEDED
 #define STILL_NEEDED(v) (void)(v)
