@@ -196,8 +196,8 @@ static void look_up(const Map *given, const Formula *formula) {
     EACH_INTEGER_TYPE(X, FN_MIN) EACH_INTEGER_TYPE(X, FN_MAX) X(TYPE_I16, FN_ADD) X(TYPE_I16, FN_SUB)        \
     X(TYPE_I16, FN_MUL) X(TYPE_I32, FN_ADD) X(TYPE_I32, FN_SUB) X(TYPE_I32, FN_MUL) X(TYPE_I32, FN_MIN)      \
     X(TYPE_I32, FN_MAX) X(TYPE_I32, FN_SQUARED_DIFFERENCE) X(TYPE_I32, FN_NEG) X(TYPE_I32, FN_ABS)           \
-    X(TYPE_I32, FN_SIGN) X(TYPE_I64, FN_NEG) X(TYPE_I64, FN_ADD) X(TYPE_I64, FN_SUB) X(TYPE_I64, FN_MIN)     \
-    X(TYPE_I64, FN_MAX)
+    X(TYPE_I32, FN_SIGN) X(TYPE_I64, FN_NEG) X(TYPE_I64, FN_ADD) X(TYPE_I64, FN_SUB) X(TYPE_I64, FN_MUL)     \
+    X(TYPE_I64, FN_MIN) X(TYPE_I64, FN_MAX)
 // X(from, to)
 #define EACH_CONVERSION(X)                                                                                   \
     EACH_INTEGER_TYPE(X, TYPE_F32) EACH_TYPE(X, TYPE_I16) X(TYPE_F32, TYPE_I8) X(TYPE_F32, TYPE_U8)          \

@@ -71,6 +71,7 @@ INLINE VecInt apply_to_longs(Function function, VecLong a, VecLong b) {
     case FN_NEG: return (VecInt) - (Wrapping)a;
     case FN_ADD: return (VecInt)((Wrapping)a + (Wrapping)b);
     case FN_SUB: return (VecInt)((Wrapping)a - (Wrapping)b);
+    case FN_MUL: return (VecInt)((Wrapping)a * (Wrapping)b);
     case FN_MIN: return (VecInt)(b ^ ((a ^ b) & (a < b)));
     case FN_MAX: return (VecInt)(b ^ ((a ^ b) & (a > b)));
     case FN_CAST: return (VecInt)a;
