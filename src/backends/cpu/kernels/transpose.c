@@ -186,7 +186,7 @@ INLINE void transpose_triples_tile(const char *from, int64_t from_pitch, char *t
 // The tiles stop two elements short of each edge, and what comes after a tile mends what it spills.
 INLINE bool transpose_triples(Block block) {
     const int64_t rows = (block.rows - 2) / 4 * 4, columns = (block.columns - 2) / 4 * 4;
-    if (!SHUFFLES_BYTES || !rows || !columns) return false;
+    if (!rows || !columns || !SHUFFLES_BYTES) return false;
     for (int64_t r = 0; r < rows; r += 4)
         for (int64_t c = 0; c < columns; c += 4)
             transpose_triples_tile(block.from + c * block.from_pitch + r * 3, block.from_pitch,
