@@ -15,7 +15,7 @@ set(system_libraries m Threads::Threads ${CMAKE_DL_LIBS})
 
 option(ABLEGATE_WERROR "Treat warnings as errors" ON)
 option(BUILD_TESTING "Build the C tests and the development tools" ON)
-option(ABLEGATE_SIMDE "For tests, also build emulated/, in which AVX-512 and VNNI run on AVX2" OFF)
+option(ABLEGATE_SIMDE "For tests, also build emulated/, in which AVX-512, VNNI and AMX run on AVX2" OFF)
 set(ABLEGATE_SANITIZE "" CACHE STRING "Instrument the build, with Clang: address or thread")
 
 # Without contraction a multiply and an add round the same way on every target; kernels ask for FMA by name.

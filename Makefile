@@ -33,7 +33,7 @@ all: $(BUILD)/CMakeCache.txt
 aarch64: | $(CMAKE)
 	$(MAKE) --no-print-directory BUILD=$(BUILD)-aarch64 CMAKE_FLAGS=-DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake
 
-# AVX-512 and VNNI over SIMDe, for the tests.
+# AVX-512, VNNI and AMX over SIMDe, for the tests.
 emulated: all
 	$(CMAKE) -B $(BUILD) -DABLEGATE_SIMDE=ON >/dev/null
 	$(MAKE) --no-print-directory all

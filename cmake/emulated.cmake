@@ -3,10 +3,11 @@
 add_kernels(emulated_avxvnni avxvnni extension avx2.h -DDOT_GROUP=4)
 add_kernels(emulated_avx512 avx512 full_set avx512.h)
 add_kernels(emulated_avx512vnni avx512vnni extension avx512.h -DDOT_GROUP=4)
+add_kernels(emulated_amx amx matrices avx512.h -DDOT_GROUP=4 -include${PROJECT_SOURCE_DIR}/tests/simde/amx.h)
 
 set(others "$<FILTER:$<TARGET_OBJECTS:core>,EXCLUDE,/machine\\.c>" $<TARGET_OBJECTS:kernels_portable>
            $<TARGET_OBJECTS:kernels_avx2>)
-foreach(isa avxvnni avx512 avx512vnni)
+foreach(isa avxvnni avx512 avx512vnni amx)
   target_include_directories(emulated_${isa} SYSTEM PRIVATE tests/simde)
   target_compile_options(emulated_${isa} PRIVATE ${avx2} -O1 -w -Wno-psabi)
   list(APPEND others $<TARGET_OBJECTS:emulated_${isa}>)

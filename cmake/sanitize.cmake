@@ -12,6 +12,6 @@ endif()
 # The largest kernels take the longest to instrument, which is wasted on a processor that cannot run them.
 file(STRINGS /proc/cpuinfo has_avx512 REGEX avx512vl LIMIT_COUNT 1)
 if(NOT has_avx512)
-  set(idle "$<IN_LIST:$<TARGET_PROPERTY:NAME>,kernels_avx512$<SEMICOLON>kernels_avx512vnni>")
+  set(idle "$<IN_LIST:$<TARGET_PROPERTY:NAME>,kernels_avx512$<SEMICOLON>kernels_avx512vnni$<SEMICOLON>kernels_amx>")
   list(APPEND kernel_options $<${idle}:-fno-sanitize=all> $<${idle}:-O0>)
 endif()

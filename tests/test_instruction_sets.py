@@ -17,7 +17,7 @@ from cases import CASES
 from instruction_sets import NATIVE
 from layers import Network
 from models import MODELS
-from processes import repeated
+from processes import repeated, run_python
 from quantiser import quantise
 from random_graphs import random_graph
 from small_models import classifier, save
@@ -25,7 +25,7 @@ from small_models import classifier, save
 BUILD = host.LIBRARY.parent
 EMULATED, AARCH64 = BUILD / "emulated", BUILD.with_name(BUILD.name + "-aarch64")
 INNER_LOOPS = host.ROOT / "tools" / "inner_loops.py"
-EMULATED_SETS = ("avxvnni", "avx512", "avx512vnni")
+EMULATED_SETS = ("avxvnni", "avx512", "avx512vnni", "amx")
 ARM_CORES = {"cortex-a53": "neon", "cortex-a76": "dotprod", "max": "i8mm"}
 
 needs_simde = pytest.mark.skipif(
@@ -53,7 +53,8 @@ GRAPHS = list(MODELS) + [
 GRAPHS += [f"extreme_{form}_{seed}" for form in ("i8", "u8") for seed in range(100, 104)]
 GRAPHS += ["narrow_f32", "narrow_i8", "narrow_u8"]
 WINDOWS = [f"windows_u8_{seed}" for seed in range(5)] + ["windows_i8_0"]
-GRAPHS += WINDOWS
+DEEP = ["deep_i8_0", "deep_u8_0", "deep_u8_1", "deep_dyn_0"]
+GRAPHS += WINDOWS + DEEP
 
 
 def has_integer_products(case):
@@ -129,11 +130,24 @@ def many_windows(form, seed):
     return net
 
 
+def deep_layers(form, seed):
+    """Products that AMX takes, with rows of pixels shorter and longer than its 16, and ragged ends."""
+    net = Lopsided(seed) if form == "u8" else Network(seed)
+    for shape in [(1, 7, 7, 64), (2, 5, 19, 24)]:
+        image = net.input(shape)
+        net.output(net.conv(image, 50, 3))
+        net.output(net.conv(image, 32, 3, stride=2))
+        net.output(net.conv(net.depthwise(net.unary("TANH", net.conv(image, 96))), 24))
+    net.output(net.dense(net.input((37, 160)), 81))
+    quantise(net, form, host.seeded_inputs(net))
+    return net
+
+
 def graph(name):
     """Its bytes, its inputs, and a check of its outputs. Integers must be the same bits as CpuRef's."""
     kind, form, *seed = name.split("_")
-    if kind == "windows":
-        model = many_windows(form, int(*seed))
+    if kind in ("windows", "deep"):
+        model = (many_windows if kind == "windows" else deep_layers)(form, int(*seed))
         inputs = host.seeded_inputs(model)
     elif seed:
         model, inputs = random_graph(int(*seed), form, extreme=kind == "extreme")
@@ -176,7 +190,21 @@ def test_an_older_x86_processor_runs_what_it_has(core, isa, tmp_path):
     assert f"CpuAcc uses {isa}," in call("qemu-x86_64", "-cpu", core, *words)
 
 
-@pytest.mark.parametrize("name", WINDOWS)
+def test_a_small_signal_stack_costs_only_amx():
+    """Linux refuses AMX to a process with a signal stack that its registers would not fit."""
+    script = """
+import ctypes, struct
+stack = ctypes.create_string_buffer(8192)
+assert ctypes.CDLL(None).sigaltstack(struct.pack("PiN", ctypes.addressof(stack), 0, len(stack)), None) == 0
+import test_instruction_sets
+content, inputs, check = test_instruction_sets.graph("deep_i8_0")
+check(test_instruction_sets.run_here(content, inputs, logging_severity="debug"))
+"""
+    best = [isa for isa in NATIVE if isa != "amx"][-1]
+    assert f"CpuAcc uses {best}," in run_python("-c", script).stderr
+
+
+@pytest.mark.parametrize("name", WINDOWS + DEEP)
 def test_native_graph(name):
     content, inputs, check = graph(name)
     for threads, isa in enumerate(NATIVE, 1):

@@ -48,7 +48,8 @@ def kernels(path: Path) -> Iterator[tuple[str, Code]]:
     listing = output_of("llvm-objdump-19", "--disassemble", "--no-show-raw-insn", str(path))
     for name, body in re.findall(r"<((?:gemm|depthwise)\w*)>:\n(.*?)(?:\n\n|\Z)", listing, re.DOTALL):
         lines = re.findall(r"^ *(\w+):\s+(.*?)(?:\s+(?:<|# |//).*)?$", body, re.MULTILINE)
-        yield name, {int(address, 16): " ".join(text.split()) for address, text in lines}
+        code = {int(address, 16): " ".join(text.split()) for address, text in lines}
+        yield re.sub(f"_({'|'.join(CORES)})$", "", name), code
 
 
 def multiplies(loop: list[str]) -> int:

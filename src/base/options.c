@@ -102,9 +102,10 @@ static const Option OPTIONS[] = {
     OPTION("enable-fast-math", BOOLEAN, FIELD(fast_math), "true",
            "Allows Winograd convolution on floats, within 1e-4 of the largest output. It spreads an infinite "
            "input over its tile."),
-    OPTION("isa", NAME, FIELD(isa), "",
-           "Caps CpuAcc's instruction set: `portable`, then `avx2`, `avxvnni`, `avx512`, `avx512vnni` on "
-           "x86-64, or `neon`, `dotprod`, `i8mm` on AArch64."),
+    OPTION(
+        "isa", NAME, FIELD(isa), "",
+        "Caps CpuAcc's instruction set: `portable`, then `avx2`, `avxvnni`, `avx512`, `avx512vnni`, `amx` on "
+        "x86-64, or `neon`, `dotprod`, `i8mm` on AArch64."),
     OPTION("optimise", BOOLEAN, FIELD(optimise), "true", "Rewrites the graph and fuses operators."),
     OPTION("max-delegated-nodes", AT_LEAST(-1), FIELD(max_nodes), "-1",
            "Takes only the first so many supported nodes of each subgraph, to bisect a fault. -1 takes all."),

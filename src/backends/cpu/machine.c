@@ -7,6 +7,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 // The builtin also checks that the system saves the wider registers. VNNI adds none.
 static bool has_avx2(void) {
@@ -18,6 +20,7 @@ static bool has_avx2(void) {
 #define has_avxvnni has_avx2
 #define has_avx512 has_avx2
 #define has_avx512vnni has_avx2
+#define has_amx has_avx2
 #define splits_vectors() false
 #else
 static bool has_avxvnni(void) {
@@ -35,6 +38,15 @@ static bool has_avx512vnni(void) {
     return has_avx512() && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (c & 1U << 11);
 }
 
+// A process must ask Linux before it uses AMX. Old headers have no names for these numbers.
+static bool has_amx(void) {
+    enum { TILES_AND_INT8 = 3U << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    return has_avx512vnni() && __get_cpuid_count(7, 0, &a, &b, &c, &d) &&
+           (d & TILES_AND_INT8) == TILES_AND_INT8 &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+
 // Zen 4 works on 512 bits in two halves.
 static bool splits_vectors(void) {
     unsigned a = 0, b = 0, c = 0, d = 0;
@@ -43,7 +55,8 @@ static bool splits_vectors(void) {
 }
 #endif
 
-#define SETS(FULL, EXTENSION) FULL(avx2) EXTENSION(avxvnni, avx2) FULL(avx512) EXTENSION(avx512vnni, avx512)
+#define SETS(FULL, EXTENSION)                                                                                \
+    FULL(avx2) EXTENSION(avxvnni, avx2) FULL(avx512) EXTENSION(avx512vnni, avx512) EXTENSION(amx, avx512)
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 

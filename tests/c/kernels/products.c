@@ -175,12 +175,18 @@ static Grid zero_grid(const Bench *bench, Type type, int64_t rows, int64_t colum
     return (Grid){type, rows, columns, pitch, memset(take(bench, rows * pitch), 0, (size_t)(rows * pitch))};
 }
 
-// A set with no dot product of bytes gets the same sums from its int16 kernel.
+// A set with no dot product of bytes gets the same sums from its int16 kernel. As in a padded image, some
+// rows are passed over after every `width`.
 static void check_byte_gemm(const Bench *bench, int timed_rows, int timed_length) {
     const ProductKernels *kernels = bench->products;
-    const int64_t rows = pick(bench, 1, 30, timed_rows), columns = pick(bench, 1, 70, 256);
-    const int64_t segments = pick(bench, 1, 3, 1), length = pick(bench, 1, 70, timed_length);
-    const Grid values = random_grid(bench, TYPE_I8, rows * segments, length, 128),
+    const int64_t rows = pick(bench, 1, 70, timed_rows), columns = pick(bench, 1, 70, 256);
+    const int64_t segments = pick(bench, 1, 3, 1), length = pick(bench, 0, 1, 1)
+                                                                ? 16 * pick(bench, 1, 9, timed_length / 16)
+                                                                : pick(bench, 1, 70, 0);
+    const int64_t width = pick(bench, 1, 20, 1), start = pick(bench, 0, (int)width - 1, 0),
+                  gap = pick(bench, 0, 2, 0);
+    const Grid values = random_grid(bench, TYPE_I8, (rows + (start + rows - 1) / width * gap) * segments,
+                                    length, 128),
                factors = random_grid(bench, TYPE_I8, segments * length, columns, 128);
     const Results c = product_results(bench, rows, columns, 1e5F);
 
@@ -198,6 +204,8 @@ static void check_byte_gemm(const Bench *bench, int timed_rows, int timed_length
             if (type == TYPE_U8) ((int32_t *)c.bias)[column] -= 128 * (int32_t)factor;
         }
     Gemm gemm = describe(bench, &a, &c, (int)segments);
+    for (int64_t row = 0; row < rows; row++)
+        ((int32_t *)gemm.a_rows)[row] += (int32_t)((start + row) / width * gap * segments * a.pitch);
     gemm.weights = pack_panels(bench, &weights, group);
     if (pick(bench, 0, 1, 0)) gemm.ahead = (Ahead){gemm.weights, 256};
     const GemmKernel kernel = kernels->gemm_i8 ? kernels->gemm_i8 : kernels->gemm_i16[1];

@@ -153,15 +153,19 @@ static __attribute__((noinline, unused)) void store_spilled_tile(const Gemm *gem
     }
 }
 
+INLINE void add_row_bias(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors) {
+    if (gemm->row_bias)
+        EACH_ACCUMULATOR (r, v)
+            sums[r][v] = vec_add_wrapping(sums[r][v], (VecInt){0} + gemm->row_bias[first_row + r]);
+}
+
 // Beside a dot product of `bytes`, the int16 kernels seldom give anything but sums, and only the narrowest
 // depthwise layers want floats. That product is so quick that a call to dequantise each tile would show.
 INLINE void finish_integer_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors,
                                 bool bytes) {
     const Form form = gemm->finish.form;
     const bool whole = bytes && rows >= TILE_ROWS(vectors);
-    if (bytes && gemm->row_bias)
-        EACH_ACCUMULATOR (r, v)
-            sums[r][v] = vec_add_wrapping(sums[r][v], (VecInt){0} + gemm->row_bias[first_row + r]);
+    if (bytes) add_row_bias(gemm, sums, first_row, rows, vectors);
     if (form == FORM_BYTES && (!DOT_GROUP || bytes)) {
         store_byte_tile(gemm, sums, first_row, rows, vectors);
     } else if (form == FORM_FLOATS && (!DOT_GROUP || (whole && vectors == 1))) {

@@ -187,7 +187,7 @@ static void one_row(const Gemm *gemm) {
 #endif
 
 #if DOT_GROUP == 4
-static void gemm_i8(const Gemm *gemm) {
+void PER_ISA(gemm_i8)(const Gemm *gemm) {
     run_tiles(gemm, integer_tile, BYTES_BY_I8, 4);
 }
 #elif DOT_GROUP == 8
@@ -252,7 +252,7 @@ INLINE void matrix_tile(const Gemm *gemm, Prefetch *prefetch, int first_row, int
     finish_integer_tile(gemm, sums, first_row, rows, vectors, true);
 }
 
-static void gemm_i8(const Gemm *gemm) {
+void PER_ISA(gemm_i8)(const Gemm *gemm) {
     const int needed = (gemm->columns + LANES - 1) / LANES;
     WITH_CONSTANT(vectors, PANEL_VECTORS, needed,
                   run_rows(gemm, matrix_tile, vectors, 0, 8, (TILE_ROWS(vectors) + 1) & -2));
@@ -284,7 +284,7 @@ void PER_ISA(add_gemm_integer)(Kernels *kernels) {
 #endif
 #if DOT_GROUP
     PER_ISA(add_depthwise_bytes)(kernels);
-    products->gemm_i8 = gemm_i8;
+    products->gemm_i8 = PER_ISA(gemm_i8);
     products->dot_group = DOT_GROUP;
     products->dot_is_unsigned = DOT_IS_UNSIGNED;
     products->i8_cycles = DOT_CYCLES / DOT_GROUP;

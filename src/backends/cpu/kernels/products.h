@@ -150,7 +150,8 @@ typedef struct {
     GemmKernel
         gemm_i16[2]; // int16 to int32, `length` even; weights [k / 2][column][2], int16 or, in [1], int8
     // Where the processor has a dot product of bytes, else NULL: bytes to int32, `length` a multiple of
-    // dot_group; int8 weights [k / dot_group][column][dot_group].
+    // dot_group; int8 weights [k / dot_group][column][dot_group]. The rows ascend, and what lies between them
+    // may be read.
     GemmKernel gemm_i8;
     // NULL, or one row at `a` times any number of whole panels of bytes: gemm_i8's if there is one, else
     // those of gemm_i16[1]. It has one segment and no tables. The results are bytes or real.
