@@ -133,12 +133,13 @@ def many_windows(form, seed):
 def deep_layers(form, seed):
     """Products that AMX takes, with rows of pixels shorter and longer than its 16, and ragged ends."""
     net = Lopsided(seed) if form == "u8" else Network(seed)
-    for shape in [(1, 7, 7, 64), (2, 5, 19, 24)]:
+    for shape in [(1, 7, 7, 64), (2, 5, 19, 43)]:
         image = net.input(shape)
         net.output(net.conv(image, 50, 3))
         net.output(net.conv(image, 32, 3, stride=2))
-        net.output(net.conv(net.depthwise(net.unary("TANH", net.conv(image, 96))), 24))
-    net.output(net.dense(net.input((37, 160)), 81))
+        net.output(net.conv(net.depthwise(net.unary("TANH", net.conv(image, 116))), 24))
+    for rows in (1, 37):
+        net.output(net.dense(net.input((rows, 330)), 81))
     quantise(net, form, host.seeded_inputs(net))
     return net
 

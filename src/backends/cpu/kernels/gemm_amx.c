@@ -34,37 +34,49 @@ typedef struct {
     int64_t pitch;
 } Loads;
 
-// Evenly spaced rows of the product, which are a load's rows from `skipped` on. Its other rows are ignored.
+// The rows of the product that two strips hold. A strip may also hold others, such as an image's padding.
 typedef struct {
-    const char *a;
-    int first_row, rows, skipped;
-} Strip;
+    const char *starts[2];
+    int first_row, rows;
+    uint8_t places[2 * STRIP_ROWS]; // of each row, among the strips'
+} Strips;
 
-// The last loads start early, so that none goes past the last row.
-INLINE Strip strip_at(const Gemm *gemm, const Loads *loads, int first_row) {
-    if (first_row == gemm->rows) return (Strip){gemm->a + gemm->a_rows[0], first_row, 0, 0};
+// The last strips start early, so that none goes past the last row.
+static void find_strips(const Gemm *gemm, const Loads *loads, int first_row, Strips *found) {
     const int32_t *offsets = gemm->a_rows + first_row;
-    const int most = MIN(loads->height, gemm->rows - first_row);
-    int rows = 1, skipped = 0;
-    while (rows < most && offsets[rows] - offsets[rows - 1] == loads->pitch) rows++;
-    while (*offsets + (loads->height - 1 - skipped) * loads->pitch > gemm->a_rows[gemm->rows - 1]) skipped++;
-    return (Strip){gemm->a + (*offsets - skipped * loads->pitch), first_row, rows, skipped};
+    const int left = gemm->rows - first_row, height = loads->height;
+    const int64_t pitch = loads->pitch, latest = offsets[left - 1] - (height - 1) * pitch;
+    int rows = 0;
+    for (int strip = 0; strip < 2; strip++) {
+        int64_t at = offsets[MIN(rows, left - 1)];
+        while (at > latest) at -= pitch;
+        found->starts[strip] = gemm->a + at;
+        for (int i = 0; i < height && rows < left; i++, at += pitch)
+            if (offsets[rows] == at) found->places[rows++] = (uint8_t)(strip * STRIP_ROWS + i);
+    }
+    found->first_row = first_row;
+    found->rows = rows;
 }
 
-// Whether AMX is the quicker. A step takes as long however little it holds.
-static bool plan_loads(const Gemm *gemm, Loads *loads) {
-    enum { LEAST_ROWS = 12, LEAST_LENGTH = 64, LEAST_STEP = 128 };
+// Finds the first rows too, and says whether AMX is the quicker. A step takes as long however little it
+// holds.
+static bool plan_loads(const Gemm *gemm, Loads *loads, Strips *first) {
+    enum { SET_UP_CYCLES = 450, STORE_CYCLES = 200, STEP_CYCLES = 64 };
+    const int64_t length = (int64_t)gemm->segments * gemm->length,
+                  vnni_cycles = gemm->rows * (length / DOT_GROUP);
+    if (gemm->columns <= LANES || gemm->rows < MAX_TILE_ROWS || gemm->finish.form == FORM_SUMS ||
+        vnni_cycles < SET_UP_CYCLES + STORE_CYCLES ||
+        length / DOT_GROUP * 2 * STRIP_ROWS <= STORE_CYCLES + STEP_CYCLES)
+        return false;
     const int32_t *offsets = gemm->a_rows;
-    if (gemm->columns <= LANES || gemm->rows < LEAST_ROWS || gemm->segments * gemm->length < LEAST_LENGTH ||
-        gemm->finish.form == FORM_SUMS)
-        return false;
-    *loads = (Loads){MIN(STRIP_ROWS, (gemm->rows + 1) / 2), STEP_BYTES,
-                     MIN(offsets[1] - offsets[0], offsets[2] - offsets[1])};
-    if (loads->pitch <= 0 || offsets[gemm->rows - 1] - offsets[0] < loads->height * loads->pitch)
-        return false;
+    const int32_t pitch = MIN(offsets[1] - offsets[0], offsets[2] - offsets[1]),
+                  span = (offsets[gemm->rows - 1] - offsets[0]) / pitch;
+    *loads = (Loads){MIN(STRIP_ROWS, span / 2 + 1), STEP_BYTES, pitch};
     while (gemm->length % loads->depth) loads->depth -= DOT_GROUP;
-    const int first = strip_at(gemm, loads, 0).rows, second = strip_at(gemm, loads, first).rows;
-    return MAX(first, second) * loads->depth >= LEAST_STEP;
+    find_strips(gemm, loads, 0, first);
+    return SET_UP_CYCLES +
+               divide_up(gemm->rows, first->rows) * (STORE_CYCLES + length / loads->depth * STEP_CYCLES) <
+           vnni_cycles;
 }
 
 INLINE void configure(const Loads *loads) {
@@ -76,7 +88,8 @@ INLINE void configure(const Loads *loads) {
     AMX_CONFIGURE(shapes);
 }
 
-INLINE void multiply_strips(const Gemm *gemm, const Loads *loads, const Strip strips[2], Prefetch *prefetch) {
+INLINE void multiply_strips(const Gemm *gemm, const Loads *loads, const char *const strips[2],
+                            Prefetch *prefetch) {
     AMX_ZERO(0);
     AMX_ZERO(1);
     AMX_ZERO(2);
@@ -85,12 +98,12 @@ INLINE void multiply_strips(const Gemm *gemm, const Loads *loads, const Strip st
     for (int segment = 0; segment < gemm->segments; segment++) {
         const int64_t start = gemm->a_segments[segment], end = start + gemm->length;
         for (int64_t at = start; at < end; at += loads->depth, weights += (int64_t)loads->depth * PANEL) {
-            AMX_LOAD(4, strips[0].a + at, loads->pitch);
+            AMX_LOAD(4, strips[0] + at, loads->pitch);
             AMX_LOAD(6, weights, SUM_BYTES);
             AMX_MULTIPLY(0, 4, 6);
             AMX_LOAD(7, weights + sizeof(Vec), SUM_BYTES);
             AMX_MULTIPLY(1, 4, 7);
-            AMX_LOAD(5, strips[1].a + at, loads->pitch);
+            AMX_LOAD(5, strips[1] + at, loads->pitch);
             AMX_MULTIPLY(2, 5, 6);
             AMX_MULTIPLY(3, 5, 7);
             for (int64_t i = 0; i < prefetch->step; i += CACHE_LINE)
@@ -102,44 +115,45 @@ INLINE void multiply_strips(const Gemm *gemm, const Loads *loads, const Strip st
 
 typedef VecInt RowOfSums[PANEL_VECTORS];
 
-INLINE void finish_rows(const Gemm *gemm, RowOfSums *stored, int first_row, int rows) {
-    const int vectors = PANEL_VECTORS;
+INLINE void finish_rows(const Gemm *gemm, RowOfSums *stored, const Strips *found, int first, int rows) {
+    const int vectors = PANEL_VECTORS, first_row = found->first_row + first;
     IntegerSums sums;
     fetch_results(gemm, first_row, rows);
     EACH_ACCUMULATOR (r, v)
-        sums[r][v] = vec_add_wrapping(stored[r][v], vec_load_i32((const int32_t *)gemm->bias + v * LANES));
+        sums[r][v] = vec_add_wrapping(stored[found->places[first + r]][v],
+                                      vec_load_i32((const int32_t *)gemm->bias + v * LANES));
     add_row_bias(gemm, sums, first_row, rows, vectors);
     store_in_form(gemm, sums, first_row, rows, vectors, gemm->finish.form);
 }
 
-static __attribute__((noinline)) void finish_strip(const Gemm *gemm, const Strip *strip, RowOfSums *stored) {
+static __attribute__((noinline)) void finish_strips(const Gemm *gemm, const Strips *found) {
+    RowOfSums stored[2 * STRIP_ROWS];
+    AMX_STORE(0, &stored[0][0], SUM_BYTES);
+    AMX_STORE(1, &stored[0][1], SUM_BYTES);
+    AMX_STORE(2, &stored[STRIP_ROWS][0], SUM_BYTES);
+    AMX_STORE(3, &stored[STRIP_ROWS][1], SUM_BYTES);
     int row = 0;
-    for (; row + MAX_TILE_ROWS <= strip->rows; row += MAX_TILE_ROWS)
-        finish_rows(gemm, stored + strip->skipped + row, strip->first_row + row, MAX_TILE_ROWS);
-    for (; row < strip->rows; row++)
-        finish_rows(gemm, stored + strip->skipped + row, strip->first_row + row, 1);
+    for (; row + MAX_TILE_ROWS <= found->rows; row += MAX_TILE_ROWS)
+        finish_rows(gemm, stored, found, row, MAX_TILE_ROWS);
+    for (; row < found->rows; row++) finish_rows(gemm, stored, found, row, 1);
 }
 
 static void gemm_amx(const Gemm *gemm) {
     Loads loads;
-    if (!plan_loads(gemm, &loads)) {
+    Strips found;
+    if (!plan_loads(gemm, &loads, &found)) {
         gemm_i8_avx512vnni(gemm);
         return;
     }
     configure(&loads);
-    const int64_t steps =
-        divide_up(gemm->rows, 2L * loads.height) * gemm->segments * (gemm->length / loads.depth);
+    const int64_t steps = divide_up(gemm->rows, found.rows) * gemm->segments * (gemm->length / loads.depth);
     Prefetch prefetch = {gemm->ahead.start, gemm->ahead.start ? gemm->ahead.bytes / steps : 0};
-    RowOfSums stored[2][STRIP_ROWS];
-    for (int row = 0; row < gemm->rows;) {
-        Strip strips[2];
-        for (int i = 0; i < 2; row += strips[i++].rows) strips[i] = strip_at(gemm, &loads, row);
-        multiply_strips(gemm, &loads, strips, &prefetch);
-        AMX_STORE(0, &stored[0][0][0], SUM_BYTES);
-        AMX_STORE(1, &stored[0][0][1], SUM_BYTES);
-        AMX_STORE(2, &stored[1][0][0], SUM_BYTES);
-        AMX_STORE(3, &stored[1][0][1], SUM_BYTES);
-        for (int i = 0; i < 2; i++) finish_strip(gemm, &strips[i], stored[i]);
+    for (;;) {
+        multiply_strips(gemm, &loads, found.starts, &prefetch);
+        finish_strips(gemm, &found);
+        const int next = found.first_row + found.rows;
+        if (next == gemm->rows) break;
+        find_strips(gemm, &loads, next, &found);
     }
     AMX_RELEASE(); // the host may use these registers too, and the system need not save them
 }
@@ -147,5 +161,6 @@ static void gemm_amx(const Gemm *gemm) {
 void add_gemm_integer_amx(Kernels *kernels) {
     add_gemm_integer_avx512vnni(kernels);
     kernels->products.gemm_i8 = gemm_amx;
+    kernels->products.dot_step = STEP_BYTES;
     kernels->products.i8_cycles /= 3; // loads and the finish leave that much of a peak of 8
 }

@@ -157,6 +157,7 @@ typedef struct {
     // those of gemm_i16[1]. It has one segment and no tables. The results are bytes or real.
     GemmKernel one_row;
     int dot_group;
+    int dot_step;         // if not 0, gemm_i8 is quickest where `length` is a few equal steps of at most this
     bool dot_is_unsigned; // in its left operand
     // For the cost model: the time of one k of one vector, in gemm, gemm_i16 and gemm_i8.
     float float_cycles, i16_cycles, i8_cycles;

@@ -122,7 +122,9 @@ static int group_size(const ProductKernels *kernels, Packing packing) {
 int packed_length(const ProductKernels *kernels, const Filter *filter, Packing packing) {
     if (packing == PACK_TAPS) return filter_excess(filter) ? 2 : 1;
     const int group = group_size(kernels, packing);
-    return (filter->length + group - 1) & -group;
+    if (packing != PACK_DOT || !kernels->dot_step) return (filter->length + group - 1) & -group;
+    const int64_t steps = MAX(divide_up(filter->length, kernels->dot_step), 1);
+    return (int)round_up(filter->length, steps * group);
 }
 
 int64_t packed_weight_bytes(const ProductKernels *kernels, const Filter *filter, Packing packing,
@@ -301,6 +303,11 @@ void filter_pack(const ProductKernels *kernels, const Filter *filter, Packing pa
     if (packing == PACK_TAPS) pack_taps(kernels, filter, first_column, columns, to, sums);
     for (int s = 0; s < filter->segments && cleared; s++) {
         void *segment = (char *)to + s * segment_bytes;
+        if (packing == PACK_DOT) {
+            const int64_t used =
+                round_up(filter->length, kernels->dot_group) * round_up(columns, kernels->lanes);
+            memset((char *)segment + used, 0, (size_t)(segment_bytes - used));
+        }
         if (packing == PACK_COLUMNS)
             pack_columns(filter, first_column, columns, s, to);
         else if (packing == PACK_FLOATS || packing == PACK_WHOLE_FLOATS)
@@ -326,7 +333,7 @@ uint64_t filter_layout(const ProductKernels *kernels, const Filter *filter, int 
                              filter->groups, filter->columns,      filter->segments,
                              filter->length, filter->k_stride,     filter->channels,
                              filter->blank,  filter->tensor->type, filter->tensor->quant.zero_point};
-    uint64_t hash = 0;
+    uint64_t hash = (uint64_t)kernels->dot_step;
     for (int i = 0; i < COUNT_OF(facts); i++) hash = layout_mix(hash + 1, facts[i]);
     for (int s = 0; s < filter->segments; s++) hash = layout_mix(hash, filter->segments_at[s]);
     for (int c = 0; c < filter->groups * filter->columns; c++)

@@ -16,7 +16,7 @@ typedef struct {
     bool blank;   // all zero, whatever the tensor holds
 } Filter;
 
-// Integers are packed less their zero point, with each segment filled up to whole groups.
+// Integers are packed less their zero point, with each segment filled up to whole groups, or steps.
 typedef enum {
     PACK_FLOATS,       // real values
     PACK_COLUMNS,      // the same, one column after another

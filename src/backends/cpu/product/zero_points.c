@@ -30,10 +30,10 @@ bool pack_excess(Planner *planner, Linear *linear) {
     int8_t *panel = planner_alloc(planner, filter->segments, (size_t)bytes);
     if (!panel) return false;
     memset(panel, excess, (size_t)(filter->segments * bytes));
-    const int64_t unused = linear->length - filter->length; // of the last group of each segment
-    for (int64_t segment = 1; unused && segment <= filter->segments; segment++)
-        for (int64_t lane = 0; lane < lanes; lane++)
-            memset(panel + segment * bytes - lane * group - unused, 0, (size_t)unused);
+    for (int64_t segment = 0; segment < filter->segments; segment++)
+        for (int64_t k = filter->length; k < linear->length; k++)
+            for (int64_t lane = 0; lane < lanes; lane++)
+                panel[segment * bytes + (k / group * lanes + lane) * group + k % group] = 0;
     linear->excess = panel;
     return true;
 }
