@@ -329,11 +329,20 @@ uint64_t layout_mix(uint64_t hash, int64_t value) {
 }
 
 uint64_t filter_layout(const ProductKernels *kernels, const Filter *filter, int variant) {
-    const int64_t facts[] = {variant,        kernels->panel,       kernels->dot_group,
-                             filter->groups, filter->columns,      filter->segments,
-                             filter->length, filter->k_stride,     filter->channels,
-                             filter->blank,  filter->tensor->type, filter->tensor->quant.zero_point};
-    uint64_t hash = (uint64_t)kernels->dot_step;
+    const int64_t facts[] = {variant,
+                             kernels->panel,
+                             kernels->dot_group,
+                             kernels->dot_step,
+                             filter->groups,
+                             filter->columns,
+                             filter->segments,
+                             filter->length,
+                             filter->k_stride,
+                             filter->channels,
+                             filter->blank,
+                             filter->tensor->type,
+                             filter->tensor->quant.zero_point};
+    uint64_t hash = 0;
     for (int i = 0; i < COUNT_OF(facts); i++) hash = layout_mix(hash + 1, facts[i]);
     for (int s = 0; s < filter->segments; s++) hash = layout_mix(hash, filter->segments_at[s]);
     for (int c = 0; c < filter->groups * filter->columns; c++)
