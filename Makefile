@@ -100,7 +100,7 @@ sanitized-%: | $(CMAKE)
 	$(CMAKE) --build build-$* --parallel $(JOBS) --target sanitizer_tests
 
 seeds: .venv/installed
-	rm -rf $(SEEDS) && $(BIN)/python tests/seeds.py $(SEEDS)
+	rm -rf $(SEEDS) && PYTHONPATH=tests $(BIN)/python tests/support/seeds.py $(SEEDS)
 
 clean:
 	rm -rf $(BUILD)
@@ -129,5 +129,5 @@ $(BUILD)/example.tflite: | all .venv/installed
 	$(PIP) install --no-deps --only-binary :all: --platform manylinux2014_x86_64 --python-version 3.11 \
 	    --target $(BUILD)/wheel mediapipe==0.10.14 \
 	    && cp $(BUILD)/wheel/mediapipe/modules/hand_landmark/hand_landmark_lite.tflite $@ \
-	    || { echo "Using an untrained MobileNet instead."; $(BIN)/python tests/models.py mobilenet_f32 $@; }
+	    || { echo "Using an untrained MobileNet instead."; $(BIN)/python tests/support/models.py mobilenet_f32 $@; }
 	rm -rf $(BUILD)/wheel

@@ -18,7 +18,7 @@ endforeach()
 
 # The command again, as the tests run it under QEMU.
 if(CMAKE_CROSSCOMPILING)
-  add_executable(repeat tests/repeat.c ${command_sources})
+  add_executable(repeat tests/support/repeat.c ${command_sources})
   target_link_libraries(repeat PRIVATE ablegate_static)
   target_link_options(repeat PRIVATE LINKER:--wrap=main)
 endif()

@@ -30,7 +30,9 @@ class Outcome(NamedTuple):
 def layer(tmp_path_factory):
     gpu.require_device()
     path = tmp_path_factory.mktemp("layer") / "layer.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", path, host.ROOT / "tests/gpu_layer.c"], check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-o", path, host.ROOT / "tests/support/gpu_layer.c"], check=True
+    )
     return path
 
 

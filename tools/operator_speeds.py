@@ -1,6 +1,6 @@
 """Times models of one operator, with ablegate and with the host's default kernels.
 
-    PYTHONPATH=tests python tools/operator_speeds.py [PATTERN] [--threads N] [--below RATIO]
+    PYTHONPATH=tests:tests/support python tools/operator_speeds.py [PATTERN] [--threads N] [--below RATIO]
 
 PATTERN is searched for in each case's name. The two take turns in short bursts, and a row gives the median
 ratio: above 1, ablegate is faster. Run it on an idle machine.

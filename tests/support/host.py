@@ -17,7 +17,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegate
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 LIBRARY = Path(os.environ.get("ABLEGATE_LIBRARY", ROOT / "build" / "libablegate.so"))
 
 FLOAT_TOLERANCE = 1e-4  # of the output's largest magnitude

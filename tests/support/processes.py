@@ -16,7 +16,7 @@ def finish(*words, status=0, **arguments):
 
 def run_python(*words, status=0):
     """The same for a Python that finds the tests' modules and the package."""
-    path = os.pathsep.join(str(host.ROOT / folder) for folder in ("tests", "python"))
+    path = os.pathsep.join(str(host.ROOT / folder) for folder in ("tests", "tests/support", "python"))
     return finish(sys.executable, *words, status=status, env=os.environ | {"PYTHONPATH": path})
 
 
@@ -33,7 +33,7 @@ _repeaters = {}
 
 
 def repeated(program, *words):
-    """What the command prints for these words. `program` starts tests/repeat.c, which is then kept."""
+    """What the command prints for these words. `program` starts repeat.c, which is then kept."""
     if program not in _repeaters or _repeaters[program].poll() is not None:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         _repeaters[program] = subprocess.Popen(program, text=True, **pipes)

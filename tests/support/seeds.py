@@ -1,5 +1,5 @@
-"""`python tests/seeds.py FOLDER` writes the tests' models and inputs for the fuzzers and the sanitizers, in a
-folder for each target."""
+"""`seeds.py FOLDER` writes the tests' models and inputs for the fuzzers and the sanitizers, in a folder for
+each target."""
 
 import io
 import sys

@@ -1,4 +1,4 @@
-"""Small whole models, untrained. `python tests/models.py NAME FILE` saves one."""
+"""Small whole models, untrained. `python tests/support/models.py NAME FILE` saves one."""
 
 import sys
 from functools import partial
