@@ -29,7 +29,6 @@ endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/backends/cpu/kernels/")
-set(optimised $<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${ABLEGATE_SANITIZE}>>>)
 # Plain loops, which count on the compiler to vectorise them. Clang does at -O2. GCC's -O3 would also vectorise
 # and unroll each loop's remainder, which doubles the code.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
@@ -37,17 +36,8 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
 endif()
 file(GLOB plain_loops src/backends/ref/*.c src/backends/scalar.c src/backends/fixed_point.c
      src/backends/integer_lstm.c)
-
-list(FILTER plain_loops EXCLUDE REGEX "/(lstm|rank)\\.c$") # these would grow for no gain
 set_source_files_properties(${plain_loops} PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;${vectorise}")
-# Code that runs once for each node, while a model loads, is built for size.
-file(GLOB_RECURSE planning src/api/*.c src/backends/opencl/*.c src/delegate/*.c src/graph/shape/*.c src/passes/*.c
-     src/tflite/*.c)
-list(FILTER planning EXCLUDE REGEX "/(classic|partition)\\.c$") # these are part of every run
-set_source_files_properties(${planning} PROPERTIES COMPILE_OPTIONS $<${optimised}:-Os>)
 add_library(core OBJECT ${sources})
-# Nothing throws through C. With -g, a debugger still finds the frames.
-target_compile_options(core PRIVATE $<${optimised}:-fno-asynchronous-unwind-tables>)
 set(objects $<TARGET_OBJECTS:core>)
 include(src/backends/cpu/kernels/kernels.cmake)
 include(src/backends/opencl/kernels/kernels.cmake)

@@ -69,11 +69,6 @@ def test_the_example_builds_through_cmake(prefix, model, best, tmp_path, target)
     assert call(tmp_path / "build" / "example", model) == f"best index: {best}\n"
 
 
-def test_the_stripped_library_is_small(prefix):
-    (library,) = prefix.rglob("libablegate.so")
-    assert library.stat().st_size < 1_500_000
-
-
 @needs("dpkg-shlibdeps")
 def test_the_debian_package_holds_a_working_command(model, tmp_path):
     call("cpack", "--config", BUILD / "CPackConfig.cmake", cwd=tmp_path)

@@ -11,7 +11,7 @@ set(extension ${gemm_integer} ${CMAKE_CURRENT_LIST_DIR}/depthwise_bytes.c)
 function(add_kernels target isa kind header)
   add_library(${target} OBJECT ${${kind}})
   target_compile_definitions(${target} PRIVATE ISA=${isa} VECTOR_HEADER="${header}")
-  target_compile_options(${target} PRIVATE ${ARGN} ${kernel_options} $<${optimised}:-fno-asynchronous-unwind-tables>)
+  target_compile_options(${target} PRIVATE ${ARGN} ${kernel_options})
 endfunction()
 
 # A set that the compiler or the assembler is too old for is left out.
@@ -74,9 +74,3 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
 endif()
 
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/fold_long.c PROPERTIES COMPILE_OPTIONS "${vectorise}")
-
-# Few processors need the portable set, so its folds and maps are built for size.
-set(small fold.c fold_long.c map.c)
-list(TRANSFORM small PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
-set_property(SOURCE ${small} APPEND PROPERTY COMPILE_OPTIONS
-             $<$<AND:${optimised},$<STREQUAL:$<TARGET_PROPERTY:NAME>,kernels_portable>>:-Os>)
