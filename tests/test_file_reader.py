@@ -10,9 +10,11 @@ import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 
 import ablegate
 import host
+from builder import Model, Type
 from cases import CASES
 from small_models import classifier, partly_declined, save
 
@@ -185,3 +187,26 @@ def test_a_changed_byte_gives_a_result_or_an_error():
                 ablegate.Model(changed.tobytes()).run(*inputs)
                 ran += 1
     assert 0 < ran < 2 * position
+
+
+@pytest.mark.parametrize(
+    ("union", "table"), [("builtinOptions", "MulOptions"), ("builtinOptions2", "StablehloIotaOptions")]
+)
+def test_another_operators_options_are_refused(union, table):
+    model = Model()
+    tree = unpack(model.output(model.op("SOFTMAX", [model.input((1, 4))], beta=1.0)))
+    operator = tree.subgraphs[0].operators[0]
+    operator.builtinOptionsType, operator.builtinOptions = 0, None
+    setattr(operator, union, getattr(schema, table + "T")())
+    setattr(operator, union + "Type", getattr(getattr(schema, "B" + union[1:]), table))
+    with pytest.raises(ablegate.Error, match="options table is that of another operator"):
+        ablegate.Model(pack(tree))
+
+
+def test_a_quant_spec_is_refused():
+    model = Model()
+    weights = model.constant(np.ones((4, 32)), Type("int8", [0.1, 0.2, 0.3, 0.4]))
+    spec = list(flexbuffers.Dumps({"spec": "cint2_fp32_int4_e8m0_drq", "act_dilation": 1.0}))
+    model.output(model.op("FULLY_CONNECTED", [model.input((1, 32)), weights, None], quant_spec=spec))
+    with pytest.raises(ablegate.Error, match="it has a quant_spec"):
+        ablegate.Model(bytes(model))

@@ -3,7 +3,6 @@
 #include "tflite/operators.h"
 
 #include <stdio.h>
-#include <string.h>
 
 static void print_forms(const Operator *row) {
     static const Type ORDER[] = {TYPE_F32, TYPE_F16, TYPE_I4,  TYPE_I8,  TYPE_U8,
@@ -24,8 +23,8 @@ static void print_forms(const Operator *row) {
 
 static void print_shape_operands(const Operator *row) {
     const char *separator = " ";
-    for (int i = 0; row->signature[i] != '>'; i++) {
-        if (!strchr("spor", row->signature[i])) continue;
+    for (int i = 0; i < MAX_ROLES; i++) {
+        if (!decides_shape(row->inputs[i])) continue;
         printf("%s%d", separator, i);
         separator = ", ";
     }

@@ -104,8 +104,9 @@ bool read_as_signed(Operation *operation, Tensor **weights) {
 // Whether the host's kernel works on the stored numbers, whatever they stand for. Such a node's
 // inputs get its output's quantisation, so that no later stage need know that they differed.
 static bool ignores_quantisation(const Operator *row) {
-    if (row->op == OP_ELEMENTWISE) return row->kind == FN_MIN || row->kind == FN_MAX || only_moves(row);
-    if (row->op == OP_REDUCE) return row->kind == REDUCE_MIN || row->kind == REDUCE_MAX;
+    if (row->op == OP_ELEMENTWISE)
+        return row->function == FN_MIN || row->function == FN_MAX || only_moves(row);
+    if (row->op == OP_REDUCE) return row->reduction == REDUCE_MIN || row->reduction == REDUCE_MAX;
     if (row->op == OP_VIEW || row->op == OP_SHAPE) return false;
     return only_moves(row) || row->op == OP_POOL || row->op == OP_RESIZE;
 }
@@ -151,10 +152,8 @@ Node *emit(Operation *operation) {
     if (!node) return NULL;
     node->shape_operands = operation->shape_operands;
     node->measured_operands = operation->measured_operands;
-    if (row->op == OP_ELEMENTWISE)
-        node->function = (Function)row->kind;
-    else
-        node->reduction = (Reduction)row->kind;
+    node->function = row->function;
+    node->reduction = row->reduction;
     activation_bounds(settings->activation, &node->low, &node->high);
     node->alpha = settings->alpha;
     node->asymmetric_inputs = settings->asymmetric_inputs;

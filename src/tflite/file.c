@@ -20,10 +20,10 @@ enum {
     OPERATOR_INPUTS,
     OPERATOR_OUTPUTS,
     OPERATOR_OPTIONS_TYPE,
-    OPERATOR_OPTIONS,
-    OPERATOR_CUSTOM_OPTIONS,
+    OPERATOR_CUSTOM_OPTIONS = 5,
     OPERATOR_INTERMEDIATES = 8,
     OPERATOR_CUSTOM_OFFSET,
+    OPERATOR_OPTIONS_2_TYPE = 11,
 };
 enum {
     TENSOR_SHAPE,
@@ -152,13 +152,20 @@ static bool read_code(ModelFile *file, FlatTable operator_table, NodeView *node)
     return node->custom_name || DAMAGED(file, "a custom operator has no name");
 }
 
+static bool read_options_union(FlatTable table, int type_id, int first_type, NodeView *node) {
+    const int type = (int)flat_unsigned(table, type_id, 1, 0);
+    node->options = type ? flat_table(table, type_id + 1).data : NULL;
+    node->table_type = node->options ? first_type + type : 0;
+    return node->options;
+}
+
 static bool view_node(const SubgraphView *view, int index, NodeView *node, Error *error) {
     const FileSubgraph *subgraph = view->context;
     ModelFile *file = subgraph->file;
     const FlatTable table = flat_element(subgraph->operators, (uint32_t)index);
     *node = (NodeView){0};
-    if (flat_unsigned(table, OPERATOR_OPTIONS_TYPE, 1, 0))
-        node->options = flat_table(table, OPERATOR_OPTIONS).data;
+    if (!read_options_union(table, OPERATOR_OPTIONS_2_TYPE, SECOND_UNION, node))
+        read_options_union(table, OPERATOR_OPTIONS_TYPE, 0, node);
     const bool read =
         read_code(file, table, node) &&
         read_tensor_list(subgraph, table, OPERATOR_INPUTS, -1, &node->inputs, &node->input_count) &&
@@ -174,8 +181,8 @@ static const void *view_table_field(const SubgraphView *view, const NodeView *no
                                     int *count) {
     const FileSubgraph *subgraph = view->context;
     const FlatTable options = {&subgraph->file->flat, node->options};
-    if (size) return flat_field(options, id, (size_t)size);
-    const IndexList list = index_list(options, id, WORD);
+    if (!count) return flat_field(options, id, (size_t)size);
+    const IndexList list = index_list(options, id, size);
     *count = list.count;
     return list.data;
 }

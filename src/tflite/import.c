@@ -149,8 +149,8 @@ static bool add_operator(Importer *importer, const NodeView *view, int index, Er
     Operation operation = {graph,    importer->view,  view,           index, row,
                            settings, importer->known, .error = reason};
     const Node *previous = graph->last;
-    if (!read_options(importer->view, view, row, settings, reason) || !find_operands(importer, &operation) ||
-        !unpack_inputs(&operation) || !arrange_operands(&operation) ||
+    if (!read_parameters(importer->view, view, row->table, settings, reason) ||
+        !find_operands(importer, &operation) || !unpack_inputs(&operation) || !arrange_operands(&operation) ||
         !(row->lower ? row->lower(&operation) : emit(&operation) != NULL))
         return false;
     for (const Node *node = graph->last; node != previous; node = node->previous)

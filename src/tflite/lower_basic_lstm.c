@@ -6,7 +6,7 @@
 //     h = sigmoid(output) * tanh(c)
 #include "tflite/lower.h"
 
-enum { X, LAST_H, WEIGHTS, BIAS, LAST_C, INPUTS };
+enum { X, LAST_H, GATE_WEIGHTS, GATE_BIAS, LAST_C, INPUTS };
 enum { H, C, JOINED, SUMS, OUTPUTS };
 enum { INPUT_GATE, CANDIDATE, FORGET_GATE, OUTPUT_GATE, GATES };
 
@@ -28,9 +28,9 @@ static bool check_tensors(const Operation *operation) {
     const bool quantised = in[X]->type != TYPE_F32;
     if (!fits(in[X], &FRACTIONS, quantised) || !fits(in[LAST_H], &FRACTIONS, quantised) ||
         !fits(out[H], &FRACTIONS, quantised) || !fits(in[LAST_C], &CELLS, quantised) ||
-        !fits(out[C], &CELLS, quantised) || !in[WEIGHTS] || in[WEIGHTS]->type != in[X]->type ||
-        in[WEIGHTS]->quant.channels != (int)quantised ||
-        !fits(in[BIAS], &(Tensor){.type = TYPE_I32}, quantised) || out[JOINED]->type != in[X]->type ||
+        !fits(out[C], &CELLS, quantised) || !in[GATE_WEIGHTS] || in[GATE_WEIGHTS]->type != in[X]->type ||
+        in[GATE_WEIGHTS]->quant.channels != (int)quantised ||
+        !fits(in[GATE_BIAS], &(Tensor){.type = TYPE_I32}, quantised) || out[JOINED]->type != in[X]->type ||
         out[SUMS]->type != out[C]->type)
         return FAIL(operation->error, "its types or scales are not those of the basic kernel");
     return (in[LAST_H]->is_variable && in[LAST_C]->is_variable && in[LAST_H] != in[LAST_C]) ||
@@ -44,8 +44,8 @@ static Tensor *emit_sums(Operation *operation) {
     out[JOINED]->quant = in[X]->quant;
     out[SUMS]->quant = quantised ? GATE_SUMS.quant : FLOATS.quant;
     if (!emit_node(operation, OP_CONCAT, shape_concat, in, 2, out[JOINED])) return NULL;
-    Tensor *const factors[] = {quantised ? emit_widened(operation, out[JOINED]) : out[JOINED], in[WEIGHTS],
-                               in[BIAS]};
+    Tensor *const factors[] = {quantised ? emit_widened(operation, out[JOINED]) : out[JOINED],
+                               in[GATE_WEIGHTS], in[GATE_BIAS]};
     return factors[0] &&
                    emit_node(operation, OP_FULLY_CONNECTED, shape_fully_connected, factors, 3, out[SUMS])
                ? emit_floats(operation, out[SUMS])

@@ -3,25 +3,33 @@
 #include "tflite/operation.h"
 #include "tflite/tensors.h"
 
-#include <string.h>
-
-// The order in which a node takes its inputs, by their letters in the signature.
-static const char NODE_ORDER[] = "cjxyrvwbiaspom";
-
-// One side of a signature.
+// The roles of a row's inputs, or of its outputs.
 typedef struct {
-    const char *letters;
+    const Role *roles;
     int count;
     bool repeats;
 } Roles;
 
-static Roles roles_of(const char *letters) {
-    const int count = (int)strcspn(letters, "*>");
-    return (Roles){letters, count, letters[count] == '*'};
+static Roles roles_of(const Role *roles) {
+    int count = 0;
+    while (count < MAX_ROLES && roles[count] != NO_ROLE && roles[count] != AND_MORE) count++;
+    return (Roles){roles, count, count < MAX_ROLES && roles[count] == AND_MORE};
 }
 
-static char role_at(const Roles *roles, int index) {
-    return roles->letters[MIN(index, roles->count - 1)];
+static Role role_at(const Roles *roles, int index) {
+    return roles->roles[MIN(index, roles->count - 1)];
+}
+
+static bool is_data(Role role) {
+    return role == DATA || role == MIXED_DATA || role == SIZING_DATA || role == OPTIONAL_DATA;
+}
+
+static bool is_optional(Role role) {
+    return role == OPTIONAL_DATA || role == BIAS || role == OPTIONAL_SIZES || role == UNCHECKED;
+}
+
+bool decides_shape(Role role) {
+    return role == SIZING_DATA || role == SIZES || role == PAD_SIZES || role == OPTIONAL_SIZES;
 }
 
 static uint32_t form_of(const Tensor *tensor) {
@@ -41,26 +49,33 @@ bool expect_form(const Operation *operation, const Tensor *tensor, uint32_t form
     return form_of(tensor) & forms || refuse_form(operation, tensor, problem);
 }
 
-static uint32_t allowed_forms(const Operator *row, char role) {
-    if (strchr("xyvr", role)) return row->forms;
+static uint32_t allowed_forms(const Operator *row, Role role) {
     const uint32_t integers = PLAIN(TYPE_I16) | QUANTISED(TYPE_I16) | PLAIN(TYPE_I32) | PLAIN(TYPE_I64);
-    if (strchr("ijso", role)) return integers;
-    if (role == 'p') return integers | PLAIN(TYPE_I8) | QUANTISED(TYPE_I8) | PLAIN(TYPE_BOOL);
-    return role == 'c' ? PLAIN(TYPE_BOOL) : role == 'f' ? PLAIN(TYPE_F32) : UINT32_MAX;
+    switch (role) {
+    case INDICES:
+    case LEADING_INDICES:
+    case SIZES:
+    case OPTIONAL_SIZES: return integers;
+    case PAD_SIZES: return integers | PLAIN(TYPE_I8) | QUANTISED(TYPE_I8) | PLAIN(TYPE_BOOL);
+    case BOOLS: return PLAIN(TYPE_BOOL);
+    case FLOAT32S: return PLAIN(TYPE_F32);
+    default: return is_data(role) ? row->forms : UINT32_MAX;
+    }
 }
 
-// `data` is the first tensor seen in the role of x, which sets the form of the others.
-static bool check_tensor(const Operation *operation, const Tensor *tensor, char role, const Tensor **data) {
+// `data` is the first tensor seen in the role of DATA, which sets the form of the others.
+static bool check_tensor(const Operation *operation, const Tensor *tensor, Role role, const Tensor **data) {
     const Operator *row = operation->row;
-    if (!tensor) return strchr("vboa", role) || FAIL(operation->error, "a tensor that it needs is absent");
+    if (!tensor) return is_optional(role) || FAIL(operation->error, "a tensor that it needs is absent");
     if (!expect_form(operation, tensor, allowed_forms(row, role), "is not supported")) return false;
-    if (!strchr("xyvr", role)) return true;
+    if (!is_data(role)) return true;
 
-    const bool converts = row->op == OP_ELEMENTWISE && (row->kind == FN_CONVERT || row->kind == FN_CAST);
+    const bool converts =
+        row->op == OP_ELEMENTWISE && (row->function == FN_CONVERT || row->function == FN_CAST);
     const bool moves = only_moves(row);
     if (tensor->quant.channels > 1 && !converts && !moves)
         return refuse_form(operation, tensor, "is not supported");
-    if (role == 'y') return true;
+    if (role == MIXED_DATA) return true;
     if (!*data) *data = tensor;
     return (moves ? tensor->type == (*data)->type : form_of(tensor) == form_of(*data)) ||
            refuse_form(operation, tensor, "differs from the others");
@@ -79,12 +94,12 @@ static bool reorder_inputs(Operation *operation, const Roles *roles) {
     Tensor **ordered = ARENA_NEW(&operation->graph->arena, Tensor *, (size_t)count);
     if (!ordered) return OUT_OF_MEMORY(operation->error);
     int placed = 0;
-    for (const char *role = NODE_ORDER; *role; role++)
+    for (Role role = NO_ROLE + 1; role < AND_MORE; role++)
         for (int i = 0; i < count; i++) {
             Tensor *tensor = i < operation->input_count ? operation->inputs[i] : NULL;
-            if (role_at(roles, i) != *role || (!tensor && *role == 'o')) continue;
-            if (strchr("spor", *role)) operation->shape_operands |= 1U << placed;
-            if (*role == 'm') operation->measured_operands |= 1U << placed;
+            if (role_at(roles, i) != role || (!tensor && role == OPTIONAL_SIZES)) continue;
+            if (decides_shape(role)) operation->shape_operands |= 1U << placed;
+            if (role == MEASURED) operation->measured_operands |= 1U << placed;
             ordered[placed++] = tensor;
         }
     operation->inputs = ordered;
@@ -93,8 +108,7 @@ static bool reorder_inputs(Operation *operation, const Roles *roles) {
 }
 
 bool arrange_operands(Operation *operation) {
-    const char *signature = operation->row->signature;
-    const Roles inputs = roles_of(signature), outputs = roles_of(strchr(signature, '>') + 1);
+    const Roles inputs = roles_of(operation->row->inputs), outputs = roles_of(operation->row->outputs);
     const Tensor *data = NULL;
     if (operation->output_count < outputs.count) return FAIL(operation->error, "it has too few outputs");
     return check_side(operation, &inputs, operation->inputs, operation->input_count, &data) &&

@@ -21,7 +21,7 @@ struct Operation {
     uint32_t shape_operands, measured_operands;
 };
 
-// Checks the tensors, which come in TFLite's order, against the row's signature, and rearranges them.
+// Checks the tensors, which come in TFLite's order, against the row's roles, and rearranges them.
 bool arrange_operands(Operation *operation);
 // Whether the tensor has one of these forms; if not, fails with "tensor N is T, which `problem`".
 bool expect_form(const Operation *operation, const Tensor *tensor, uint32_t forms, const char *problem);

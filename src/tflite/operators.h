@@ -1,54 +1,50 @@
 // The operator table: all that the importer knows about each TFLite operator.
 #pragma once
 
-#include "graph/shape/rules.h"
-#include "tflite/view.h"
+#include "tflite/parameters.h"
 
 // A form is a type, with or without quantisation. A row allows a set of them.
 #define PLAIN(type) (1U << (type))
 #define QUANTISED(type) (1U << (16 + (type)))
 
+// What a tensor is to its operator. A row lists the roles in TFLite's order; a node takes its inputs in this
+// one.
 typedef enum {
-    OPTION_END,
-    OPTION_WORD,    // an int32 or a float
-    OPTION_FLAG,    // a bool
-    OPTION_ENUM,    // a byte in the file and an int in the host
-    OPTION_ENUM_UP, // the same, where the host counts from 1
-    OPTION_LIST,    // in the host, eight int32 and then their count
-} OptionKind;
+    NO_ROLE,
+    BOOLS,
+    LEADING_INDICES,
+    DATA,          // in one of the row's forms, the same throughout
+    MIXED_DATA,    // in any of the row's forms
+    SIZING_DATA,   // DATA whose values decide the output's shape
+    OPTIONAL_DATA, // DATA that may be absent
+    WEIGHTS,
+    BIAS, // may be absent
+    INDICES,
+    FLOAT32S,
+    UNCHECKED, // anything that the row's `lower` accepts
+    SIZES,     // integers whose values decide the output's shape
+    PAD_SIZES, // SIZES that may also be int8 or bool
+    OPTIONAL_SIZES,
+    MEASURED, // only its shape matters
+    AND_MORE, // any number of further tensors in the role before
+} Role;
 
-// Where one option is found.
-typedef struct {
-    uint8_t kind;
-    uint8_t host_offset; // in the host's parameter struct
-    uint8_t field;       // in the file's options table
-    uint8_t fallback;    // for a file that leaves it out
-    uint8_t since;       // older versions of the operator lack it, and so may the host's struct
-    uint16_t setting;    // offset in Settings
-} Option;
+enum { MAX_ROLES = 7 };
 
 typedef struct Operation Operation;
 
 typedef struct {
     const char *name;
-    int version; // the newest that has been reviewed; 0 for a custom operator
+    int version;    // the newest that has been reviewed; 0 for a custom operator
+    uint32_t forms; // of its data
+    Role inputs[MAX_ROLES], outputs[MAX_ROLES];
 
-    // A letter for each input, then '>', then one for each output. '*' repeats the letter before it.
-    //   x  data, in one of the row's forms, the same throughout     y  data in any of the row's forms
-    //   v  like x, but optional                                     r  like x, and decides the shape
-    //   w  weights                                                  b  an optional bias
-    //   i  indices                                                  j  indices that the node takes first
-    //   s  a shape operand                                          o  an optional shape operand
-    //   m  a tensor of which only the shape matters                 a  anything that `lower` accepts
-    //   c  bool                                                     f  float32
-    //   p  like s, or int8 or bool
-    const char *signature;
-    uint32_t forms;
-
+    // The node that it becomes.
     Op op;
-    int kind; // the Function or Reduction, where the operation has one
+    Function function;
+    Reduction reduction;
+    OptionsTable table; // NO_TABLE if none of its parameters matters
     ShapeRule rule;
-    const Option *options;
     // Adds the nodes. Without it there is one, with the row's operation and the operator's tensors.
     bool (*lower)(Operation *operation);
 } Operator;
@@ -60,5 +56,5 @@ extern const int OPERATOR_COUNT;
 const Operator *find_operator(const NodeView *node);
 // Whether the operator moves elements without looking at them.
 bool only_moves(const Operator *row);
-bool read_options(const SubgraphView *view, const NodeView *node, const Operator *row, Settings *settings,
-                  Error *error);
+// Whether a tensor in this role is a shape operand.
+bool decides_shape(Role role);

@@ -5,6 +5,9 @@
 #include "base/error.h"
 #include "graph/tensor.h"
 
+// A file has two unions of options tables. The types of the second are numbered from here.
+enum { SECOND_UNION = 256 };
+
 enum { BUILTIN_CUSTOM = 32, MAX_SPARSE_LEVELS = 2 * MAX_RANK };
 
 // Indices of 1, 2 or 4 bytes each; unsigned below 4.
@@ -46,6 +49,7 @@ typedef struct {
     int input_count, output_count, intermediate_count;
     const int32_t *inputs, *outputs, *intermediates; // -1 for an absent tensor
     const void *options; // the host's parameter struct, or the file's options table; may be NULL
+    int table_type;      // in a file: the OptionsTable that `options` is
     const void *custom_options;
     size_t custom_options_size;
 } NodeView;
@@ -57,7 +61,8 @@ struct SubgraphView {
     // These fail, with a reason, on what the view cannot describe, such as a rank above MAX_RANK.
     bool (*node)(const SubgraphView *view, int index, NodeView *node, Error *error);
     bool (*tensor)(const SubgraphView *view, int index, TensorView *tensor, Error *error);
-    // NULL in a host. In a file: field `id` of the node's options table, which is a scalar of `size` bytes,
-    // or with a size of 0 a vector of int32 whose length goes to `count`. NULL if absent.
+    // NULL in a host. In a file: field `id` of the node's options table, or NULL if that is absent. It is a
+    // scalar of `size` bytes or, if there is a `count` to take its length, a vector or string of such
+    // elements.
     const void *(*table_field)(const SubgraphView *view, const NodeView *node, int id, int size, int *count);
 };

@@ -151,8 +151,12 @@ _TABLES = {
     "Reducer": "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ANY REDUCE_ALL",
     "MaximumMinimum": "MAXIMUM MINIMUM",
     "L2Norm": "L2_NORMALIZATION",
+    "Conv3D": "CONV_3D_TRANSPOSE",
+    "SequenceRNN": "UNIDIRECTIONAL_SEQUENCE_RNN",
 }
-_TABLE_NAMES = {n[:-7].upper(): n for n in vars(schema.BuiltinOptions) if n.endswith("Options")} | {
+_UNIONS = {"builtinOptions": schema.BuiltinOptions, "builtinOptions2": schema.BuiltinOptions2}
+_UNION_OF = {n: key for key, union in _UNIONS.items() for n in vars(union) if n.endswith("Options")}
+_TABLE_NAMES = {n[:-7].upper(): n for n in _UNION_OF} | {
     op.replace("_", ""): table + "Options" for table, ops in _TABLES.items() for op in ops.split()
 }
 # One number for every spatial axis, or one each in the order (depth,) height, width.
@@ -198,11 +202,12 @@ def _operator(op, index, codes):
     if op.custom is not None:
         result.customOptions = list(op.custom)
     elif op.options or (table_name and op.name != "RESHAPE"):
-        result.builtinOptionsType = getattr(schema.BuiltinOptions, table_name)
-        result.builtinOptions = getattr(schema, table_name + "T")()
-        defaults = {"stride": 1} if hasattr(result.builtinOptions, "strideW") else {}
+        union, table = _UNION_OF[table_name], getattr(schema, table_name + "T")()
+        setattr(result, union, table)
+        setattr(result, union + "Type", getattr(_UNIONS[union], table_name))
+        defaults = {"stride": 1} if hasattr(table, "strideW") else {}
         for key, value in (defaults | op.options).items():
-            _set_option(result.builtinOptions, key, value)
+            _set_option(table, key, value)
     return result
 
 
