@@ -31,8 +31,8 @@ def test_a_folder_includes_only_those_below_it(folder):
     assert [x for x in includes(ROOT / "src" / folder) if x[1].split("/")[0] not in allowed] == []
 
 
-def test_the_command_sees_only_the_public_header():
-    assert {header for _, header in includes(ROOT / "cli")} == {"ablegate.h"}
+def test_the_command_sees_only_the_public_header_and_the_quoting_of_names():
+    assert {header for _, header in includes(ROOT / "cli")} == {"ablegate.h", "base/quote.h"}
 
 
 def test_no_backend_is_seen_from_outside_it():

@@ -9,6 +9,7 @@ import c_host
 import host
 import scenes
 from cases import CASES
+from layers import Network
 from models import MODELS
 from processes import python
 
@@ -92,6 +93,18 @@ def log_of(capfd, extra="", **fields):
 )
 def test_settings(capfd, fields, expected):
     assert expected in log_of(capfd, **fields)
+
+
+@pytest.mark.parametrize("fastmath", [False, True])
+def test_fastmath_is_off_when_its_writer_has_left_it_out(capfd, fastmath):
+    net = Network(0)
+    net.output(net.conv(net.input((1, 32, 32, 64)), 64, 3))
+    content = c_host.settings(fastmath=fastmath, extra="enable-internal-profiling=1")
+    interpreter, inputs = c_host.delegated(net, content), host.seeded_inputs(net)
+    assert host.left_to_host(interpreter) == []
+    host.assert_agree(host.run(interpreter, inputs), host.run(host.reference(net), inputs))
+    interpreter.close()
+    assert ("winograd" in capfd.readouterr().err.lower()) == fastmath
 
 
 @pytest.mark.parametrize(

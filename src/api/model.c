@@ -166,7 +166,7 @@ static bool add_entries(ablegate_model *model, Error *error) {
 static ablegate_model *create_model(const char *const *options, Error *error) {
     ablegate_model *model = calloc(1, sizeof *model);
     if (!model) {
-        error_set(error, "out of memory");
+        error_out_of_memory(error);
         return NULL;
     }
     model->users = 1;

@@ -100,7 +100,7 @@ ablegate_session *ablegate_session_create(ablegate_model *model, const char *sig
         session->entry = entry;
         if (set_up(session, &problem)) return session;
     } else if (entry) {
-        error_set(&problem, "out of memory");
+        error_out_of_memory(&problem);
     }
     error_copy(&problem, error, error_size);
     ablegate_session_destroy(session);

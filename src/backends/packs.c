@@ -138,7 +138,7 @@ const void *planner_pack(Planner *planner, const Tensor *weights, uint64_t layou
         pthread_mutex_unlock(&set->cache->mutex);
     }
     if (!pack) {
-        error_set(planner->error, "out of memory");
+        error_out_of_memory(planner->error);
         return NULL;
     }
     *hold = (PackHold){set->holds, pack};

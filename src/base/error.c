@@ -10,17 +10,28 @@ void error_set(Error *error, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(error->text, sizeof error->text, format, arguments);
     va_end(arguments);
+    error->cause = CAUSE_OTHER;
+}
+
+bool error_set_cause(Error *error, Cause cause) {
+    if (error) error->cause = cause;
+    return false;
+}
+
+void error_out_of_memory(Error *error) {
+    error_set(error, "out of memory");
+    error_set_cause(error, CAUSE_MEMORY);
 }
 
 void error_prefix(Error *error, const char *format, ...) {
     if (!error) return;
-    const Error cause = *error;
+    const Error inner = *error;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(error->text, sizeof error->text, format, arguments);
     va_end(arguments);
     const size_t used = strlen(error->text);
-    snprintf(error->text + used, sizeof error->text - used, ": %.*s", (int)sizeof cause.text - 3, cause.text);
+    snprintf(error->text + used, sizeof error->text - used, ": %.*s", (int)sizeof inner.text - 3, inner.text);
 }
 
 void error_copy(const Error *error, char *buffer, size_t size) {

@@ -36,12 +36,11 @@ bool budget_charge(Budget *budget, size_t bytes) {
 }
 
 bool budget_explain(Budget *budget, Error *error) {
-    if (budget->exceeded)
-        error_set(error,
-                  "the model needs more than %zu MB of memory; the option max-memory-mb sets this limit",
-                  budget->limit / MEGABYTE);
+    if (!budget->exceeded) return false;
     budget->exceeded = false;
-    return false;
+    error_set(error, "the model needs more than %zu MB of memory; the option max-memory-mb sets this limit",
+              budget->limit / MEGABYTE);
+    return error_set_cause(error, CAUSE_MEMORY);
 }
 
 static struct ArenaBlock *new_block(Budget *budget, size_t size) {

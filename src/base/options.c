@@ -94,7 +94,8 @@ enum { ALWAYS_DONE = -1, NEVER_DONE = -2 };
 static const Option OPTIONS[] = {
     OPTION("backends", BACKENDS, FIELD(backends), "CpuAcc,CpuRef",
            "Each node goes to the first backend that supports it. One that this machine lacks is skipped."),
-    OPTION("number-of-threads", RANGE(0, 256), FIELD(threads), "0", "0 follows the interpreter."),
+    OPTION("number-of-threads", RANGE(0, 256), FIELD(threads), "0",
+           "0 follows the interpreter, up to the processors that affinity and a cgroup's quota allow."),
     OPTION("logging-severity", SEVERITY, FIELD(log_level), "warning",
            "The least level written to standard error. `info` gives each declined operator and the reason."),
     OPTION("disable-tflite-runtime-fallback", BOOLEAN, FIELD(strict), "false",
@@ -193,7 +194,7 @@ static Span whole(const char *text) {
 }
 
 static bool refuse_key(Span key, Error *error) {
-    Error keys = {{0}};
+    Error keys = {0};
     for (int i = 0; i < COUNT_OF(OPTIONS); i++) {
         const size_t used = strlen(keys.text);
         snprintf(keys.text + used, sizeof keys.text - used, "%s%s", i ? ", " : "", OPTIONS[i].text.key);

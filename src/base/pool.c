@@ -152,7 +152,7 @@ Pool *pool_create(int threads, Error *error) {
     if (pool)
         pool->threads = threads;
     else
-        error_set(error, "out of memory");
+        error_out_of_memory(error);
     return pool;
 }
 
@@ -191,9 +191,4 @@ void pool_run(Pool *pool, int count, Task task, const void *context) {
         relax();
         if (spins % SPINS_PER_YIELD == 0) sched_yield(); // the worker may be waiting for this very core
     }
-}
-
-int allowed_cpus(void) {
-    cpu_set_t set;
-    return sched_getaffinity(0, sizeof set, &set) ? INT_MAX : CPU_COUNT(&set);
 }

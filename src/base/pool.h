@@ -13,6 +13,3 @@ void pool_destroy(Pool *pool);
 // contiguous share and takes its indices in rising order, so it meets the rows it wrote in the step before;
 // then it steals from the end of the others' shares. A NULL pool, or a count of 1, runs on the caller.
 void pool_run(Pool *pool, int count, Task task, const void *context);
-
-// How many CPUs the calling thread may run on.
-int allowed_cpus(void);

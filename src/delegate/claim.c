@@ -39,7 +39,7 @@ static bool ask_importer(Survey *survey, const SubgraphView *view, Importer *imp
     for (Candidate *node = survey->nodes; node < survey->nodes + survey->count; node++) {
         if (!view->node(view, node->index, &node->view, error)) return false;
         if (node->view.builtin_code == BUILTIN_DELEGATE) continue; // another delegate's, so nothing to report
-        Error reason = {"max-delegated-nodes is reached"};
+        Error reason = {.text = "max-delegated-nodes is reached"};
         node->taken = taken != survey->options->max_nodes && importer_add(importer, node->index, &reason);
         if (!node->taken) {
             node->reason = arena_copy(&claim->arena, reason.text, strlen(reason.text) + 1);

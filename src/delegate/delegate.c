@@ -4,7 +4,7 @@
 
 TfLiteDelegate *delegate_create(const Options *options, TfLiteDelegate *(*new_handle)(Delegate *),
                                 void (*free_handle)(TfLiteDelegate *), Error *error) {
-    error_set(error, "out of memory"); // unless the engine has a reason of its own
+    error_out_of_memory(error); // unless the engine has a reason of its own
     Delegate *delegate = malloc(sizeof *delegate);
     if (!delegate) return NULL;
     *delegate = (Delegate){.options = *options,

@@ -109,7 +109,7 @@ static bool build_partition(Partition *partition, Host *host, const TfLiteIntArr
 
 Partition *partition_create(Delegate *delegate, Host host, const TfLiteIntArray *nodes,
                             const TfLiteIntArray *inputs, const TfLiteIntArray *outputs) {
-    Error error = {"out of memory"};
+    Error error = {.text = "out of memory"};
     Partition *partition = calloc(1, sizeof *partition);
     if (partition) {
         partition->delegate = delegate;

@@ -23,7 +23,8 @@ bool options_from_settings(Options *options, const void *settings, Error *error)
     const FlatTable root = flat_trusted(&buffer, settings), armnn = flat_table(root, SETTINGS_ARMNN);
     const char *backends = flat_string(armnn, ARMNN_BACKENDS),
                *parameters = flat_string(armnn, ARMNN_PARAMETERS);
-    options->fast_math = flat_unsigned(armnn, ARMNN_FAST_MATH, 1, options->fast_math);
+    // A writer leaves out a field that is false, so in a table that is there, absence means just that.
+    if (armnn.data) options->fast_math = flat_unsigned(armnn, ARMNN_FAST_MATH, 1, false);
     return set_count(options, "number-of-threads", flat_table(root, SETTINGS_XNNPACK), NUM_THREADS, error) &&
            set_count(options, "number-of-threads", flat_table(root, SETTINGS_CPU), NUM_THREADS, error) &&
            set_count(options, "max-delegated-partitions", root, SETTINGS_MAX_PARTITIONS, error) &&

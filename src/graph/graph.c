@@ -73,7 +73,7 @@ static bool clone_contents(Graph *clone, const Graph *graph) {
 Graph *graph_clone(const Graph *graph, Error *error) {
     Graph *clone = graph_create(graph->budget);
     if (clone && clone_contents(clone, graph)) return clone;
-    error_set(error, "out of memory");
+    error_out_of_memory(error);
     if (clone) budget_explain(&clone->budget, error);
     graph_destroy(clone);
     return NULL;

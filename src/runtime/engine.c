@@ -17,7 +17,7 @@ static const Backend *find_backend(const char *name) {
 static bool open_backends(Engine *engine, Error *error) {
     const Options *options = &engine->options;
     char skipped[MAX_BACKENDS * OPTION_NAME_SIZE + 1] = "";
-    Error absence = {""};
+    Error absence = {0};
     for (int i = 0; i < MAX_BACKENDS && options->backends[i][0]; i++) {
         const Backend *backend = find_backend(options->backends[i]);
         void **device = &engine->devices[engine->backend_count];
@@ -40,7 +40,7 @@ static bool open_backends(Engine *engine, Error *error) {
 Engine *engine_create(const Options *options, Error *error) {
     Engine *engine = calloc(1, sizeof *engine);
     if (!engine) {
-        error_set(error, "out of memory");
+        error_out_of_memory(error);
         return NULL;
     }
     engine->options = *options;

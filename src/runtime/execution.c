@@ -1,3 +1,4 @@
+#include "base/cpus.h"
 #include "base/float_mode.h"
 #include "base/maths.h"
 #include "runtime/observe.h"
@@ -11,7 +12,7 @@ Execution *execution_create(Program *program, Error *error) {
     if (execution)
         execution->program = program;
     else
-        error_set(error, "out of memory");
+        error_out_of_memory(error);
     return execution;
 }
 

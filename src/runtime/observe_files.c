@@ -4,6 +4,8 @@
 // then steps back over it for the next.
 #include "runtime/observe.h"
 
+#include "base/quote.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -42,7 +44,7 @@ static bool begin_write(FILE *file) {
 ReportFiles *report_files_open(const Options *options, Error *error) {
     ReportFiles *files = calloc(1, sizeof *files);
     if (!files)
-        error_set(error, "out of memory");
+        error_out_of_memory(error);
     else if (start_file(&files->trace, options->profile_file, TRACE_START, TRACE_END, error) &&
              start_file(&files->dot, options->dot_file, DOT_START, DOT_END, error))
         return files;
@@ -56,45 +58,9 @@ void report_files_close(ReportFiles *files) {
     free(files);
 }
 
-// The length of the UTF-8 character that starts the text, or 0 if it is malformed.
-static int character_length(const unsigned char *text) {
-    static const uint32_t SMALLEST[] = {0, 0, 0x80, 0x800, 0x10000};
-    if (*text < 0x80) return 1;
-    const int length = *text >= 0xf8 ? 0 : *text >= 0xf0 ? 4 : *text >= 0xe0 ? 3 : *text >= 0xc0 ? 2 : 0;
-    uint32_t code = *text & (0x7fU >> length);
-    for (int i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80) return 0;
-        code = code << 6 | (text[i] & 0x3fU);
-    }
-    const bool is_surrogate = code >= 0xd800 && code <= 0xdfff;
-    return code < SMALLEST[length] || code > 0x10ffff || is_surrogate ? 0 : length;
-}
-
-typedef enum { JSON, DOT } Format;
-
-// Writes what goes between double quotes. Names come from the model and may hold any bytes.
-static void write_escaped(FILE *file, Format format, const char *name) {
-    for (const unsigned char *text = (const unsigned char *)name; *text;) {
-        const int length = character_length(text);
-        if (!length)
-            fputs("\xef\xbf\xbd", file); // the replacement character
-        else if (*text == '"' || *text == '\\')
-            fprintf(file, "\\%c", *text);
-        else if (*text < ' ' && format == JSON)
-            fprintf(file, "\\u%04x", *text);
-        else if (*text < ' ')
-            fputc(' ', file);
-        else if (*text == '&' && format == DOT)
-            fputs("&amp;", file);
-        else
-            fwrite(text, 1, (size_t)length, file);
-        text += length ? length : 1;
-    }
-}
-
 static void write_member(FILE *file, const char *key, const char *value) {
     fprintf(file, "\"%s\":\"", key);
-    write_escaped(file, JSON, value);
+    write_escaped(file, QUOTE_JSON, value);
     fputs("\",", file);
 }
 
@@ -128,7 +94,7 @@ static void write_box(FILE *file, int plan, const Tensor *tensor, const char *st
                       const char *const *lines) {
     fprintf(file, "t%d_%d [%slabel=\"", plan, tensor->id, style);
     for (; *lines; lines++) {
-        write_escaped(file, DOT, *lines);
+        write_escaped(file, QUOTE_DOT, *lines);
         fputs("\\n", file);
     }
     fputs("\"];\n", file);

@@ -151,7 +151,7 @@ static Plan *fall_back(const Request *request, const Plan *failed, const char *r
 Plan *plan_create(const Program *program, const Shape *shapes, void *const *values, int threads,
                   Error *error) {
     const Request request = {program, shapes, values, threads};
-    Error reason = {""};
+    Error reason = {0};
     Plan *first = NULL;
     if (try_plan(&first, &request, engine_offloader(program->engine) >= 0, NULL, &reason)) return first;
     Plan *plan = first && first->offload ? fall_back(&request, first, reason.text) : NULL;

@@ -47,7 +47,7 @@ Program *program_create(Engine *engine, Graph *graph, Error *error) {
     Program *program = calloc(1, sizeof *program);
     if (!program) {
         graph_destroy(graph);
-        error_set(error, "out of memory");
+        error_out_of_memory(error);
         return NULL;
     }
     program->engine = engine;

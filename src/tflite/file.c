@@ -338,7 +338,7 @@ FileSubgraph *file_subgraph(ModelFile *file, uint32_t index, Error *error) {
     FileSubgraph *subgraph = ARENA_NEW(&file->arena, FileSubgraph, 1);
     bool *computed = ARENA_NEW(&file->arena, bool, (size_t)tensors.count);
     if (!subgraph || !computed) {
-        error_set(error, "out of memory");
+        error_out_of_memory(error);
         return NULL;
     }
     *subgraph = (FileSubgraph){

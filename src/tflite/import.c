@@ -32,7 +32,7 @@ Importer *importer_create(const SubgraphView *view, Budget budget, NodeFilter fi
         if (importer->graph && importer->tensors && importer->known && importer->shifting) return importer;
     }
     importer_destroy(importer);
-    error_set(error, "out of memory");
+    error_out_of_memory(error);
     return NULL;
 }
 

@@ -15,7 +15,7 @@ FlatTable __wrap_flat_trusted(FlatBuffer *buffer, const Input *input) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Options options;
-    Error error = {""};
+    Error error = {0};
     options_init(&options);
     REQUIRE(options_from_settings(&options, &(Input){data, size}, &error) || *error.text);
     return 0;

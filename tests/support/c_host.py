@@ -47,7 +47,7 @@ def stable_entry():
 
 
 def settings(
-    *, xnnpack_threads=0, cpu_threads=-1, max_partitions=0, backends=None, fastmath=False, extra=None
+    *, xnnpack_threads=0, cpu_threads=-1, max_partitions=0, backends=None, fastmath=True, extra=None
 ):
     """A TFLiteSettings flatbuffer. Fields at their defaults are left out, as a writer does."""
     builder = flatbuffers.Builder()

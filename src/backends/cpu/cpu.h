@@ -22,7 +22,7 @@ static inline const Machine *planner_machine(const Planner *planner) {
 // Zeroed memory that lives as long as the plan. NULL, with the planner's error set, if there is none.
 static inline void *planner_alloc(Planner *planner, int64_t count, size_t size) {
     void *memory = arena_alloc(planner->arena, (size_t)count, size);
-    if (!memory) error_set(planner->error, "out of memory");
+    if (!memory) error_out_of_memory(planner->error);
     return memory;
 }
 

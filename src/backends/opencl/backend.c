@@ -159,7 +159,7 @@ static void *load(Planner *planner, Step *const *steps, int count, size_t bytes)
     Queue *queue = ARENA_NEW(planner->arena, Queue, 1);
     Job *jobs = ARENA_NEW(planner->arena, Job, (size_t)count);
     if (!queue || !jobs) {
-        error_set(planner->error, "out of memory");
+        error_out_of_memory(planner->error);
         return NULL;
     }
     *queue = (Queue){.device = planner->device, .size = bytes, .jobs = jobs, .job_count = count};

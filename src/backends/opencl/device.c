@@ -157,7 +157,7 @@ ClProgram *device_program(Device *device, const char *const *pieces, int count, 
     store_add(&device->programs, key, &program, sizeof(ClProgram *));
     if (store_find(&device->programs, key)) return program;
     cl.ReleaseProgram(program);
-    error_set(error, "out of memory");
+    error_out_of_memory(error);
     return NULL;
 }
 
