@@ -123,8 +123,9 @@ static bool build_program(ablegate_model *model, Entry *entry, Error *error) {
         import_nodes(&model->arena, importer, entry, error) && file_is_sound(&model->file, error);
     if (described && takes_all_nodes(&entry->signature, &entry->refusal) &&
         takes_all_inputs(&entry->signature, &entry->refusal)) {
-        Graph *graph = importer_finish(importer, subgraph->inputs, subgraph->input_count, subgraph->outputs,
-                                       subgraph->output_count, &entry->refusal);
+        Graph *graph =
+            importer_finish(importer, subgraph->view.ports.inputs, subgraph->view.ports.input_count,
+                            subgraph->view.ports.outputs, subgraph->view.ports.output_count, &entry->refusal);
         if (graph) entry->program = program_create(model->engine, graph, &entry->refusal);
         if (entry->program) model->budget = program_graph(entry->program)->budget;
     }
@@ -138,13 +139,14 @@ static bool add_entry(ablegate_model *model, FileSignature source, Error *error)
     Entry *entry = &model->entries[model->entry_count++];
     entry->subgraph = subgraph;
     entry->signature = (ablegate_signature){.name = source.name,
-                                            .input_count = subgraph->input_count,
-                                            .output_count = subgraph->output_count,
-                                            .node_count = subgraph->node_count};
-    return describe_ports(&model->arena, subgraph, subgraph->inputs, subgraph->input_count, source.inputs,
-                          &entry->signature.inputs, error) &&
-           describe_ports(&model->arena, subgraph, subgraph->outputs, subgraph->output_count, source.outputs,
-                          &entry->signature.outputs, error) &&
+                                            .input_count = subgraph->view.ports.input_count,
+                                            .output_count = subgraph->view.ports.output_count,
+                                            .node_count = subgraph->view.node_count};
+    return describe_ports(&model->arena, subgraph, subgraph->view.ports.inputs,
+                          subgraph->view.ports.input_count, source.inputs, &entry->signature.inputs, error) &&
+           describe_ports(&model->arena, subgraph, subgraph->view.ports.outputs,
+                          subgraph->view.ports.output_count, source.outputs, &entry->signature.outputs,
+                          error) &&
            build_program(model, entry, error);
 }
 

@@ -45,8 +45,9 @@ static bool connect_inputs(ablegate_session *session, const Graph *graph) {
     const FileSubgraph *subgraph = session->entry->subgraph;
     for (int i = 0; i < graph->input_count; i++) {
         const Tensor *tensor = graph->inputs[i];
-        for (int port = 0; port < subgraph->input_count; port++)
-            if (subgraph->inputs[port] == tensor->source) session->feeds[i] = &session->inputs[port];
+        for (int port = 0; port < subgraph->view.ports.input_count; port++)
+            if (subgraph->view.ports.inputs[port] == tensor->source)
+                session->feeds[i] = &session->inputs[port];
         session->shapes[i] = tensor->shape;
         if (!tensor->is_variable) continue;
         session->input_data[i] = arena_alloc(&session->arena, tensor_bytes(tensor), 1);

@@ -94,8 +94,7 @@ enum { ALWAYS_DONE = -1, NEVER_DONE = -2 };
 static const Option OPTIONS[] = {
     OPTION("backends", BACKENDS, FIELD(backends), "CpuAcc,CpuRef",
            "Each node goes to the first backend that supports it. One that this machine lacks is skipped."),
-    OPTION("number-of-threads", RANGE(0, 256), FIELD(threads), "0",
-           "0 follows the interpreter, up to the processors that affinity and a cgroup's quota allow."),
+    OPTION("number-of-threads", RANGE(0, 256), FIELD(threads), "0", "0 follows the interpreter."),
     OPTION("logging-severity", SEVERITY, FIELD(log_level), "warning",
            "The least level written to standard error. `info` gives each declined operator and the reason."),
     OPTION("disable-tflite-runtime-fallback", BOOLEAN, FIELD(strict), "false",

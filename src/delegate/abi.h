@@ -16,6 +16,7 @@ enum {
     ALLOCATION_DYNAMIC = 4,        // sized during a run
     ALLOCATION_SET_IN_PREPARE = 5, // and constant until the next prepare
     ALLOCATION_CUSTOM = 6,
+    ALLOCATION_BOUND_LATE = 8, // CompiledModel's inputs and outputs, which get their memory at the run
 };
 enum { QUANTIZATION_NONE, QUANTIZATION_AFFINE, QUANTIZATION_BLOCKWISE };
 
@@ -59,6 +60,15 @@ typedef struct {
     int level_count;
 } TfLiteSparsity;
 
+// The C++ object that holds a model's file.
+typedef struct HostAllocation {
+    const struct {
+        const void *destructors[2];
+        const void *(*base)(const struct HostAllocation *allocation);
+        size_t (*bytes)(const struct HostAllocation *allocation);
+    } * methods;
+} HostAllocation;
+
 typedef struct TfLiteContext TfLiteContext;
 typedef struct TfLiteDelegate TfLiteDelegate;
 
@@ -70,7 +80,7 @@ typedef struct {
     int32_t zero_point;
     int allocation_type;
     size_t bytes;
-    const void *allocation;
+    const struct HostAllocation *allocation; // of a constant
     const char *name;
     TfLiteDelegate *delegate;
     int buffer_handle;
@@ -122,6 +132,10 @@ struct TfLiteContext {
     const void *unused[9];
     Status (*preview_partitions)(TfLiteContext *context, const TfLiteIntArray *nodes,
                                  TfLiteDelegateParams **partitions, int *count);
+    const void *unused_too[3];
+    // Before 2.14 these two are other data of the host's.
+    Status (*acquire_subgraph)(TfLiteContext *context, int index, TfLiteContext **acquired);
+    Status (*release_subgraph)(TfLiteContext *context, int index);
 };
 
 struct TfLiteDelegate {
@@ -134,5 +148,5 @@ struct TfLiteDelegate {
 
 _Static_assert(sizeof(void *) == 8,
                "on 32-bit targets TfLiteRegistration would have to match the host's size");
-_Static_assert(sizeof(TfLiteTensor) == 112 && offsetof(TfLiteContext, preview_partitions) == 152,
+_Static_assert(sizeof(TfLiteTensor) == 112 && offsetof(TfLiteContext, acquire_subgraph) == 184,
                "host layout");

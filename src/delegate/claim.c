@@ -174,12 +174,13 @@ static void list_taken(const Survey *survey, TfLiteIntArray *list) {
     log_message(survey->options->log_level, LOG_INFO, "took %d of %d nodes", list->size, survey->count);
 }
 
-bool claim_nodes(Claim *claim, Host *host, Engine *engine, const Options *options, Error *error) {
-    *claim = (Claim){0};
+bool claim_nodes(Claim *claim, HostModel *model, Engine *engine, const Options *options, Error *error) {
+    *claim = (Claim){.view = &model->offered.view};
+    const Host *host = &model->offered.host;
     const TfLiteIntArray *plan;
     if (!host->calls->plan(host->context, &plan))
         return FAIL(error, "the interpreter gave no execution plan");
-    const SubgraphView view = host_view(host);
+    const SubgraphView view = model->offered.view;
     Survey survey = {
         ARENA_NEW(&claim->arena, Candidate, plan->size), plan->size, view.tensor_count, claim, host, options};
     claim->nodes = arena_alloc(&claim->arena, (size_t)plan->size + 1, sizeof(int32_t));

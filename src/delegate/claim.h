@@ -8,11 +8,12 @@
 
 #include "base/memory.h"
 #include "base/options.h"
-#include "delegate/host.h"
+#include "delegate/views.h"
 #include "runtime/runtime.h"
 
 typedef struct {
     Arena arena;
+    const SubgraphView *view;
     TfLiteIntArray *nodes; // those to take, sorted
     // By tensor index:
     int32_t *source;  // the node that makes it from constants alone, or -1
@@ -20,4 +21,4 @@ typedef struct {
 } Claim;
 
 // Logs what is declined; in strict mode, reports it to the host and fails. Free the arena in either case.
-bool claim_nodes(Claim *claim, Host *host, Engine *engine, const Options *options, Error *error);
+bool claim_nodes(Claim *claim, HostModel *model, Engine *engine, const Options *options, Error *error);

@@ -1,5 +1,7 @@
 #include "delegate/adapters.h"
 #include "delegate/partition.h"
+#include "delegate/segments.h"
+#include "tflite/file.h"
 
 #include <stdlib.h>
 
@@ -47,6 +49,52 @@ static bool mark_outputs(void *context, bool *is_output) {
         for (int i = 0; i < partitions[p].outputs->size; i++)
             is_output[partitions[p].outputs->data[i]] = true;
     return true;
+}
+
+static void keep_silent(TfLiteContext *context, const char *format, ...) {
+    (void)context, (void)format;
+}
+
+// Asking is the only way to learn how many subgraphs there are, and the host would report the refusal.
+static bool acquire(void *opaque, int subgraph, void **acquired) {
+    TfLiteContext *context = opaque, *other = NULL;
+    if (!is_code((uintptr_t)context->acquire_subgraph) || !is_code((uintptr_t)context->release_subgraph))
+        return false;
+    void (*const report_error)(TfLiteContext *, const char *, ...) = context->report_error;
+    context->report_error = keep_silent;
+    const bool exists = context->acquire_subgraph(context, subgraph, &other) == STATUS_OK;
+    context->report_error = report_error;
+    if (exists) *acquired = other;
+    return exists;
+}
+
+static void release(void *context, int subgraph) {
+    ((TfLiteContext *)context)->release_subgraph(context, subgraph);
+}
+
+static const void *file_of_constants(const TfLiteContext *context, size_t *size) {
+    const HostAllocation *tried = NULL;
+    for (size_t i = 0; i < context->tensor_count; i++) {
+        const HostAllocation *file = context->tensors[i].allocation;
+        if (context->tensors[i].allocation_type != ALLOCATION_CONSTANT || !file || file == tried) continue;
+        tried = file;
+        if (!is_loaded((uintptr_t)file->methods) || !is_code((uintptr_t)file->methods->base) ||
+            !is_code((uintptr_t)file->methods->bytes))
+            continue;
+        *size = file->methods->bytes(file);
+        if (file_identify(file->methods->base(file), *size, NULL)) return file->methods->base(file);
+    }
+    return NULL;
+}
+
+static const void *model_bytes(void *context, size_t *size) {
+    const void *bytes = NULL;
+    void *other = NULL;
+    for (int subgraph = 0; !bytes && acquire(context, subgraph, &other); subgraph++) {
+        bytes = file_of_constants(other, size);
+        release(context, subgraph);
+    }
+    return bytes;
 }
 
 static void *kernel_init(TfLiteContext *context, const char *parameters, size_t length) {
@@ -137,6 +185,9 @@ static const HostCalls CALLS = {
     .node = get_node,
     .mark_outputs = mark_outputs,
     .replace = replace,
+    .acquire = acquire,
+    .release = release,
+    .model_bytes = model_bytes,
     .tensor_count = count_tensors,
     .tensor = get_tensor,
     .buffer = get_buffer,

@@ -41,11 +41,13 @@ static bool replace_nodes(Delegate *delegate, const Host *host, const Claim *cla
 }
 
 Status delegate_apply(Delegate *delegate, Host host) {
-    Claim claim;
+    Claim claim = {0};
     Error error;
-    const bool applied = claim_nodes(&claim, &host, delegate->engine, &delegate->options, &error) &&
+    HostModel *model = host_model_open(host, &error);
+    const bool applied = model && claim_nodes(&claim, model, delegate->engine, &delegate->options, &error) &&
                          replace_nodes(delegate, &host, &claim, &error);
     arena_free(&claim.arena);
+    host_model_close(model);
     if (!applied) host_report(&host, &error);
     return applied ? STATUS_OK : STATUS_ERROR;
 }

@@ -32,6 +32,13 @@ typedef struct {
     bool (*node)(void *context, int index, NodeView *node);
     bool (*mark_outputs)(void *context, bool *is_output); // the subgraph's own, by tensor index
     bool (*replace)(void *context, const TfLiteIntArray *nodes, Delegate *delegate);
+    // Another subgraph's context, on which they work too until it is released. Fails in silence if there is
+    // none, or the host is older than 2.14.
+    bool (*acquire)(void *context, int subgraph, void **acquired);
+    void (*release)(void *context, int subgraph);
+    // An interface has one of these. The second gives the model's file, or NULL.
+    bool (*ports)(void *context, Ports *ports);
+    const void *(*model_bytes)(void *context, size_t *size);
 
     int (*tensor_count)(void *context);
     void (*tensor)(void *context, int index, HostTensor *tensor);
@@ -48,8 +55,6 @@ typedef struct {
     void *context;
 } Host;
 
-// The view refers to `host`, which must outlive it.
-SubgraphView host_view(Host *host);
 bool host_resize(const Host *host, int tensor, const Shape *shape, Error *error);
 // Adds a line to the error that the host will give its user.
 void host_report(const Host *host, const Error *error);

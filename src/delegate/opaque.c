@@ -38,6 +38,20 @@ static bool mark_outputs(void *context, bool *is_output) {
     return true;
 }
 
+static bool acquire(void *context, int subgraph, void **acquired) {
+    return tflite.ContextAcquireSubgraphContext &&
+           tflite.ContextAcquireSubgraphContext(context, subgraph, acquired) == STATUS_OK;
+}
+
+static void release(void *context, int subgraph) {
+    tflite.ContextReleaseSubgraphContext(context, subgraph);
+}
+
+static bool get_ports(void *context, Ports *ports) {
+    return tflite.ContextGetInputs(context, &ports->inputs, &ports->input_count) == STATUS_OK &&
+           tflite.ContextGetOutputs(context, &ports->outputs, &ports->output_count) == STATUS_OK;
+}
+
 static void *kernel_init(void *context, const char *parameters, size_t length) {
     (void)length;
     const OpaqueDelegateParams *partition = (const void *)parameters;
@@ -120,6 +134,9 @@ static const HostCalls CALLS = {
     .node = get_node,
     .mark_outputs = mark_outputs,
     .replace = replace,
+    .acquire = acquire,
+    .release = release,
+    .ports = get_ports,
     .tensor_count = count_tensors,
     .tensor = get_tensor,
     .buffer = get_buffer,

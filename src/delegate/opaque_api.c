@@ -1,11 +1,11 @@
 #include "delegate/opaque_api.h"
 
+#include "base/lock.h"
 #include "base/maths.h"
 
 #include <dlfcn.h>
-#include <limits.h>
 #include <link.h>
-#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -26,22 +26,23 @@ static void *find(void *library, const char *prefix, const char *family, const c
     return dlsym(library, symbol);
 }
 
-// Until TensorFlow 2.17 an operator was called an external registration.
-static bool fill_table(void *library) {
+// Until TensorFlow 2.17 an operator was called an external registration. Before 2.14 no other
+// subgraph could be reached.
+static bool fill_table(OpaqueApi *table, void *library) {
     for (int i = 0; i < COUNT_OF(FUNCTIONS); i++) {
         const char *family = FUNCTIONS[i].family, *name = FUNCTIONS[i].name;
         const bool of_operator = !strcmp(family, "Operator");
         void *function = find(library, of_operator ? "TfLite" : "TfLiteOpaque", family, name);
         if (!function && of_operator) function = find(library, "TfLite", "RegistrationExternal", name);
-        if (!function) return false;
-        memcpy((char *)&tflite + FUNCTIONS[i].offset, (const void *)&function, sizeof function);
+        if (!function && !strstr(name, "SubgraphContext")) return false;
+        memcpy((char *)table + FUNCTIONS[i].offset, (const void *)&function, sizeof function);
     }
     return true;
 }
 
 typedef struct {
     int skip;
-    char path[PATH_MAX];
+    char path[2048];
 } Search;
 
 static int copy_path(struct dl_phdr_info *library, size_t size, void *context) {
@@ -55,22 +56,24 @@ static int copy_path(struct dl_phdr_info *library, size_t size, void *context) {
 // A host that was opened with RTLD_LOCAL, as ctypes does, shows its symbols only through its own handle.
 // Opening it from inside dl_iterate_phdr could deadlock with another thread's dlopen, hence one walk for each
 // library.
-static bool search_libraries(void) {
+static bool search_libraries(OpaqueApi *table) {
     for (int index = 0;; index++) {
         Search search = {.skip = index};
         if (!dl_iterate_phdr(copy_path, &search)) return false;
         void *library = dlopen(*search.path ? search.path : NULL, RTLD_LAZY | RTLD_NOLOAD);
         if (!library) continue;
-        if (fill_table(library)) return true;
+        if (fill_table(table, library)) return true;
         dlclose(library);
     }
 }
 
 bool opaque_find_host(void) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static bool found;
-    pthread_mutex_lock(&lock);
-    const bool result = found = found || search_libraries();
-    pthread_mutex_unlock(&lock);
-    return result;
+    static atomic_bool found;
+    OpaqueApi table;
+    if (found || !search_libraries(&table)) return found;
+    shared_lock();
+    if (!found) tflite = table;
+    found = true;
+    shared_unlock();
+    return true;
 }

@@ -30,6 +30,9 @@ typedef struct {
     X(void *, Delegate, GetData, (const TfLiteDelegate *))                                                     \
     X(Status, Context, GetExecutionPlan, (void *, const TfLiteIntArray **))                                    \
     X(Status, Context, GetNodeAndRegistration, (void *, int, OpaqueNode **, Operator **))                      \
+    X(Status, Context, AcquireSubgraphContext, (void *, int, void **))                                         \
+    X(Status, Context, ReleaseSubgraphContext, (void *, int))                                                  \
+    X(Status, Context, GetInputs, (void *, const int32_t **, int *))                                           \
     X(Status, Context, GetOutputs, (void *, const int32_t **, int *))                                          \
     X(Status, Context, ReplaceNodeSubsetsWithDelegateKernels,                                                  \
       (void *, Operator *, const TfLiteIntArray *, TfLiteDelegate *))                                          \

@@ -61,10 +61,9 @@ static bool list_tensors(Partition *partition, const TfLiteIntArray *all, const 
     return true;
 }
 
-static Graph *import_graph(const Partition *partition, Host *host, const TfLiteIntArray *nodes,
-                           Error *error) {
+static Graph *import_graph(const Partition *partition, const TfLiteIntArray *nodes, Error *error) {
     const Delegate *delegate = partition->delegate;
-    Build build = {.claim = delegate->claim, .view = host_view(host), .error = error};
+    Build build = {.claim = delegate->claim, .view = *delegate->claim->view, .error = error};
     build.importer = importer_create(&build.view, budget_of(delegate->options.max_memory_mb), engine_supports,
                                      delegate->engine, error);
     if (!build.importer) return NULL;
@@ -92,13 +91,13 @@ static bool bind_inputs(Partition *partition, const Graph *graph) {
     return true;
 }
 
-static bool build_partition(Partition *partition, Host *host, const TfLiteIntArray *nodes,
-                            const TfLiteIntArray *inputs, const TfLiteIntArray *outputs, Error *error) {
+static bool build_partition(Partition *partition, const TfLiteIntArray *nodes, const TfLiteIntArray *inputs,
+                            const TfLiteIntArray *outputs, Error *error) {
     const Delegate *delegate = partition->delegate;
     if (!list_tensors(partition, inputs, NULL, &partition->inputs) ||
         !list_tensors(partition, outputs, delegate->claim->host_reads, &partition->outputs))
         return OUT_OF_MEMORY(error);
-    Graph *graph = import_graph(partition, host, nodes, error);
+    Graph *graph = import_graph(partition, nodes, error);
     if (!graph) return false;
     partition->program = program_create(delegate->engine, graph, error);
     if (!partition->program) return false;
@@ -114,7 +113,7 @@ Partition *partition_create(Delegate *delegate, Host host, const TfLiteIntArray 
     if (partition) {
         partition->delegate = delegate;
         delegate_retain(delegate);
-        if (build_partition(partition, &host, nodes, inputs, outputs, &error)) return partition;
+        if (build_partition(partition, nodes, inputs, outputs, &error)) return partition;
     }
     host_report(&host, &error);
     partition_destroy(partition);

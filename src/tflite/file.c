@@ -69,6 +69,8 @@ bool file_borrow(ModelFile *file, const void *bytes, size_t size, Error *error) 
     file->signatures = flat_vector(model, MODEL_SIGNATURES, WORD);
     const unsigned version = (unsigned)flat_unsigned(model, MODEL_VERSION, WORD, 0);
     if (!file_is_sound(file, error)) return false;
+    file->opened = ARENA_NEW(&file->arena, FileSubgraph *, file->subgraphs.count);
+    if (!file->opened) return OUT_OF_MEMORY(error);
     return version == SCHEMA_VERSION ||
            FAIL(error, "the model has schema version %u, not %d", version, SCHEMA_VERSION);
 }
@@ -307,11 +309,12 @@ static void mark_computed(FileSubgraph *subgraph, const int32_t *tensors, int co
 
 // Reads everything once. Damage stays recorded in the file; what we merely cannot describe is declined later.
 static void survey(FileSubgraph *subgraph, FlatTable table) {
-    if (!read_tensor_list(subgraph, table, SUBGRAPH_INPUTS, 0, &subgraph->inputs, &subgraph->input_count) ||
-        !read_tensor_list(subgraph, table, SUBGRAPH_OUTPUTS, 0, &subgraph->outputs, &subgraph->output_count))
+    Ports *ports = &subgraph->view.ports;
+    if (!read_tensor_list(subgraph, table, SUBGRAPH_INPUTS, 0, &ports->inputs, &ports->input_count) ||
+        !read_tensor_list(subgraph, table, SUBGRAPH_OUTPUTS, 0, &ports->outputs, &ports->output_count))
         return;
-    mark_computed(subgraph, subgraph->inputs, subgraph->input_count);
-    for (int i = 0; i < subgraph->node_count; i++) {
+    mark_computed(subgraph, ports->inputs, ports->input_count);
+    for (int i = 0; i < subgraph->view.node_count; i++) {
         NodeView node;
         if (!view_node(&subgraph->view, i, &node, NULL)) return;
         mark_computed(subgraph, node.outputs, node.output_count);
@@ -322,11 +325,17 @@ static void survey(FileSubgraph *subgraph, FlatTable table) {
     }
 }
 
+static const SubgraphView *view_subgraph(const SubgraphView *view, int index, Error *error) {
+    const FileSubgraph *caller = view->context, *callee = file_subgraph(caller->file, (uint32_t)index, error);
+    return callee ? &callee->view : NULL;
+}
+
 FileSubgraph *file_subgraph(ModelFile *file, uint32_t index, Error *error) {
     if (index >= file->subgraphs.count) {
         error_set(error, "the model is damaged: it has no subgraph %u", index);
         return NULL;
     }
+    if (file->opened[index]) return file->opened[index];
     const FlatTable table = flat_element(file->subgraphs, index);
     const IndexList tensors = index_list(table, SUBGRAPH_TENSORS, WORD);
     const IndexList operators = index_list(table, SUBGRAPH_OPERATORS, WORD);
@@ -344,6 +353,8 @@ FileSubgraph *file_subgraph(ModelFile *file, uint32_t index, Error *error) {
     *subgraph = (FileSubgraph){
         .view = {.context = subgraph,
                  .tensor_count = tensors.count,
+                 .node_count = operators.count,
+                 .open_subgraph = view_subgraph,
                  .node = view_node,
                  .tensor = view_tensor,
                  .table_field = view_table_field},
@@ -351,10 +362,9 @@ FileSubgraph *file_subgraph(ModelFile *file, uint32_t index, Error *error) {
         .tensors = {&file->flat, tensors.data, (uint32_t)tensors.count},
         .operators = {&file->flat, operators.data, (uint32_t)operators.count},
         .computed = computed,
-        .node_count = operators.count,
     };
     survey(subgraph, table);
-    return file_is_sound(file, error) ? subgraph : NULL;
+    return file->opened[index] = file_is_sound(file, error) ? subgraph : NULL;
 }
 
 FileSignature file_signature(const ModelFile *file, uint32_t index) {

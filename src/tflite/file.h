@@ -13,16 +13,15 @@ typedef struct {
     Arena arena;
     FlatBuffer flat;
     FlatVector operator_codes, subgraphs, buffers, signatures;
-    Error damage; // the first fault found, if the FlatBuffer itself is sound
+    struct FileSubgraph **opened; // by index
+    Error damage;                 // the first fault found, if the FlatBuffer itself is sound
 } ModelFile;
 
-typedef struct {
+typedef struct FileSubgraph {
     SubgraphView view;
     ModelFile *file;
     FlatVector tensors, operators;
     bool *computed; // for each tensor: whether it is an input or some node writes it
-    int node_count, input_count, output_count;
-    const int32_t *inputs, *outputs;
 } FileSubgraph;
 
 // A named entry point.
@@ -53,7 +52,7 @@ bool file_identify(const uint8_t *bytes, size_t size, Error *error);
 // Fails if anything read so far was out of bounds. Operator options are read only on import, so ask after it.
 bool file_is_sound(const ModelFile *file, Error *error);
 
-// Checks all the subgraph's nodes and tensors. It lives as long as the file.
+// Checks all the subgraph's nodes and tensors, the first time. It lives as long as the file.
 FileSubgraph *file_subgraph(ModelFile *file, uint32_t index, Error *error);
 FileSignature file_signature(const ModelFile *file, uint32_t index);
 // `names` is a signature's inputs or outputs, or empty. If it lists the tensor several times, `repeat` picks.

@@ -54,10 +54,22 @@ typedef struct {
     size_t custom_options_size;
 } NodeView;
 
+// A subgraph's inputs and outputs, in order. A host lists an input that nothing reads as -1.
+typedef struct {
+    int input_count, output_count;
+    const int32_t *inputs, *outputs;
+} Ports;
+
 typedef struct SubgraphView SubgraphView;
 struct SubgraphView {
     void *context;
     int tensor_count;
+    // These two are empty for the subgraph that a host is offering, whose nodes its execution plan lists.
+    int node_count;
+    Ports ports;
+    // Another subgraph of the same model, which lives as long as this one. NULL, with a reason, if there is
+    // none or the host cannot show it.
+    const SubgraphView *(*open_subgraph)(const SubgraphView *view, int index, Error *error);
     // These fail, with a reason, on what the view cannot describe, such as a rank above MAX_RANK.
     bool (*node)(const SubgraphView *view, int index, NodeView *node, Error *error);
     bool (*tensor)(const SubgraphView *view, int index, TensorView *tensor, Error *error);

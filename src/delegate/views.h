@@ -1,0 +1,30 @@
+// Presents the host's subgraphs to the importer. It can do so only while the delegate is being applied.
+#pragma once
+
+#include "delegate/host.h"
+#include "tflite/file.h"
+
+typedef struct HostModel HostModel;
+
+typedef struct HostSubgraph {
+    SubgraphView view;
+    Host host;
+    HostModel *model;
+    // Of one that has been opened:
+    int index;
+    bool is_whole; // its nodes and ports are known
+    struct HostSubgraph *next;
+} HostSubgraph;
+
+struct HostModel {
+    HostSubgraph offered; // the one that the delegate is being applied to
+    HostSubgraph *opened;
+    Arena arena;
+    ModelFile file;
+    bool has_file;
+};
+
+HostModel *host_model_open(Host host, Error *error);
+void host_model_close(HostModel *model);
+// NULL if the model has no such subgraph, or the host cannot show it.
+HostSubgraph *host_subgraph(HostModel *model, int index, Error *error);
