@@ -306,8 +306,12 @@ def test_attention_with_a_mask_that_selects(case, swap):
     ]
 
 
-def test_selected_value_that_scores_would_change_is_no_mask():
-    assert "SOFTMAX" in rewritten(selecting(FLAGS["hidden_queries"], -1e4))
+def test_a_selected_value_replaces_the_scores_however_small_it_is():
+    assert rewritten(selecting(FLAGS["hidden_queries"], -2.0)) == ["ATTENTION"]
+
+
+def test_a_selected_zero_is_no_mask():
+    assert "SOFTMAX" in rewritten(selecting(FLAGS["causal"], 0.0))
 
 
 def jax_attention(turn):

@@ -89,7 +89,22 @@ static inline float softmax_multiplier(const Node *node, int64_t sum) {
     return 1.0f / ((float)sum * node->outputs[0]->quant.scale);
 }
 
+// ---- Attention
+
+static inline float masked_score(const Attention *attention, float score, float mask) {
+    return attention->mask_selects && mask < 0 ? mask : score + mask;
+}
+
 // ---- Hybrid products: x becomes round_to(x * multiplier), on the 8-bit grid that just covers its range.
+
+// The narrower the range, the finer the grid, but all the terms of one sum must share a grid. So each row of
+// a matrix has its own range, and so has each window of a convolution, unless that would quantise a pixel
+// more than twice over. Other convolutions take the range of the whole image.
+static inline bool quantises_each_row(const Node *node) {
+    if (node->op != OP_CONV) return node->op != OP_TRANSPOSE_CONV;
+    const WindowAxis *y = &node->window.y, *x = &node->window.x;
+    return (double)y->size * x->size <= 2.0 * MIN(y->stride, y->size) * MIN(x->stride, x->size);
+}
 
 typedef struct {
     float scale, multiplier;

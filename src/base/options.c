@@ -99,9 +99,11 @@ static const Option OPTIONS[] = {
            "The least level written to standard error. `info` gives each declined operator and the reason."),
     OPTION("disable-tflite-runtime-fallback", BOOLEAN, FIELD(strict), "false",
            "Fails, listing every declined operator, instead of leaving them to the interpreter."),
-    OPTION("enable-fast-math", BOOLEAN, FIELD(fast_math), "true",
-           "Allows Winograd convolution on floats, within 1e-4 of the largest output. It spreads an infinite "
-           "input over its tile."),
+    OPTION(
+        "enable-fast-math", BOOLEAN, FIELD(fast_math), "true",
+        "Allows Winograd convolution on floats, where no reader magnifies its rounding. That is within 1e-5 "
+        "of the largest input times the sum of a filter's magnitudes. It spreads an infinite input over its "
+        "tile."),
     OPTION(
         "isa", NAME, FIELD(isa), "",
         "Caps CpuAcc's instruction set: `portable`, then `avx2`, `avxvnni`, `avx512`, `avx512vnni`, `amx` on "

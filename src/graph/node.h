@@ -154,6 +154,7 @@ typedef struct {
     Shape batch;
     int32_t queries, keys, depth, width;
     MatrixLayout q, k, v, mask, out;
+    bool mask_selects; // a negative value of the mask replaces the score, whatever that is; the others are 0
 } Attention;
 
 // x is [batch..., outer..., axis, inner...] and indices [batch..., any...], with `batch_rank` batch
@@ -215,7 +216,8 @@ struct Node {
     Reduction reduction;
     Norm norm;
     Resize resize;
-    bool asymmetric_inputs; // hybrid: x is quantised with a zero point
+    bool asymmetric_inputs; // a hybrid LSTM quantises with a zero point, as the products always do
+    bool needs_direct_sums; // of a float convolution: a reader relies on its exact zeros or signs
 
     // Set by the importer, the shape rule, or by the pass that made the node.
     union {

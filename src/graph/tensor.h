@@ -44,7 +44,8 @@ struct Tensor {
     Quantisation quant;
     struct Constant *constant; // set if the values are known before running
     bool is_input, is_output;
-    bool is_variable; // an input that keeps state, updated in place
+    bool has_unseen_reader; // an output that more of the model reads, outside this graph
+    bool is_variable;       // an input that keeps state, updated in place
 
     struct Node *writer;
     int readers; // node inputs that name it

@@ -10,18 +10,18 @@
 enum { LONGEST_PATH = 6 }; // from the first product to the softmax
 
 typedef struct {
-    Node *product;       // q k
-    const Node *turn;    // a copy, if the product is k' q', as in Keras 2
-    const Node *masking; // adds the mask, or selects by it; or NULL
-    bool masked_before_turn;
+    Node *product;         // q k
+    const Node *transpose; // a copy, if the product is k' q', as in Keras 2
+    const Node *masking;   // adds the mask, or selects by it; or NULL
+    bool masked_before_transpose;
     Tensor *mask;
     double scale;
 } Scores;
 
-// Whether adding the value to any score gives the value, so that it may as well be added as selected.
-static bool swamps_scores(const Tensor *tensor) {
+// Whether the value can stand in a mask that selects, where it must differ from the 0 of a kept score.
+static bool hides_scores(const Tensor *tensor) {
     float value = 0;
-    return read_scalar(tensor, &value) && value < -1e20f && tensor->constant->stored_quant.scale == 0;
+    return read_scalar(tensor, &value) && value <= -1 && tensor->constant->stored_quant.scale == 0;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): the depth is bounded
@@ -33,8 +33,8 @@ static bool find_scores(Tensor *tensor, Scores *scores, int depth) {
         scores->product = node;
         return is_float(node) && !node_clamps(node) && node->product.k > 0;
     }
-    if (node->op == OP_COPY && !scores->turn) {
-        scores->turn = node;
+    if (node->op == OP_COPY && !scores->transpose) {
+        scores->transpose = node;
         return find_scores(node->inputs[0], scores, depth + 1);
     }
     Tensor *unscaled = scaled_operand(node, &scores->scale);
@@ -47,9 +47,9 @@ static bool find_scores(Tensor *tensor, Scores *scores, int depth) {
         Tensor *masked = node->inputs[selects + i], *other = node->inputs[selects + 1 - i];
         *scores = unmasked;
         scores->masking = node;
-        scores->masked_before_turn = scores->turn;
+        scores->masked_before_transpose = scores->transpose;
         scores->mask = selects ? node->inputs[0] : other;
-        if ((!selects || swamps_scores(other)) && tensor_count(masked) == tensor_count(tensor) &&
+        if ((!selects || hides_scores(other)) && tensor_count(masked) == tensor_count(tensor) &&
             find_scores(masked, scores, depth + 1))
             return true;
     }
@@ -68,8 +68,8 @@ static Tensor *without_repeats(Rewriter *rewriter, Node *before, Tensor *flags) 
     return add_result(rewriter, before, first, &shape);
 }
 
-// The selection, with zeros in place of the scores.
-static Tensor *mask_to_add(Rewriter *rewriter, Node *before, const Node *select) {
+// The selection, with zeros in place of the scores: see Attention.mask_selects.
+static Tensor *mask_of_selection(Rewriter *rewriter, Node *before, const Node *select) {
     const int kept = select->inputs[1]->constant ? 2 : 1;
     Tensor *inputs[] = {without_repeats(rewriter, before, select->inputs[0]), select->inputs[1],
                         select->inputs[2]};
@@ -126,7 +126,7 @@ static Product swapped(const Product *product) {
 // The mask, as the addition broadcasts it.
 static bool lay_out_mask(const Scores *scores, const Product *product, Shape *batch, MatrixLayout *layout) {
     const Shape *given = &scores->masking->outputs[0]->shape, *mask = &scores->mask->shape;
-    const Shape whole = scores->masked_before_turn ? transposed_shape(given) : *given, *sum = &whole;
+    const Shape whole = scores->masked_before_transpose ? transposed_shape(given) : *given, *sum = &whole;
     const int rank = sum->rank;
     if (rank < 2 || sum->dim[rank - 2] != product->m || sum->dim[rank - 1] != product->n) return false;
     int64_t strides[MAX_RANK] = {0};
@@ -150,7 +150,7 @@ static bool regroup(MatrixLayout *layout, const Shape *from, const Shape *to) {
 
 static bool describe(const Scores *scores, const Product *first, const Product *second,
                      Attention *attention) {
-    if ((scores->turn && first->a.column != 1) || second->m != first->m || second->k != first->n ||
+    if ((scores->transpose && first->a.column != 1) || second->m != first->m || second->k != first->n ||
         second->a.column != 1 || (second->m > 1 && second->a.row != second->k) ||
         shape_count(&first->batch) != shape_count(&second->batch))
         return false;
@@ -183,22 +183,25 @@ static void try_attention(Rewriter *rewriter, Node *node) {
     Scores scores = {.scale = softmax->alpha};
     if (!find_scores(softmax->inputs[0], &scores, 0)) return;
     const Product *given = &scores.product->product;
-    const bool turned = scores.turn;
-    if (turned && !transposes(scores.turn, given->m, given->n)) return;
-    if (turned) fold_layouts(rewriter, scores.product); // which may make the columns of q adjacent
-    const Product first = turned ? swapped(given) : *given;
+    const bool reversed = scores.transpose;
+    if (reversed && !transposes(scores.transpose, given->m, given->n)) return;
+    if (reversed) fold_layouts(rewriter, scores.product); // which may make the columns of q adjacent
+    const Product first = reversed ? swapped(given) : *given;
 
     if (scores.mask && scores.masking->function == FN_SELECT)
-        scores.mask = mask_to_add(rewriter, node, scores.masking);
-    if (scores.mask && scores.masked_before_turn) scores.mask = add_transposed(rewriter, node, scores.mask);
+        scores.mask = mask_of_selection(rewriter, node, scores.masking);
+    if (scores.mask && scores.masked_before_transpose)
+        scores.mask = add_transposed(rewriter, node, scores.mask);
     if (scores.masking && !scores.mask) return;
 
     Tensor *const *operands = scores.product->inputs;
-    Tensor *inputs[] = {operands[turned], operands[!turned], node->inputs[1], scores.mask};
+    Tensor *inputs[] = {operands[reversed], operands[!reversed], node->inputs[1], scores.mask};
     Node draft = draft_node(node, OP_ATTENTION, inputs, 4);
     draft.name = "ATTENTION";
     draft.alpha = (float)scores.scale;
-    if (describe(&scores, &first, product, &draft.attention)) rewrite(rewriter, node, draft);
+    if (!describe(&scores, &first, product, &draft.attention)) return;
+    draft.attention.mask_selects = scores.masking && scores.masking->function == FN_SELECT;
+    rewrite(rewriter, node, draft);
 }
 
 // JAX multiplies the other way round, and gets the transpose: v' softmax' = (softmax v)'. Returns the product

@@ -8,3 +8,7 @@ typedef int (*NodeRank)(const void *context, const Node *node);
 
 // Fails only when out of memory.
 bool passes_run(Graph *graph, NodeRank rank, const void *context, Error *error);
+
+// Sets `needs_direct_sums` on the convolutions whose readers would magnify Winograd's rounding. It rewrites
+// nothing, and is needed with or without the passes. Fails only when out of memory.
+bool mark_fragile_convolutions(Graph *graph, Error *error);

@@ -115,6 +115,7 @@ static bool make_plan(Plan *plan, const Request *request, bool offloads, const P
     if (optimise && !(passes_run(plan->graph, offloads ? rank_node : rank_on_host, engine, error) &&
                       infer_shapes(program, plan->graph, error)))
         return false;
+    if (!mark_fragile_convolutions(plan->graph, error)) return false;
     if (offloads && !plan_places(plan, engine, failed, error)) return false;
     return plan_steps(plan, engine, &planner) && plan_views(plan, optimise, error) &&
            (!offloads || plan_sharing(plan, error)) && build_steps(plan, &planner) &&

@@ -53,21 +53,12 @@ static bool check_product(const Operation *operation) {
     return true;
 }
 
-static bool scales_differ(const Quantisation *quant) {
-    for (int i = 1; i < quant->channels; i++)
-        if (quant->scales[i] != quant->scales[0]) return true;
-    return false;
-}
-
 static bool sign_hybrid_weights(Operation *operation) {
     return operation->inputs[0]->type != TYPE_F32 || read_as_signed(operation, &operation->inputs[1]);
 }
 
 bool lower_conv(Operation *operation) {
     const bool ordinary = operation->row->op == OP_CONV;
-    // Convolutions have no option for how a hybrid one quantises its input: this is what the host's kernels
-    // do.
-    operation->settings->asymmetric_inputs = !ordinary || scales_differ(&operation->inputs[1]->quant);
     const bool may_be_old = ordinary && operation->inputs[1]->quant.channels == 1;
     return (!may_be_old || sign_hybrid_weights(operation)) && check_product(operation) && emit(operation);
 }
@@ -120,8 +111,6 @@ bool lower_dense(Operation *operation) {
         (settings->variant && operation->outputs[1]->type != x) || (result != x && !widens))
         return FAIL(operation->error, "its outputs do not suit its input and its weights' format");
     if (x == TYPE_F32 && !read_blocks(operation, TYPE_I8, &operation->inputs[1])) return false;
-    const Constant *weights = operation->inputs[1]->constant;
-    if (weights && weights->regraded) operation->settings->asymmetric_inputs = true; // as in the host
     if (!sign_hybrid_weights(operation) || !check_product(operation)) return false;
     if (settings->activation == ACTIVATION_TANH && x == TYPE_F32) return emit_dense_with_tanh(operation);
     if (settings->activation > ACTIVATION_RELU6)

@@ -13,7 +13,7 @@ import numpy as np
 
 import host
 from builder import Model, Type, as_type
-from quantiser import FORMS, quantise
+from quantiser import FORMS, decode, quantise
 
 TYPES = {name: Type(name) for name in ("float32", "float16", "int32", "int64", "bool")} | {
     "hybrid": Type(),  # float activations, with weights that the recipe quantises itself
@@ -141,8 +141,24 @@ class Case:
             host.assert_agree([ours], [theirs], tolerance=model.tolerance, steps=steps)
 
 
-def _ask_host(sketch):
+def _with_real_weights(sketch):
+    """The host rounds the input of a dynamic-range layer more coarsely than ablegate, so the layer is held to
+    the result without any such rounding."""
+    op = sketch.operators[-1]
+    if sketch.form not in ("dyn", "dyn_w4") or op.name not in ("CONV_2D", "FULLY_CONNECTED"):
+        return bytes(sketch)
+    weights = op.inputs[1]
+    if weights.data is None or weights.type.scale is None:
+        return bytes(sketch)
+    stored = weights.type, weights.data
+    weights.type, weights.data = Type(), decode(weights.data, weights.type)
     content = bytes(sketch)
+    weights.type, weights.data = stored
+    return content
+
+
+def _ask_host(sketch):
+    content = _with_real_weights(sketch)
     try:
         interpreter = (sketch.host or host.reference)(content)
     except ValueError as error:

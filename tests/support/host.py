@@ -41,6 +41,11 @@ def optimised(model, **arguments):
     return _open(model, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES, **arguments)
 
 
+def stock(model, **arguments):
+    """The interpreter as it comes, XNNPACK included."""
+    return _open(model, OpResolverType.AUTO, **arguments)
+
+
 def delegate(**options):
     """Underscores in a name stand for hyphens."""
     return load_delegate(str(LIBRARY), {key.replace("_", "-"): value for key, value in options.items()})

@@ -57,11 +57,15 @@ static const float *read_filter(const Node *node, int64_t channel, Span span, fl
     return read_levels(node->inputs[1], zero_point_of(node, 1, channel), span, buffer);
 }
 
-// One image or row of x, in `buffer`. A hybrid product quantises each by itself.
+static bool quantises_windows(const Node *node) {
+    return is_hybrid(node) && node->op == OP_CONV && quantises_each_row(node);
+}
+
+// One image or row of x, in `buffer`. A hybrid product quantises each by itself, if not each window.
 static void read_activations(const Node *node, Span span, float *buffer) {
     const float *levels = read_levels(node->inputs[0], zero_point_of(node, 0, 0), span, buffer);
-    if (is_hybrid(node) && node->op != OP_DEPTHWISE)
-        round_to_bytes(levels, span.count, node->asymmetric_inputs, buffer);
+    if (is_hybrid(node) && node->op != OP_DEPTHWISE && !quantises_windows(node))
+        round_to_bytes(levels, span.count, true, buffer);
     else if (levels != buffer)
         for (int64_t i = 0; i < span.count; i++) buffer[i] = levels[i];
 }
@@ -115,8 +119,48 @@ static int64_t filter_size(const Node *node) {
     return tensor_count(node->inputs[1]) / tensor_columns(node->outputs[0]);
 }
 
+static int64_t window_size(const Node *node) {
+    return (int64_t)node->window.y.size * node->window.x.size * tensor_columns(node->inputs[0]);
+}
+
 size_t ref_convolution_scratch(const Node *node) {
-    return (size_t)(image_size(node->inputs[0]) + filter_size(node)) * sizeof(float);
+    const int64_t window = quantises_windows(node) ? window_size(node) : 0;
+    return (size_t)(image_size(node->inputs[0]) + filter_size(node) + window) * sizeof(float);
+}
+
+// Copies the pixels under one window, with zeros for padding.
+static void read_window(const Convolution *conv, const float *image, int32_t y, int32_t x, float *to) {
+    const Window *window = conv->window;
+    for (int64_t j = 0; j < window->y.size; j++)
+        for (int64_t i = 0; i < window->x.size; i++) {
+            const int64_t in_y = source_of(&window->y, false, y, j, conv->in.y),
+                          in_x = source_of(&window->x, false, x, i, conv->in.x);
+            for (int64_t c = 0; c < conv->in.channels; c++)
+                *to++ = in_y < 0 || in_x < 0 ? 0 : image[(in_y * conv->in.x + in_x) * conv->in.channels + c];
+        }
+}
+
+// One image of a hybrid convolution whose windows each have their own range.
+static void convolve_by_windows(const Call *call, const Convolution *conv, const float *image,
+                                int64_t index) {
+    const Node *node = call->node;
+    const Volume out = volume_of(call->out);
+    const int64_t size = filter_size(node), taps = (int64_t)node->window.y.size * node->window.x.size;
+    const int64_t groups = conv->depth ? conv->in.channels / conv->depth : 1;
+    float *filter_buffer = (float *)call->scratch + image_size(call->x), *window = filter_buffer + size;
+    for (int64_t pixel = 0; pixel < (int64_t)out.y * out.x; pixel++) {
+        read_window(conv, image, (int32_t)(pixel / out.x), (int32_t)(pixel % out.x), window);
+        round_to_bytes(window, window_size(node), true, window);
+        for (int64_t o = 0; o < out.channels; o++) {
+            const float *filter = read_filter(node, o, run_of(o * size, size), filter_buffer);
+            const float *group = window + o / (out.channels / groups) * conv->depth;
+            const Channel channel = open_channel(node, o);
+            double sum = 0;
+            for (int64_t tap = 0; tap < taps; tap++)
+                sum += dot(group + tap * conv->in.channels, filter + tap * conv->depth, conv->depth);
+            write_sum(&channel, index++, sum);
+        }
+    }
 }
 
 bool ref_convolution(const Call *call) {
@@ -131,6 +175,10 @@ bool ref_convolution(const Call *call) {
 
     for (int64_t batch = 0; batch < out.batches; batch++) {
         read_activations(node, run_of(batch * image_size(call->x), image_size(call->x)), image);
+        if (quantises_windows(node)) {
+            convolve_by_windows(call, &conv, image, batch * image_size(call->out));
+            continue;
+        }
         for (int64_t o = 0; o < out.channels; o++) {
             const Span span = outputs_last ? (Span){o, out.channels, size} : run_of(o * size, size);
             const float *filter = read_filter(node, o, span, filter_buffer);
@@ -205,7 +253,9 @@ static void attend(const Call *call, int64_t batch, int64_t query) {
     for (int64_t key = 0; key < at->keys; key++) {
         const Span span = {k + key * at->k.column, at->k.row, at->depth};
         scores[key] = node->alpha * (float)dot(q, read_reals(node->inputs[1], span, buffer), at->depth);
-        if (mask) scores[key] += ((const float *)mask->data)[mask_row + key * at->mask.column];
+        if (!mask) continue;
+        const float masking = ((const float *)mask->data)[mask_row + key * at->mask.column];
+        scores[key] = masked_score(at, scores[key], masking);
     }
     softmax(scores, at->keys, 1, scores);
     for (int64_t i = 0; i < at->width; i++) {

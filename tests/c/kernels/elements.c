@@ -343,12 +343,12 @@ static void check_softmax(const Bench *bench, int logarithm, int timed_columns) 
     const Grid in = random_grid(bench, TYPE_F32, count, columns, 12),
                out = blank_grid(bench, TYPE_F32, count, columns);
     const float scale = logarithm ? 1 : pick_float(bench, -2, 2);
-    const float *mask =
-        !logarithm && pick(bench, 0, 1, 0) ? random_array(bench, TYPE_F32, columns, 100) : NULL;
+    Mask mask = {.selects = pick(bench, 0, 1, 0)};
+    if (!logarithm && pick(bench, 0, 1, 0)) mask.values = random_array(bench, TYPE_F32, columns, 100);
     add_special_floats(bench, &in);
     const Rows rows = rows_of(&in, &out);
     RUN(bench, count * columns,
-        logarithm ? bench->elements->log_softmax(&rows) : bench->elements->softmax(&rows, scale, mask, 0));
+        logarithm ? bench->elements->log_softmax(&rows) : bench->elements->softmax(&rows, scale, mask));
     record(bench, &out, 2e-6);
 }
 

@@ -101,6 +101,13 @@ typedef struct {
     int64_t to_pitch;
 } Rows;
 
+// What is added to the scores of a softmax.
+typedef struct {
+    const float *values; // or NULL
+    int64_t pitch;       // 0 gives all rows the same
+    bool selects;        // as Attention.mask_selects
+} Mask;
+
 // Some cells of an LSTM.
 typedef struct {
     const Lstm *lstm;
@@ -134,8 +141,7 @@ typedef struct {
     void (*pick)(const Resample *row);                      // the first of each tap; channels are bytes
     void (*interpolate[KERNEL_TYPES])(const Resample *row); // stored values to floats
 
-    // Of scale * x + mask. The mask may be NULL, and a pitch of 0 gives all rows the same.
-    void (*softmax)(const Rows *rows, float scale, const float *mask, int64_t mask_pitch);
+    void (*softmax)(const Rows *rows, float scale, Mask mask); // of scale * x + mask
     void (*log_softmax)(const Rows *rows);
     // `gain` and `shift` have a value for each column, or are NULL.
     void (*normalise)(const Rows *rows, Norm norm, float epsilon, const float *gain, const float *shift);

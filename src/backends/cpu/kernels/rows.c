@@ -13,11 +13,14 @@ INLINE Vec keep_lanes(Vec v, int count, float others) {
 typedef struct {
     const float *values, *mask;
     float scale, rate; // the exponent, to base 2, is rate * (scale * value + mask), less its highest
+    bool selects;
 } Scores;
 
 INLINE Vec load_scores(Scores scores, int i, int count) {
     const Vec scaled = vec_load_some(scores.values + i, count) * scores.scale;
-    return keep_lanes(scores.mask ? scaled + vec_load_some(scores.mask + i, count) : scaled, count,
+    if (!scores.mask) return keep_lanes(scaled, count, -INFINITY);
+    const Vec mask = vec_load_some(scores.mask + i, count);
+    return keep_lanes(scores.selects ? vec_select_negative(mask, mask, scaled) : scaled + mask, count,
                       -INFINITY);
 }
 
@@ -73,14 +76,15 @@ INLINE void multiply_row(float *row, int columns, float factor) {
               vec_store_some(row + done + i, vec_load_some(row + done + i, count) * factor, count));
 }
 
-INLINE void softmax_groups(Rows rows, float scale, float rate, const float *mask, int64_t mask_pitch) {
+INLINE void softmax_groups(Rows rows, float scale, float rate, Mask mask) {
     for (int64_t first = 0; first < rows.rows; first += GROUP) {
         const int group = (int)MIN(GROUP, rows.rows - first);
         Scores scores[GROUP];
         float highest[GROUP], share[GROUP];
         for (int r = 0; r < group; r++) {
             scores[r] = (Scores){rows.from + (first + r) * rows.from_pitch,
-                                 mask ? mask + (first + r) * mask_pitch : NULL, scale, rate};
+                                 mask.values ? mask.values + (first + r) * mask.pitch : NULL, scale, rate,
+                                 mask.selects};
             highest[r] = highest_score(scores[r], rows.columns);
         }
         for (int r = 0; r < group; r++)
@@ -119,19 +123,22 @@ static void softmax_narrow(Rows rows, float scale) {
     }
 }
 
-static void softmax(const Rows *rows, float scale, const float *mask, int64_t mask_pitch) {
-    if (!mask && scale > 0 && rows->columns < LANES)
+static void softmax(const Rows *rows, float scale, Mask mask) {
+    if (!mask.values && scale > 0 && rows->columns < LANES)
         softmax_narrow(*rows, scale);
-    else if (!mask && scale > 0) // it cannot change which value is highest, so it waits until after that
-        softmax_groups(*rows, 1, scale * LOG2_E, NULL, 0);
+    else if (!mask.values &&
+             scale > 0) // it cannot change which value is highest, so it waits until after that
+        softmax_groups(*rows, 1, scale * LOG2_E, (Mask){0});
+    else if (mask.selects)
+        softmax_groups(*rows, scale, LOG2_E, (Mask){mask.values, mask.pitch, true});
     else
-        softmax_groups(*rows, scale, LOG2_E, mask, mask_pitch);
+        softmax_groups(*rows, scale, LOG2_E, (Mask){mask.values, mask.pitch, false});
 }
 
 static void log_softmax(const Rows *given) {
     const Rows rows = *given;
     for (int64_t row = 0; row < rows.rows; row++) {
-        const Scores scores = {rows.from + row * rows.from_pitch, NULL, 1, LOG2_E};
+        const Scores scores = {rows.from + row * rows.from_pitch, NULL, 1, LOG2_E, false};
         const float highest = highest_score(scores, rows.columns);
         const float log_sum = logf(sum_exponentials(scores, rows.columns, highest, NULL));
         float *to = rows.to + row * rows.to_pitch;

@@ -63,15 +63,17 @@ static void apply_softmax(const Attend *attend, const Work *work, const float *m
     const Attention *shape = &node->attention;
     const Rows rows = {work->rows, keys, scores, attend->score_pitch, scores, attend->score_pitch};
     if (!mask || shape->mask.column == 1) {
-        attend->kernels->elements.softmax(&rows, node->alpha, mask, shape->mask.row);
+        attend->kernels->elements.softmax(&rows, node->alpha,
+                                          (Mask){mask, shape->mask.row, shape->mask_selects});
         return;
     }
     for (int64_t row = 0; row < work->rows; row++)
         for (int64_t key = 0; key < shape->keys; key++) {
             float *score = &scores[row * attend->score_pitch + key];
-            *score = node->alpha * *score + mask[row * shape->mask.row + key * shape->mask.column];
+            *score = masked_score(shape, node->alpha * *score,
+                                  mask[row * shape->mask.row + key * shape->mask.column]);
         }
-    attend->kernels->elements.softmax(&rows, 1, NULL, 0);
+    attend->kernels->elements.softmax(&rows, 1, (Mask){0});
 }
 
 static void attention_task(const void *state, const Work *work) {

@@ -64,21 +64,34 @@ static bool lay_out_segments(Planner *planner, Conv *conv, Filter *filter, int64
     if (!in_band || !in_filter) return false;
     if ((double)window_extent(&geometry->y) * (double)conv->row_bytes > INT32_MAX)
         return FAIL(planner->error, "the rows under one window are larger than 2 GB");
-    const bool merge = geometry->x.dilation == 1 && conv->pixel_bytes == filter->length * element_bytes &&
-                       geometry->x.size > 1 &&
+    const bool merge = conv->tap_step.x == filter->length * element_bytes && geometry->x.size > 1 &&
                        filter->segments_at[1] - filter->segments_at[0] == filter->length * filter->k_stride;
     const int step = merge ? geometry->x.size : 1;
     for (int tap = 0; tap < filter->segments; tap += step) {
         in_filter[tap / step] = filter->segments_at[tap];
         in_band[tap / step] =
-            (int32_t)((int64_t)(tap / geometry->x.size) * geometry->y.dilation * conv->row_bytes +
-                      (int64_t)(tap % geometry->x.size) * geometry->x.dilation * conv->pixel_bytes);
+            (int32_t)(tap / geometry->x.size * conv->tap_step.y + tap % geometry->x.size * conv->tap_step.x);
     }
     filter->segments /= step;
     filter->length *= step;
     filter->segments_at = in_filter;
     conv->segments = in_band;
     return true;
+}
+
+static void set_steps(Conv *conv) {
+    const WindowAxis *y = &conv->geometry.y, *x = &conv->geometry.x;
+    if (conv->by_windows) {
+        conv->tap_step.x = conv->pixel_bytes;
+        conv->tap_step.y = x->size * conv->tap_step.x;
+        conv->window_step.x = y->size * conv->tap_step.y;
+        conv->window_step.y = conv->geometry.width * conv->window_step.x;
+    } else {
+        conv->tap_step.x = x->dilation * conv->pixel_bytes;
+        conv->tap_step.y = y->dilation * conv->row_bytes;
+        conv->window_step.x = x->stride * conv->pixel_bytes;
+        conv->window_step.y = y->stride * conv->row_bytes;
+    }
 }
 
 bool conv_init(Planner *planner, Conv *conv, Layer layer, const Geometry *geometry, const Filter *filter) {
@@ -91,8 +104,9 @@ bool conv_init(Planner *planner, Conv *conv, Layer layer, const Geometry *geomet
                    is_padded(&geometry->x, geometry->in_width, geometry->width);
     conv->pixel_bytes = (conv->staged ? geometry->channels : geometry->pixel_pitch) * element_bytes;
     conv->row_bytes = geometry_padded_width(geometry) * conv->pixel_bytes;
-    if (arithmetic == MATH_DYNAMIC && layer.nodes[0]->op != OP_FULLY_CONNECTED &&
-        layer.nodes[0]->op != OP_MATMUL) {
+    conv->by_windows = arithmetic == MATH_DYNAMIC && quantises_each_row(layer.nodes[0]);
+    set_steps(conv);
+    if (arithmetic == MATH_DYNAMIC && !conv->by_windows) {
         conv->ranges = planner_alloc(planner, geometry->images, sizeof *conv->ranges);
         if (!conv->ranges) return false;
     }
@@ -110,13 +124,16 @@ bool conv_init_node(Planner *planner, Conv *conv, Layer layer, const Geometry *g
 
 bool conv_set_band(Planner *planner, Conv *conv, int64_t rows, size_t *scratch) {
     const Geometry *geometry = &conv->geometry;
-    if (conv->staged) conv->staging = reserve(scratch, window_cover(&geometry->y, rows) * conv->row_bytes);
+    if (conv->staged)
+        conv->staging =
+            reserve(scratch, conv->by_windows ? rows * conv->window_step.y
+                                              : window_cover(&geometry->y, rows) * conv->row_bytes);
     if (conv->linear.epilogue.arithmetic == MATH_DYNAMIC) {
         conv->scales = reserve(scratch, rows * geometry->width * (int64_t)sizeof(float));
         conv->centres = reserve(scratch, rows * geometry->width * (int64_t)sizeof(int32_t));
     }
-    conv->rows = pixel_offsets(planner, rows * geometry->width, geometry->width,
-                               geometry->x.stride * conv->pixel_bytes, geometry->y.stride * conv->row_bytes);
+    conv->rows = pixel_offsets(planner, rows * geometry->width, geometry->width, conv->window_step.x,
+                               conv->window_step.y);
     return conv->rows &&
            reserve_row_sums(planner, &conv->linear, rows * geometry->width, &conv->sums, scratch);
 }
@@ -126,13 +143,14 @@ Workload conv_workload(const Planner *planner, const Conv *conv) {
     const Geometry *geometry = &conv->geometry;
     const Linear *linear = &conv->linear;
     const int tile = linear->kernels->tile_rows;
-    const int64_t in_row = geometry->y.stride * conv->row_bytes;
+    const int64_t in_row = conv->window_step.y;
     const int64_t out_row = geometry->width * (int64_t)linear->epilogue.columns *
                             (int64_t)type_size(linear->epilogue.output->type);
     // Every panel reads the whole band. Weights that stay in L2 allow thin bands, which stay in L1; others
     // should come from further away as few times as possible.
     const int64_t fitting = linear->light ? machine->l1 / (in_row + out_row) : machine->l2 / 2 / in_row;
-    const int64_t halo = conv->staged ? window_extent(&geometry->y) / geometry->y.stride - 1 : 0;
+    const int64_t halo =
+        conv->staged && !conv->by_windows ? window_extent(&geometry->y) / geometry->y.stride - 1 : 0;
     const int64_t least = divide_up(4L * tile, geometry->width);
     return (Workload){.images = geometry->images,
                       .height = geometry->height,
@@ -164,17 +182,16 @@ float quantise_dynamic(const ProductKernels *kernels, const Node *node, const fl
     return grid.scale;
 }
 
-DynamicGrid byte_grid(const Node *node, const float range[2], int32_t centre) {
-    DynamicGrid grid = dynamic_grid(node->asymmetric_inputs, range[0], range[1]);
+DynamicGrid byte_grid(const float range[2], int32_t centre) {
+    DynamicGrid grid = dynamic_grid(true, range[0], range[1]);
     if (isfinite(grid.rounding.low))
         grid.rounding.zero_point = centre + INT8_MIN - (int32_t)grid.rounding.low;
     return grid;
 }
 
 static DynamicGrid operand_grid(const Linear *linear, const float range[2]) {
-    const Node *node = linear->epilogue.node;
-    return linear->operand.form == FORM_BYTES ? byte_grid(node, range, linear->operand.centre)
-                                              : dynamic_grid(node->asymmetric_inputs, range[0], range[1]);
+    return linear->operand.form == FORM_BYTES ? byte_grid(range, linear->operand.centre)
+                                              : dynamic_grid(true, range[0], range[1]);
 }
 
 static void quantise_operand(const Linear *linear, const DynamicGrid *grid, const char *from, int64_t count,
@@ -226,13 +243,17 @@ static void quantise_image(const Conv *conv, const Band *band, int64_t top, char
         note_grid(conv, scratch, row, &grid);
 }
 
-// Each row of a matrix has its own range. A stage waits for the one before, so it takes a few rows in turn.
-static void quantise_rows(const Conv *conv, const Band *band, int64_t top, char *scratch) {
+// Gives each row of a matrix its own range. Finding the range, making the grid and quantising each wait for
+// the one before, so a few rows go through them together.
+static void quantise_rows(const Conv *conv, const Band *band, char *scratch) {
     enum { GROUP = 4 };
-    const int64_t pitch = conv->geometry.pixel_pitch, depth = conv->geometry.channels;
-    for (int64_t first = 0; first < band->rows; first += GROUP) {
-        const float *values = (const float *)band->image_data + (top + first) * pitch;
-        const int64_t group = MIN(GROUP, band->rows - first);
+    const Geometry *geometry = &conv->geometry;
+    const int64_t pitch = geometry->pixel_pitch, depth = geometry->channels,
+                  rows = band->rows * geometry->width;
+    for (int64_t first = 0; first < rows; first += GROUP) {
+        const float *values =
+            (const float *)band->image_data + (band->first_row * geometry->width + first) * pitch;
+        const int64_t group = MIN(GROUP, rows - first);
         float ranges[GROUP][2] = {{0}};
         DynamicGrid grids[GROUP];
         for (int64_t r = 0; r < group; r++)
@@ -246,6 +267,50 @@ static void quantise_rows(const Conv *conv, const Band *band, int64_t top, char 
     }
 }
 
+// Taps of one row of a window that are adjacent in the image; or, if `values` is NULL, one tap of padding.
+typedef struct {
+    const float *values;
+    int64_t taps;
+} TapRun;
+
+static TapRun tap_run(const Geometry *geometry, const Band *band, int64_t pixel, int64_t tap) {
+    const WindowAxis *down = &geometry->y, *across = &geometry->x;
+    const int64_t y = (band->first_row + pixel / geometry->width) * down->stride - down->pad +
+                      tap / across->size * down->dilation;
+    const int64_t x =
+        pixel % geometry->width * across->stride - across->pad + tap % across->size * across->dilation;
+    if (y < 0 || y >= geometry->in_height || x < 0 || x >= geometry->in_width) return (TapRun){NULL, 1};
+    return (TapRun){(const float *)band->image_data + (y * geometry->in_width + x) * geometry->channels,
+                    across->dilation == 1 ? MIN(across->size - tap % across->size, geometry->in_width - x)
+                                          : 1};
+}
+
+// Copies out each window, as im2col does, on a grid of its own.
+static void quantise_windows(const Conv *conv, const Band *band, char *scratch) {
+    const Geometry *geometry = &conv->geometry;
+    const int64_t taps = (int64_t)geometry->y.size * geometry->x.size;
+    for (int64_t pixel = 0; pixel < band->rows * geometry->width; pixel++) {
+        float range[2] = {0, 0};
+        TapRun run;
+        for (int64_t tap = 0; tap < taps; tap += run.taps) {
+            run = tap_run(geometry, band, pixel, tap);
+            if (run.values)
+                conv->linear.kernels->range(run.values, run.taps * geometry->channels, range, range + 1);
+        }
+        const DynamicGrid grid = operand_grid(&conv->linear, range);
+        for (int64_t tap = 0; tap < taps; tap += run.taps) {
+            run = tap_run(geometry, band, pixel, tap);
+            char *to = scratch + conv->staging + conv->rows[pixel] + tap * conv->pixel_bytes;
+            if (run.values)
+                quantise_operand(&conv->linear, &grid, (const char *)run.values,
+                                 run.taps * geometry->channels, to);
+            else
+                memset(to, grid.rounding.zero_point, (size_t)conv->pixel_bytes);
+        }
+        note_grid(conv, scratch, pixel, &grid);
+    }
+}
+
 Operand conv_operand(const Conv *conv, Band band, char *scratch) {
     const Geometry *geometry = &conv->geometry;
     const Linear *linear = &conv->linear;
@@ -253,8 +318,10 @@ Operand conv_operand(const Conv *conv, Band band, char *scratch) {
     if (conv->staged && !band.staged) {
         if (conv->ranges)
             quantise_image(conv, &band, top, scratch);
-        else if (linear->epilogue.arithmetic == MATH_DYNAMIC)
-            quantise_rows(conv, &band, top, scratch);
+        else if (conv->by_windows && geometry_is_pointwise(geometry))
+            quantise_rows(conv, &band, scratch);
+        else if (conv->by_windows)
+            quantise_windows(conv, &band, scratch);
         else
             stage_band(conv, &band, top, NULL, scratch + conv->staging);
     }

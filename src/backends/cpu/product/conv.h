@@ -45,8 +45,13 @@ typedef struct {
     Linear linear;
     Geometry geometry;
     bool staged;
+    bool by_windows; // in dynamic range: each window is staged apart, with a range of its own
 
-    int64_t pixel_bytes, row_bytes; // of the band that the kernel reads
+    // In the band that the kernel reads:
+    int64_t pixel_bytes, row_bytes;
+    struct {
+        int64_t y, x;
+    } tap_step, window_step; // in bytes
     const int32_t *rows, *segments;
     int64_t staging, scales, centres; // offsets in the thread's scratch
     RowSums sums;
@@ -85,4 +90,4 @@ Operand conv_operand(const Conv *conv, Band band, char *scratch);
 float quantise_dynamic(const ProductKernels *kernels, const Node *node, const float range[2],
                        const float *values, int64_t count, int16_t *to);
 // The grid for values in `range` as bytes that start at `centre` - 128.
-DynamicGrid byte_grid(const Node *node, const float range[2], int32_t centre);
+DynamicGrid byte_grid(const float range[2], int32_t centre);

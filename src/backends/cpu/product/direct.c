@@ -28,13 +28,11 @@ static bool direct_run(const Step *step, const Run *run) {
 
 bool direct_build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
-    const Arithmetic arithmetic = node_arithmetic(node);
     Geometry geometry = node_geometry(node);
     const bool pointwise = geometry_is_pointwise(&geometry);
-    if (pointwise) { // one long row, of all the images unless each has its own range
-        const int64_t images = arithmetic == MATH_DYNAMIC ? geometry.images : 1;
-        geometry.in_height = geometry.height = geometry.images / images * geometry.height * geometry.width;
-        geometry.images = images;
+    if (pointwise) { // one tall matrix, with the pixels of all the images
+        geometry.in_height = geometry.height = geometry.images * geometry.height * geometry.width;
+        geometry.images = 1;
         geometry.in_width = geometry.width = geometry.y.stride = geometry.x.stride = 1;
     } else {
         geometry_transpose(&geometry);

@@ -111,8 +111,10 @@ static bool may_transform(const Planner *planner, const Node *node) {
         tensor_columns(node->inputs[0]) != tensor_columns(node->inputs[1]))
         return false;
     const Arithmetic arithmetic = node_arithmetic(node);
-    if (arithmetic == MATH_DYNAMIC) return node->inputs[0]->shape.dim[0] == 1; // each image has its own range
-    return arithmetic == MATH_INT8 || (arithmetic == MATH_FLOAT && planner->options->fast_math);
+    // A tile's pixels must share one range.
+    if (arithmetic == MATH_DYNAMIC) return node->inputs[0]->shape.dim[0] == 1 && !quantises_each_row(node);
+    return arithmetic == MATH_INT8 ||
+           (arithmetic == MATH_FLOAT && planner->options->fast_math && !node->needs_direct_sums);
 }
 
 bool tiling_choose(Planner *planner, const Node *node, Tiling *tiling) {

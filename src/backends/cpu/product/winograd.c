@@ -177,7 +177,7 @@ static void quantise_input(Winograd *w, const Node *node, void *levels) {
     const float *values = node->inputs[0]->data;
     float range[2] = {0, 0};
     kernels->range(values, w->input_bytes, &range[0], &range[1]);
-    const DynamicGrid grid = byte_grid(node, range, 0);
+    const DynamicGrid grid = byte_grid(range, 0);
     kernels->quantise_bytes(values, w->input_bytes, grid.multiplier, &grid.rounding, levels);
     w->levels.data = levels;
     w->levels.quant.scale = grid.scale;
