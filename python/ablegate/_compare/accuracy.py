@@ -1,53 +1,48 @@
-"""Whether an engine computes what the host does, and if not, from which node on."""
+"""How far apart the outputs of two engines are, and whether that is more than rounding explains."""
 
-import bisect
-import contextlib
-import functools
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._library import library, open_model, text
-from .engines import Arrays, Engine, Interpreter, Job, open_engine
+from .engines import Arrays
+from .ports import Port, Ports
 
-_FLOAT_TOLERANCE = 1e-3
+Runs = list[Arrays]  # the outputs for each sample
+
+FLOAT_TOLERANCE = 1e-3
 _QUANTISED_TOLERANCE = 0.03
+_OUTLIER_SHARE = 0.1  # of a quantised output's range; a mean would hide a few elements that are far off
 _SMALLEST_MAGNITUDE = 1e-3  # an output that is all but zero has no relative error to speak of
-
-
-@dataclass(frozen=True)
-class Node:
-    index: int
-    operator: str
-    declined: str | None
+_ONE_STEP = 1.01  # a dequantised step is not exact
+_FLAT_STEPS = 3
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """For the output that is furthest past, or nearest to, its limit."""
+    """On one output. Differences are in real values."""
 
-    output: int
-    error: float
-    limit: float
-    largest_difference: float  # in any element of any output, from XNNPACK's
-
-    @property
-    def agrees(self) -> bool:
-        return self.error <= self.limit
-
-
-def list_nodes(job: Job) -> list[Node]:
-    model = open_model(job.model, job.options)
-    signature = library().ablegate_model_signature(model, 0).contents
-    nodes = [pointer.contents for pointer in signature.nodes[: signature.node_count]]
-    return [Node(i, text(x.name), x.declined and text(x.declined)) for i, x in enumerate(nodes)]
+    output: int = 0
+    agrees: bool = True
+    error: float = 0
+    limit: float = 0
+    largest_difference: float = 0  # from XNNPACK's, in any element
+    largest_steps: int | None = None  # the same in steps, if the output is quantised
+    range: float = 0  # of XNNPACK's values
+    host_difference: float | None = None  # the largest among the host's own answers, if it took those
 
 
-def _differences(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any]:
+def elements(runs: Runs, index: int, port: Port) -> NDArray[Any]:
+    """The real values of one output, from all the samples."""
+    joined = np.concatenate([port.real(run[index]).ravel() for run in runs])
+    return joined.view(joined.real.dtype) if joined.dtype.kind == "c" else joined
+
+
+def differences(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any]:
     """For each element. Infinities, NaNs and strings either match or are infinitely far apart."""
     if actual.shape != expected.shape:
         return np.array([math.inf])
@@ -59,78 +54,92 @@ def _differences(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[Any]:
     return np.where((actual == expected) | (np.isnan(actual) & np.isnan(expected)), 0, gaps)
 
 
+def _largest(actual: NDArray[Any], expected: NDArray[Any]) -> float:
+    return float(differences(actual, expected).max(initial=0))
+
+
+def finite(values: NDArray[Any]) -> NDArray[Any]:
+    """Never empty."""
+    kept = values[np.isfinite(values)].astype(float) if values.dtype.kind in "fiub" else np.empty(0)
+    return kept if kept.size else np.zeros(1)
+
+
 class Judge:
-    """Holds the host's answers, to which others are compared."""
+    """Holds XNNPACK's answers, to which others are compared."""
 
-    def __init__(self, job: Job, samples: list[Arrays]) -> None:
-        self._job, self._samples = job, samples
-        baseline = Interpreter(job, "xnnpack")
-        tensors = baseline.host.get_tensor_details()
-        self._quantised = any(len(x["quantization_parameters"]["scales"]) for x in tensors)
-        usual = _QUANTISED_TOLERANCE if self._quantised else _FLOAT_TOLERANCE
-        self._tolerance = usual if job.tolerance is None else job.tolerance
-        self._xnnpack = self._answers(baseline)
-
-    def _answers(self, engine: Engine) -> Arrays:
-        """Each output's elements from all the samples."""
-        runs = []
-        for inputs in self._samples:
-            engine.feed(inputs)
-            engine.invoke()
-            runs.append(engine.results())
-        return [np.concatenate([array.ravel() for array in output]) for output in zip(*runs, strict=True)]
-
-    @functools.cached_property
-    def _all_host_answers(self) -> list[Arrays]:
-        answers = [self._xnnpack]
-        for name in ("optimised", "reference"):
-            with contextlib.suppress(RuntimeError, ValueError):  # each lacks a few operators
-                answers.append(self._answers(Interpreter(self._job, name)))
-        return answers
+    def __init__(self, ports: Ports, xnnpack: Runs, tolerance: float | None) -> None:
+        self._ports, self._xnnpack, self._strict = ports, xnnpack, tolerance is not None
+        usual = _QUANTISED_TOLERANCE if ports.quantised else FLOAT_TOLERANCE
+        self._tolerance = usual if tolerance is None else tolerance
 
     def _error(self, actual: NDArray[Any], expected: NDArray[Any]) -> float:
         """Float: the largest difference over the largest magnitude. Quantised, where a step of rounding
         here and there is to be expected: the mean difference over the mean deviation."""
-        differences = _differences(actual, expected)
-        worst = float(differences.max(initial=0))
+        gaps, values = differences(actual, expected), finite(expected)
+        worst = float(gaps.max(initial=0))
         if worst in (0, math.inf):
             return worst
-        values = expected[np.isfinite(expected)].astype(float)
-        if self._quantised:
-            return float(differences.mean() / (abs(values - values.mean()).mean() or 1))
+        if self._ports.quantised:
+            return float(gaps.mean() / (abs(values - values.mean()).mean() or worst))
         return worst / max(float(abs(values).max()), _SMALLEST_MAGNITUDE)
 
-    def _compare(self, answers: Arrays, hosts: list[Arrays]) -> Verdict:
-        gaps = (_differences(*pair).max(initial=0) for pair in zip(answers, self._xnnpack, strict=True))
-        largest, verdicts = float(max(gaps, default=0)), []
-        for index, (actual, *expected) in enumerate(zip(answers, *hosts, strict=True)):
-            spread = max((self._error(a, b) for a, b in itertools.permutations(expected, 2)), default=0)
-            error = min(self._error(actual, each) for each in expected)
-            limit = max(self._tolerance, 2 * spread) if math.isfinite(spread) else self._tolerance
-            verdicts.append(Verdict(index, error, limit, largest))
-        return max(verdicts, key=lambda x: (not x.agrees, x.error), default=Verdict(0, 0, 0, 0))
+    def _judge_output(
+        self, index: int, runs: Runs, others: Sequence[Runs], shaken: Sequence[Runs]
+    ) -> Verdict:
+        port = self._ports.outputs[index]
+        actual, *hosts = (elements(each, index, port) for each in (runs, self._xnnpack, *others))
+        largest, span = _largest(actual, hosts[0]), float(np.ptp(finite(hosts[0])))
+        one_step = 0 if self._strict else _ONE_STEP * port.step
+        far = _OUTLIER_SHARE * span if self._ports.quantised and not self._strict else math.inf
+        error, limit = self._error(actual, hosts[0]), self._tolerance
+        agrees, among_hosts = largest <= one_step or (error <= limit and largest <= far), None
+        if not agrees and (others or shaken):
+            pairs = list(itertools.permutations(hosts, 2))
+            spread = max((self._error(*pair) for pair in pairs), default=0)
+            pairs += [(elements(each, index, port), hosts[0]) for each in shaken]
+            among_hosts = max(filter(math.isfinite, itertools.starmap(_largest, pairs)), default=0)
+            limit = max(limit, 2 * spread) if math.isfinite(spread) else limit
+            error = min(self._error(actual, each) for each in hosts)
+            nearest = min(_largest(actual, each) for each in hosts)
+            agrees = nearest <= one_step or (error <= limit and nearest <= max(far, 2 * among_hosts))
+        steps = round(largest / port.step) if port.step and math.isfinite(largest) else None
+        return Verdict(index, agrees, error, limit, largest, steps, span, among_hosts)
 
-    def verdict(self, engine: Engine) -> Verdict:
-        """The host's own engines drift apart on some models. When XNNPACK's answer is too far, the nearest
-        of them counts, and twice their spread is allowed, unless the user has set the tolerance."""
-        answers = self._answers(engine)
-        verdict = self._compare(answers, [self._xnnpack])
-        if verdict.agrees or self._job.tolerance is not None:
-            return verdict
-        return self._compare(answers, self._all_host_answers)
+    def verdict(self, runs: Runs, others: Sequence[Runs] = (), shaken: Sequence[Runs] = ()) -> Verdict:
+        """On the worst output. The host's own engines drift apart on some models, so where XNNPACK's answer
+        is too far, the nearest of it and the `others` counts, and twice their spread is allowed. `shaken`
+        are XNNPACK's answers to dithered inputs, which show how far a single element may jump."""
+        verdicts = [self._judge_output(i, runs, others, shaken) for i in range(len(self._ports.outputs))]
+
+        def severity(x: Verdict) -> tuple[bool, bool, float]:
+            return not x.agrees, x.host_difference is not None, x.largest_difference / (x.range or 1)
+
+        return max(verdicts, key=severity, default=Verdict())
 
 
-def judge_engine(job: Job, samples: list[Arrays], name: str) -> Verdict:
-    return Judge(job, samples).verdict(open_engine(job, name))
+def why_meaningless(runs: Runs, index: int, port: Port) -> str | None:
+    """Why agreement on this output shows little, if it does."""
+    values = elements(runs, index, port)
+    if values.dtype.kind not in "fiub" or not values.size:
+        return None
+    if not np.isfinite(values).any():
+        return "is not finite"
+    magnitude = float(abs(finite(values)).max())
+    least = _FLAT_STEPS * _ONE_STEP * port.step or FLOAT_TOLERANCE * magnitude
+    if not port.step and magnitude < _SMALLEST_MAGNITUDE:
+        return "is nearly zero"
+    if values.size > 1 and np.ptp(finite(values)) <= least:
+        return "is nearly constant"
+    first, *rest = (elements([run], index, port) for run in runs)
+    return "hardly depends on the input" if rest and all(_largest(x, first) <= least for x in rest) else None
 
 
-def first_difference(job: Job, samples: list[Arrays], nodes: list[Node]) -> tuple[Node, Verdict]:
-    """Bisects over how many nodes are delegated, for the one with which the outputs go wrong."""
-    judge, taken = Judge(job, samples), [node for node in nodes if not node.declined]
-
-    @functools.cache
-    def verdict_up_to(last: int) -> Verdict:
-        return judge.verdict(Interpreter(job, "ablegate", **{"max-delegated-nodes": last + 1}))
-
-    last = bisect.bisect_left(range(len(taken) - 1), True, key=lambda i: not verdict_up_to(i).agrees)
-    return taken[last], verdict_up_to(last)
+def distance(runs: Runs, ports: list[Port], truth: Runs) -> float:
+    """The L2 norm of the difference from `truth`, which holds real values, over the norm of `truth`; for the
+    output where that is greatest."""
+    worst = 0.0
+    for index, port in enumerate(ports):
+        expected = elements(truth, index, Port("", np.dtype(float), ()))
+        gap = np.sqrt(np.square(differences(elements(runs, index, port), expected)).sum())
+        worst = max(worst, float(gap / max(np.sqrt(np.square(finite(expected)).sum()), _SMALLEST_MAGNITUDE)))
+    return worst

@@ -1,9 +1,11 @@
 """The engines being compared, behind one small interface."""
 
 import importlib
+import math
 import sys
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,16 +16,26 @@ from .._host import host, load_delegate
 
 Arrays = list[NDArray[Any]]
 
+PRECISIONS = ("reduce-fp32-to-bf16", "reduce-fp32-to-fp16")
+
 
 @dataclass(frozen=True)
 class Job:
+    """A model, and the command's flags."""
+
     model: Path
-    threads: int
-    options: dict[str, str]
-    inputs: list[Path]  # .npy files; none for seeded inputs
-    seed: int
-    seconds: float
-    tolerance: float | None
+    threads: int = 1
+    options: dict[str, str] = field(default_factory=dict)
+    inputs: list[Path] = field(default_factory=list)  # none for seeded inputs
+    pixels: str | None = None
+    seed: int = 0
+    seconds: float = 0.5
+    check_seconds: float = 30
+    tolerance: float | None = None
+    reference: Path | None = None
+    precisions: bool = False
+    paced: bool = False
+    openvino: bool = False
 
 
 class Engine(Protocol):
@@ -34,17 +46,20 @@ class Engine(Protocol):
 
 
 class Interpreter:
-    """The host, as "ablegate" or "xnnpack", or on its own "optimised" or "reference" kernels.
+    """The host, as "ablegate", one of PRECISIONS, "xnnpack", or its own "optimised" or "reference" kernels.
 
     What ablegate declines goes to XNNPACK, as it does in a user's program."""
 
     _RESOLVERS = {"optimised": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}
 
-    def __init__(self, job: Job, name: str, **options: object) -> None:
+    def __init__(self, job: Job, name: str) -> None:
+        # The report says when a precision has no effect, so the library need not.
+        precision = {name: "true", "logging-severity": "error"} if name in PRECISIONS else {}
+        is_ours = name == "ablegate" or precision
         self.host = host().Interpreter(
             model_path=str(job.model),
             num_threads=job.threads,
-            experimental_delegates=[load_delegate(**job.options | options)] if name == "ablegate" else [],
+            experimental_delegates=[load_delegate(**job.options | precision)] if is_ours else [],
             experimental_op_resolver_type=host().OpResolverType[self._RESOLVERS.get(name, "AUTO")],
         )
         self.invoke: Callable[[], object] = self.host.invoke
@@ -96,3 +111,16 @@ class OpenVino:
 
 def open_engine(job: Job, name: str) -> Engine:
     return OpenVino(job) if name == "openvino" else Interpreter(job, name)
+
+
+def answers(job: Job, samples: list[Arrays], name: str, seconds: float = math.inf) -> list[Arrays]:
+    """The outputs for each sample. After so many seconds it starts no further one."""
+    engine, runs = open_engine(job, name), []
+    deadline = time.monotonic() + seconds
+    for inputs in samples:
+        engine.feed(inputs)
+        engine.invoke()
+        runs.append(engine.results())
+        if time.monotonic() > deadline:
+            break
+    return runs

@@ -2,7 +2,7 @@
 
 import collections
 
-from .measure import Record
+from .check import Record
 
 _WIDTH = 10
 
@@ -42,15 +42,78 @@ class Table:
         return self._line(record["name"], [f"{record['speedup']:.2f}x", *figures, error, declined])
 
 
+def _largest_difference(accuracy: Record) -> str:
+    steps = accuracy["largest_steps"]
+    in_steps = "" if steps is None else f" ({steps} step{'s' * (steps != 1)})"
+    return "{largest_difference:.3g}{0}, in a range of {range:.3g}".format(in_steps, **accuracy)
+
+
+def _verdict_notes(accuracy: Record) -> list[str]:
+    output, largest = f"output {accuracy['output']}", _largest_difference(accuracy)
+    if accuracy.get("reference", {}).get("decided"):
+        return [f"{output} is off XNNPACK's by up to {largest}"]
+    if not accuracy["agrees"]:
+        above = "error {error:.1e}, above {limit:.1e}".format(**accuracy)
+        why = above if accuracy["error"] > accuracy["limit"] else "a few elements are far off"
+        lines = [f"{output} DIFFERS: {why}; the largest difference is {largest}"]
+        if first := accuracy.get("first_difference"):
+            lines.append(
+                "the first node that differs is {node}, {operator}: error {error:.1e}".format(**first)
+            )
+        return lines
+    if accuracy["host_difference"] is not None:
+        return [
+            f"{output} is sensitive to rounding: it is off XNNPACK's by up to {largest}, "
+            f"and the interpreter's own answers vary by {accuracy['host_difference']:.3g}"
+        ]
+    return []
+
+
+def _reference_note(distances: Record) -> str:
+    line = "distance from the float model: ablegate {ablegate:.2e}, XNNPACK {xnnpack:.2e}".format(**distances)
+    return f"{line}; ablegate is FURTHER" if distances["further"] else line
+
+
+def _doubts(accuracy: Record) -> list[str]:
+    """What the check could not show."""
+    outputs = collections.defaultdict(list)
+    for each in accuracy["meaningless"]:
+        outputs[each["reason"]].append(str(each["output"]))
+    inputs = "seeded inputs" if accuracy["seeded"] else "this input"
+    lines = [
+        f"on {inputs}, {'each of outputs' if which[1:] else 'output'} {', '.join(which)} {reason}, "
+        "so comparing it shows little"
+        for reason, which in outputs.items()
+    ]
+    if accuracy["seeded_indices"]:
+        lines.append("seeded indices and masks are only 0 and 1, which is unlike real tokens")
+    if accuracy["unfinished"]:
+        lines.append(f"no time for {' or '.join(accuracy['unfinished'])}; --check-seconds gives more")
+    return lines
+
+
+def _precision_notes(record: Record) -> list[str]:
+    origin = "the float model" if "reference" in record["accuracy"] else "XNNPACK"
+    lines = []
+    for name, found in record.get("precisions", {}).items():
+        if name in record["engines"]:
+            ms, theirs = (record["engines"][each]["ms"] for each in (name, "xnnpack"))
+            result = f"{theirs / ms:.2f}x, {ms:.3f} ms, distance from {origin} {found['distance']:.2e}"
+        else:
+            result = "changed nothing here: the outputs are the same bits"
+        lines.append(f"{'full precision' if name == 'ablegate' else name:21}{result}")
+    return lines
+
+
 def notes(record: Record) -> list[str]:
     """What a row has no room for."""
     if "failure" in record:
         return [record["failure"]]
-    lines, accuracy = [], record["accuracy"]
-    if not accuracy["agrees"]:
-        lines.append("output {output} DIFFERS: error {error:.1e}, above {limit:.1e}".format(**accuracy))
-    if first := accuracy.get("first_difference"):
-        lines.append("the first node that differs is {node}, {operator}: error {error:.1e}".format(**first))
+    accuracy = record["accuracy"]
+    lines = [*record["inputs"], *_verdict_notes(accuracy)]
+    if "reference" in accuracy:
+        lines.append(_reference_note(accuracy["reference"]))
+    lines += _doubts(accuracy) + _precision_notes(record)
     reasons = collections.Counter((node["operator"], node["reason"]) for node in record["declined"])
     lines += [f"declined {count} {operator}: {reason}" for (operator, reason), count in reasons.items()]
     if objection := record.get("openvino_left_out"):
@@ -58,9 +121,29 @@ def notes(record: Record) -> list[str]:
     return lines
 
 
+# What can be said of a model's outputs, worst first.
+_FINDINGS = {
+    "differ": "differ",
+    "further": "are further from the float model than XNNPACK's",
+    "meaningless": "say too little to compare; give a real input with -i",
+    "nearer": "are not XNNPACK's, but are at least as near to the float model",
+    "sensitive": "differ, but only about as much as the interpreter's own do",
+    "agree": "agree",
+}
+
+
+def _finding(accuracy: Record) -> str:
+    if accuracy.get("reference", {}).get("decided"):
+        return "nearer" if accuracy["agrees"] else "further"
+    if not accuracy["agrees"]:
+        return "differ"
+    if accuracy["host_difference"] is not None:
+        return "sensitive"
+    return "meaningless" if len(accuracy["meaningless"]) == accuracy["outputs"] else "agree"
+
+
 def conclusion(results: Record) -> str:
-    measured = [record for record in results["models"] if "failure" not in record]
-    wrong = sum(not record["accuracy"]["agrees"] for record in measured)
+    measured = [record["accuracy"] for record in results["models"] if "failure" not in record]
     failed = len(results["models"]) - len(measured)
     parts = []
     if measured:
@@ -69,9 +152,15 @@ def conclusion(results: Record) -> str:
             f"With {results['threads']} thread(s), ablegate runs at {results['speedup']:.2f} times "
             f"XNNPACK's speed{average}."
         )
-        parts.append(f"The outputs of {wrong} model(s) differ." if wrong else "The outputs agree.")
-    if len(measured) == 1:
-        parts.append(f"The largest difference is {measured[0]['accuracy']['largest_difference']:.3g}.")
+    counts = collections.Counter(map(_finding, measured))
+    for finding, words in _FINDINGS.items():
+        if counts[finding]:
+            whose = f" of {counts[finding]} model(s)" if len(measured) > 1 else ""
+            parts.append(f"The outputs{whose} {words}.")
+    if counts["sensitive"] and "reference" not in measured[0]:
+        parts.append("--reference FLOAT.tflite shows which engine is nearer to the float model.")
+    if len(measured) == 1 and counts["agree"]:
+        parts[-1] += f" The largest difference is {_largest_difference(measured[0])}."
     if failed:
         parts.append(f"{failed} model(s) could not be measured.")
-    return " ".join(parts)
+    return "\n".join(parts)

@@ -9,7 +9,9 @@ from .engines import Arrays, Engine, Job, open_engine
 
 Figures = dict[str, float]
 
+PATIENCE_SECONDS = 10  # after which a slow model is measured fewer times
 _ROUNDS = 9
+_LONG_RUN_MS = 200  # a run that is not shortened by warm caches, and is a burst by itself
 _SETTLE_SECONDS = 0.02  # for the last engine's threads to stop spinning
 _PACE_SECONDS = 0.03
 _PACED_ROUNDS = 3
@@ -42,7 +44,9 @@ def _invoke_ms(engine: Engine) -> float:
 
 
 def _burst(engine: Engine, seconds: float) -> Figures:
-    engine.invoke()  # brings its weights back into the caches
+    warming_ms = _invoke_ms(engine)  # brings its weights back into the caches
+    if warming_ms > max(_LONG_RUN_MS, 1e3 * seconds):
+        return {"ms": warming_ms}
     deadline = time.perf_counter() + seconds
     times = [_invoke_ms(engine) for _ in range(3)]
     while time.perf_counter() < deadline:
@@ -65,7 +69,10 @@ def latency(job: Job, inputs: Arrays, names: list[str], paced: bool) -> dict[str
     engines = {name: _warmed(job, inputs, name) for name in names}
     burst, rounds = (_paced_burst, _PACED_ROUNDS) if paced else (_burst, _ROUNDS)
     bursts: dict[str, list[Figures]] = {name: [] for name in names}
+    deadline = time.monotonic() + PATIENCE_SECONDS + job.seconds * len(names)
     for turn in range(rounds):
+        if turn >= 2 and time.monotonic() > deadline:
+            break
         for name in names[::-1] if turn % 2 else names:
             time.sleep(_SETTLE_SECONDS)
             bursts[name].append(burst(engines[name], job.seconds / rounds))
