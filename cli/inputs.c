@@ -158,11 +158,26 @@ static bool is_text(const File *file) {
            looks_like_text(file->bytes, file->size);
 }
 
+// What the file is, if that is something to decode first.
+static const char *encoded_kind(const File *file) {
+    if (file->size < 12) return NULL;
+    if (!memcmp(file->bytes, "\x89PNG\r\n", 6)) return "a PNG image";
+    if (!memcmp(file->bytes, "\xff\xd8\xff", 3)) return "a JPEG image";
+    if (!memcmp(file->bytes, "RIFF", 4) && !memcmp(file->bytes + 8, "WAVE", 4)) return "a WAV file";
+    return NULL;
+}
+
 static bool load_contents(ablegate_session *session, int index, const File *file) {
     if (npy_has_magic(file->bytes, file->size) || has_extension(file, ".npy"))
         return load_npy(session, index, file);
     if (has_extension(file, ".npz")) return FAIL("%s is an archive; unzip it into .npy files", file->path);
     const ablegate_tensor *tensor = ablegate_input(session, index);
+    const char *kind = file->size == tensor->bytes ? NULL : encoded_kind(file);
+    if (kind)
+        return FAIL(
+            "%s is %s, which this command does not decode; save it as a .npy file of %s, or give it to "
+            "`python -m ablegate -i`",
+            file->path, kind, tensor_label(tensor).text);
     void *data = bind_new_buffer(session, index);
     return is_text(file) ? text_parse(file->path, file->bytes, file->size, tensor, data)
                          : load_raw(file, tensor, data);
