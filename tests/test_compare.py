@@ -202,13 +202,7 @@ def test_says_when_a_precision_changes_nothing(tmp_path):
 
 def test_shows_speed_beside_error_for_a_precision_that_does(tmp_path):
     gpu.require_device()
-    model = Model()
-    model.output(
-        model.op(
-            "FULLY_CONNECTED", [model.input([1, 9]), np.float32(PIXELS.reshape(16, 9)), None], shape=[1, 16]
-        )
-    )
-    words = [save(model, tmp_path), "--precisions", "-o", "backends=GpuAcc", "--json"]
+    words = [save(classifier(), tmp_path), "--precisions", "-o", "backends=GpuAcc", "--json"]
     result = run_python("-m", "ablegate", "--seconds", 0.01, "--no-openvino", *words)
     (record,) = json.loads(result.stdout)["models"]
     full, half = (record["precisions"][name]["distance"] for name in ("ablegate", "reduce-fp32-to-fp16"))
