@@ -141,31 +141,44 @@ class Case:
             host.assert_agree([ours], [theirs], tolerance=model.tolerance, steps=steps)
 
 
-def _with_real_weights(sketch):
-    """The host rounds the input of a dynamic-range layer more coarsely than ablegate, so the layer is held to
-    the result without any such rounding."""
+def _on_grid(rows):
+    """Each row rounded to the 256 levels that span it and zero."""
+    least, most = rows.min(1, initial=0, keepdims=True), rows.max(1, initial=0, keepdims=True)
+    step = np.where(most > least, (most - least) / 255, 1)
+    lowest = np.round(least / step)
+    return (np.clip(np.round(rows / step), lowest, lowest + 255) * step).astype(np.float32)
+
+
+def _question(sketch):
+    """The model and inputs for the host. Its kernels round the input of a dynamic-range layer more
+    coarsely than ablegate does, so it gets the float layer, with an input that is rounded here."""
     op = sketch.operators[-1]
-    if sketch.form not in ("dyn", "dyn_w4") or op.name not in ("CONV_2D", "FULLY_CONNECTED"):
-        return bytes(sketch)
-    weights = op.inputs[1]
-    if weights.data is None or weights.type.scale is None:
-        return bytes(sketch)
+    is_layer = sketch.form in ("dyn", "dyn_w4") and op.name in ("CONV_2D", "FULLY_CONNECTED")
+    if not is_layer or op.inputs[1].data is None or op.inputs[1].type.scale is None:
+        return bytes(sketch), sketch.samples
+    weights, (x, *others) = op.inputs[1], sketch.samples
     stored = weights.type, weights.data
     weights.type, weights.data = Type(), decode(weights.data, weights.type)
     content = bytes(sketch)
     weights.type, weights.data = stored
-    return content
+    if op.name == "FULLY_CONNECTED":
+        length = weights.shape[-1]
+    else:
+        length = x.shape[-1] if tuple(weights.shape[1:3]) == (1, 1) else x[0].size
+    rounded, used = x.flatten(), x.size - x.size % length
+    rounded[:used] = _on_grid(rounded[:used].reshape(-1, length)).ravel()
+    return content, [rounded.reshape(x.shape), *others]
 
 
 def _ask_host(sketch):
-    content = _with_real_weights(sketch)
+    content, samples = _question(sketch)
     try:
         interpreter = (sketch.host or host.reference)(content)
     except ValueError as error:
         if "Didn't find op" not in str(error):  # the reference resolver lacks some operators and versions
             raise
         interpreter = host.optimised(content)
-    return [host.run(interpreter, sketch.samples) for _ in range(2)]
+    return [host.run(interpreter, samples) for _ in range(2)]
 
 
 def _label(value):
