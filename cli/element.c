@@ -12,13 +12,15 @@ typedef union {
     uint64_t bits;
     float f32;
     double f64;
+    float parts[2];
 } Storage;
 
 Element element_of(const ablegate_tensor *tensor) {
     static const Element elements[] = {
         [ABLEGATE_FLOAT32] = {'f', 4}, [ABLEGATE_FLOAT16] = {'f', 2}, [ABLEGATE_INT8] = {'i', 1},
         [ABLEGATE_UINT8] = {'u', 1},   [ABLEGATE_INT16] = {'i', 2},   [ABLEGATE_INT32] = {'i', 4},
-        [ABLEGATE_INT64] = {'i', 8},   [ABLEGATE_BOOL] = {'b', 1},
+        [ABLEGATE_INT64] = {'i', 8},   [ABLEGATE_BOOL] = {'b', 1},    [ABLEGATE_UINT16] = {'u', 2},
+        [ABLEGATE_UINT32] = {'u', 4},  [ABLEGATE_UINT64] = {'u', 8},  [ABLEGATE_COMPLEX64] = {'c', 8},
     };
     return elements[tensor->type];
 }
@@ -48,6 +50,7 @@ Number element_get(Element element, const void *data, size_t index) {
     Storage stored = {0};
     memcpy(&stored, (const char *)data + index * (size_t)element.size, (size_t)element.size);
     if (element.kind == 'b') return stored.bits != 0;
+    if (element.kind == 'c') return hypotf(stored.parts[0], stored.parts[1]);
     if (element.kind == 'u') return stored.bits;
     if (element.kind == 'i') {
         const int spare = 64 - 8 * element.size;
@@ -64,9 +67,9 @@ static bool holds_integer(Element element, Number value) {
 
 bool element_set(Element element, void *data, size_t index, Number value) {
     Storage stored = {0};
-    if (element.kind != 'f') {
+    if (!element_has_fractions(element)) {
         if (!holds_integer(element, value)) return false;
-        stored.bits = (uint64_t)(int64_t)value;
+        stored.bits = value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value;
     } else if (element.size == 2) {
         stored.bits = to_half((double)value);
     } else {
@@ -79,6 +82,7 @@ bool element_set(Element element, void *data, size_t index, Number value) {
 Label element_label(Element element) {
     if (!element.kind) return (Label){"unsupported"};
     if (element.kind == 'b') return (Label){"bool"};
+    if (element.kind == 'c') return (Label){"complex64"};
     Label label;
     const char *family = element.kind == 'f' ? "float" : element.kind == 'i' ? "int" : "uint";
     snprintf(label.text, sizeof label.text, "%s%d", family, 8 * element.size);

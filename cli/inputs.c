@@ -80,7 +80,8 @@ static void fill_seeded(const ablegate_tensor *tensor, void *data, uint64_t *sta
     const double lowest = narrow && element.kind == 'i' ? -span / 2 : 0;
     for (size_t i = 0; i < element_count(tensor); i++) {
         const double fraction = next_fraction(state);
-        element_set(element, data, i, element.kind == 'f' ? fraction : lowest + floor(fraction * span));
+        element_set(element, data, i,
+                    element_has_fractions(element) ? fraction : lowest + floor(fraction * span));
     }
 }
 
@@ -124,7 +125,7 @@ static bool load_npy(ablegate_session *session, int index, const File *file) {
     const ablegate_tensor *tensor = ablegate_input(session, index);
     const Element element = element_of(tensor);
     // Between floats and integers there is usually a scaling, which only the user knows.
-    const bool same_kind = (npy.element.kind == 'f') == (element.kind == 'f');
+    const bool same_kind = element_has_fractions(npy.element) == element_has_fractions(element);
     if (same_kind && fits_dynamic_axes(&npy, tensor) && !resize(session, index, npy.shape, npy.rank))
         return false;
     if (!same_kind || !same_layout(&npy, tensor))

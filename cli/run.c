@@ -41,7 +41,7 @@ static Summary summarise(const ablegate_tensor *tensor) {
 static void print_output(int index, const ablegate_tensor *tensor) {
     const Summary summary = summarise(tensor);
     const Element element = element_of(tensor);
-    const int digits = element.kind == 'f' ? 6 : 19;
+    const int digits = element_has_fractions(element) ? 6 : 20;
     printf("output %d '%s': %s\n", index, tensor->name, tensor_label(tensor).text);
     if (!summary.count) return;
     printf("  min %.*Lg, max %.*Lg at %zu, mean %Lg", digits, summary.min, digits, summary.max,

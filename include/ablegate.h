@@ -62,7 +62,11 @@ typedef enum {
     ABLEGATE_INT16,
     ABLEGATE_INT32,
     ABLEGATE_INT64,
-    ABLEGATE_BOOL
+    ABLEGATE_BOOL,
+    ABLEGATE_UINT16,
+    ABLEGATE_UINT32,
+    ABLEGATE_UINT64,
+    ABLEGATE_COMPLEX64 // two floats: the real part, then the imaginary one
 } ablegate_type;
 
 enum { ABLEGATE_MAX_RANK = 8 };

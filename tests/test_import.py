@@ -54,11 +54,12 @@ def lstm(drop=None, **options):
 
 
 DECLINED = {
-    "the operator is not supported": single("ATAN2", (3,), ones(3)),
+    "the operator is not supported": single("MATRIX_DIAG", (3,)),
+    "its type is string": single("RESHAPE", (3,), [3, 1], kind="string"),
+    "its type is float64": single("CAST", (3,), to="float64"),
     "is int32, which is not supported": single("SQRT", (3,), kind="int32"),
     "is int32, which differs from the others": single("ADD", (3,), [1, 2, 3]),
     "is unquantised int8": single("TANH", (3,), kind="int8"),
-    "its type is not supported": single("NEG", (3,), kind="float64"),
     "too many tensors": single("NEG", (3,), ones(3)),
     "a tensor that it needs is absent": single("ADD", (3,), None),
     "it has a zero point of 300": single("ABS", (3,), kind=Type("int8", 0.1, 300)),
@@ -128,7 +129,7 @@ REJECTED = {
     "cannot squeeze axis 1": single("SQUEEZE", (1, 3), squeeze_dims=[1]),
     "axis 2 is out of range": single("SUM", (2, 3), [2]),
     "names axis 0 twice": single("TRANSPOSE", (2, 3), [0, -2]),
-    "out of range on axis 1": single("SLICE", (2, 3), [0, 2], [1, 2]),
+    "out of range on axis 1": single("SLICE", (2, 3), [0, 4], [1, 2]),
     "a stride is 0": single("STRIDED_SLICE", (3,), [0], [3], [0]),
     "index 3 is out of range": single("STRIDED_SLICE", (3,), [3], [4], [1], shrink_axis_mask=1),
     "do not add up to 5": single("SPLIT_V", (5,), [2, 2], 0, to=["float32"] * 2, num_splits=2),
@@ -150,11 +151,6 @@ REJECTED = {
 def test_shapes_that_do_not_fit_are_an_error(reason):
     with pytest.raises(RuntimeError, match=reason):
         host.delegated(REJECTED[reason])
-
-
-def test_a_window_larger_than_the_image_gives_an_empty_output():
-    (output,) = host.check(single("MAX_POOL_2D", (1, 4, 4, 1), filter=(9, 2), padding="VALID"))
-    assert output.shape == (1, 0, 3, 1)
 
 
 def strided_slice(rng, shape):

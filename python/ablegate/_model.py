@@ -15,7 +15,22 @@ from ._library import CTensor, Error, Handle, library, listed, open_model, text
 
 # By ablegate_type.
 _DTYPES = [
-    np.dtype(n) for n in ("V", "float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool")
+    np.dtype(n)
+    for n in (
+        "V",
+        "float32",
+        "float16",
+        "int8",
+        "uint8",
+        "int16",
+        "int32",
+        "int64",
+        "bool",
+        "uint16",
+        "uint32",
+        "uint64",
+        "complex64",
+    )
 ]
 
 
@@ -48,10 +63,10 @@ def _convert(value: ArrayLike, tensor: CTensor) -> NDArray[Any]:
     array, dtype = np.asarray(value), _DTYPES[tensor.type]
     if array.dtype != dtype:
         problem = f"input '{text(tensor.name)}' is {dtype}"
-        crosses = isinstance(value, np.ndarray) and (array.dtype.kind == "f") != (dtype.kind == "f")
-        if crosses or array.dtype.kind not in "fiub":
+        crosses = isinstance(value, np.ndarray) and (array.dtype.kind in "fc") != (dtype.kind in "fc")
+        if crosses or array.dtype.kind not in "fiub" + dtype.kind:
             raise TypeError(f"{problem}, not {array.dtype}")
-        if dtype.kind != "f" and not np.array_equal(array.astype(dtype), array):
+        if dtype.kind not in "fc" and not np.array_equal(array.astype(dtype), array):
             raise ValueError(f"{problem}, which cannot hold the given values")
     if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
         return array

@@ -5,11 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-// By the host's numbers, which are not the file format's.
-static const Type TYPES[] = {
-    [1] = TYPE_F32, [2] = TYPE_I32, [3] = TYPE_U8,   [4] = TYPE_I64, [6] = TYPE_BOOL,
-    [7] = TYPE_I16, [9] = TYPE_I8,  [10] = TYPE_F16, [18] = TYPE_I4,
-};
+// The host numbers the types as the file format does, but for float32, float16 and those after it.
+static int file_type_code(int type) {
+    enum { HOST_FLOAT32 = 1, HOST_FLOAT16 = 10, FILE_FLOAT16 = 1 };
+    if (type == HOST_FLOAT16) return FILE_FLOAT16;
+    return type <= HOST_FLOAT32 || type > HOST_FLOAT16 ? type - 1 : type;
+}
 
 static bool view_quantisation(TfLiteQuantization quantization, TensorView *view, Error *error) {
     if (quantization.type == QUANTIZATION_NONE) return true;
@@ -67,7 +68,8 @@ static bool view_tensor(const SubgraphView *subgraph, int index, TensorView *vie
     const bool is_constant = buffer.allocation == ALLOCATION_CONSTANT;
     *view = (TensorView){
         .name = tensor.name ? tensor.name : "",
-        .type = tensor.type >= 0 && tensor.type < COUNT_OF(TYPES) ? TYPES[tensor.type] : TYPE_NONE,
+        .type = type_of_code(file_type_code(tensor.type)),
+        .type_code = file_type_code(tensor.type),
         .data = is_constant ? buffer.data : NULL,
         .bytes = buffer.bytes,
         .is_constant = is_constant,

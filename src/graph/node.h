@@ -48,6 +48,27 @@ typedef enum {
     OP_CONV_3D,         // x NDHWC, weights DHWIO, [bias]: over `window`
     OP_LOCAL_NORM,      // x: by `local_norm`, over the last axis
     OP_DETECT,          // boxes [1, N, 4 or more], scores [1, N, C], anchors [N, 4]: by `detection`
+    OP_SUPPRESS,        // boxes [N, 4], scores [N], overlap, least score, [sigma]: non-maximum suppression
+    OP_PADDED_POOL,     // x NHWC: the mean over `window`, counting what lies outside x as zeros
+    OP_ARG_POOL,        // x NHWC: outputs the largest value in each `window`, and its place there
+    OP_UNPOOL,          // x, places: the reverse of that, into zeros
+    OP_COL2IM,          // blocks [NDHW, taps * C], [bias]: adds each block into its `window` of the output
+    OP_REDUCE_WINDOW,   // x, start: `reduction` over each `box`, beginning with the scalar `start`
+    OP_SPREAD,          // x, value: x placed by `spread` in a tensor full of the value
+    OP_GATHER_BLOCKS,   // x, indices: the `blocks` of x, each moved so that it lies inside
+    OP_SCATTER_BLOCKS, // x, indices, updates: x after `reduction` with those parts of `blocks` that lie in it
+    OP_SPARSE_TO_DENSE, // indices, values, default: each row of indices picks an element to set
+    OP_SEGMENT,      // x, ids: `reduction` of the slices of x that have the same id; a negative id has none
+    OP_WHERE,        // x: the coordinates of the elements that are not zero
+    OP_UNIQUE,       // x: outputs the distinct values in order, and each element's position among them
+    OP_REVERSE_RUNS, // x, lengths: by `sequences`, each with its first `length` elements reversed
+    OP_SET_DIAGONAL, // x, diagonal: of each matrix in the last two axes
+    OP_BITCAST,      // x: the same bytes as another type
+    OP_RANDOM_BITS,  // state: outputs the next state, and bits of shape `random.shape`
+    OP_FFT,          // x, real: the Fourier transform of size `fft` over the last two axes
+    OP_COMPLEX_PART, // x, complex: `part`
+    OP_RNN,          // sums, weights, state: at each step, state = activation(sums + weights state)
+    OP_SVDF,         // features, weights, [bias], state: a filter over each feature's last values
     OP_COUNT
 } Op;
 
@@ -88,6 +109,11 @@ typedef enum {
     FN_POW,
     FN_FLOOR_DIV,
     FN_FLOOR_MOD,
+    FN_ATAN2,
+    FN_BIT_AND,
+    FN_BIT_XOR,
+    FN_SHIFT_LEFT,  // by a count that is out of range, to 0
+    FN_SHIFT_RIGHT, // by a count that is clamped to the range; arithmetic for a signed type
     FN_AND,
     FN_OR,
     FN_EQUAL,
@@ -107,6 +133,7 @@ typedef enum {
     REDUCE_MIN, // of bool: all
     REDUCE_PRODUCT,
     REDUCE_ROOT_MEAN_SQUARE,
+    REDUCE_LAST, // in a scatter: the update replaces the value
 } Reduction;
 
 typedef enum { NORM_LAYER, NORM_RMS, NORM_L2 } Norm;
@@ -194,6 +221,48 @@ typedef struct {
     float score_threshold, iou_threshold, y_scale, x_scale, h_scale, w_scale;
 } Detection;
 
+// Windows of any rank. Along each axis, output o covers o * stride + i * dilation, for i in [0, size).
+typedef struct {
+    int32_t size[MAX_RANK], stride[MAX_RANK], dilation[MAX_RANK];
+} BoxWindow;
+
+// Along each axis, element i of x goes to position start + i * step, unless that lies outside the output.
+typedef struct {
+    int32_t start[MAX_RANK], step[MAX_RANK];
+} SpreadAxes;
+
+// Blocks of x, one for each position in `batch`, at which the indices hold a vector that says where it
+// starts. They lie side by side in a dense tensor: a gather's output, or a scatter's updates.
+typedef struct {
+    Shape size;                     // of a block, by the axes of x
+    int32_t dense_stride[MAX_RANK]; // of those axes, in the dense tensor
+    Shape batch;
+    int32_t dense_batch_stride[MAX_RANK], index_batch_stride[MAX_RANK];
+    Shape axes;           // the axis of x for each entry of a vector; a block starts at 0 on the others
+    int32_t entry_stride; // in the indices
+} IndexedBlocks;
+
+typedef struct {
+    int batch_axis, time_axis;
+} SequenceAxes;
+
+typedef struct {
+    enum { RANDOM_PHILOX, RANDOM_THREEFRY } algorithm;
+    Shape shape;
+} RandomBits;
+
+// Powers of two, to which x is cropped or padded with zeros. The output has width / 2 + 1 columns.
+typedef struct {
+    int32_t height, width;
+} FftSize;
+
+typedef enum { PART_REAL, PART_IMAGINARY, PART_MAGNITUDE } ComplexPart;
+
+// Of OP_RNN and OP_SVDF, whose activation is the node's `function`, and then its clamp.
+typedef struct {
+    bool time_major, backwards;
+} Recurrence;
+
 typedef struct Node Node;
 typedef bool (*ShapeRule)(Node *node, Error *error);
 
@@ -235,6 +304,14 @@ struct Node {
         LocalNorm local_norm;
         Lstm lstm;
         Detection detection;
+        BoxWindow box;
+        SpreadAxes spread;
+        IndexedBlocks blocks;
+        SequenceAxes sequences;
+        RandomBits random;
+        FftSize fft;
+        ComplexPart part;
+        Recurrence recurrence;
     };
 };
 

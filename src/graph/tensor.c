@@ -7,10 +7,11 @@ static const struct {
     const char *name;
     size_t size;
 } TYPES[] = {
-    [TYPE_NONE] = {"unknown", 0}, [TYPE_F32] = {"float32", 4}, [TYPE_F16] = {"float16", 2},
-    [TYPE_I4] = {"int4", 1},      [TYPE_I8] = {"int8", 1},     [TYPE_U8] = {"uint8", 1},
-    [TYPE_I16] = {"int16", 2},    [TYPE_I32] = {"int32", 4},   [TYPE_I64] = {"int64", 8},
-    [TYPE_BOOL] = {"bool", 1},
+    [TYPE_NONE] = {"unknown", 0}, [TYPE_F32] = {"float32", 4},   [TYPE_F16] = {"float16", 2},
+    [TYPE_I4] = {"int4", 1},      [TYPE_I8] = {"int8", 1},       [TYPE_U8] = {"uint8", 1},
+    [TYPE_I16] = {"int16", 2},    [TYPE_I32] = {"int32", 4},     [TYPE_I64] = {"int64", 8},
+    [TYPE_BOOL] = {"bool", 1},    [TYPE_U16] = {"uint16", 2},    [TYPE_U32] = {"uint32", 4},
+    [TYPE_U64] = {"uint64", 8},   [TYPE_C64] = {"complex64", 8},
 };
 
 const char *type_name(Type type) {

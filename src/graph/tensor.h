@@ -17,6 +17,10 @@ typedef enum {
     TYPE_I16,
     TYPE_I32,
     TYPE_I64,
+    TYPE_U16,
+    TYPE_U32,
+    TYPE_U64, // only ever moved
+    TYPE_C64, // two float32: the real part, then the imaginary one
     TYPE_BOOL,
 } Type;
 

@@ -189,15 +189,6 @@ static const void *view_table_field(const SubgraphView *view, const NodeView *no
     return list.data;
 }
 
-static Type read_type(FlatTable tensor) {
-    static const Type types[] = {
-        [0] = TYPE_F32,  [1] = TYPE_F16, [2] = TYPE_I32, [3] = TYPE_U8,  [4] = TYPE_I64,
-        [6] = TYPE_BOOL, [7] = TYPE_I16, [9] = TYPE_I8,  [17] = TYPE_I4,
-    };
-    const int code = (int)flat_unsigned(tensor, TENSOR_TYPE, 1, 0);
-    return code < COUNT_OF(types) ? types[code] : TYPE_NONE;
-}
-
 static bool read_shape(ModelFile *file, FlatTable tensor, Shape *shape, Error *error) {
     const IndexList list = index_list(tensor, TENSOR_SHAPE, WORD);
     if (list.count > MAX_RANK) return FAIL(error, "a tensor has rank %d, above %d", list.count, MAX_RANK);
@@ -292,8 +283,10 @@ static bool view_tensor(const SubgraphView *view, int index, TensorView *tensor,
     const FileSubgraph *subgraph = view->context;
     ModelFile *file = subgraph->file;
     const FlatTable table = flat_element(subgraph->tensors, (uint32_t)index);
+    const int type_code = (int)flat_unsigned(table, TENSOR_TYPE, 1, 0);
     *tensor = (TensorView){.name = name_of(table, TENSOR_NAME),
-                           .type = read_type(table),
+                           .type = type_of_code(type_code),
+                           .type_code = type_code,
                            .is_variable = flat_unsigned(table, TENSOR_IS_VARIABLE, 1, 0)};
     const bool read = table.data && read_shape(file, table, &tensor->shape, error) &&
                       read_values(file, table, subgraph->computed[index], tensor, error) &&

@@ -74,6 +74,9 @@ bool lower_reverse(Operation *operation) {
 }
 
 bool lower_slice(Operation *operation) {
+    // XNNPACK, which takes a slice that is stored in the model, lets it reach past the end of a resized
+    // input.
+    operation->settings->crops = operation->inputs[1]->constant && operation->inputs[2]->constant;
     List size;
     bool fixed_size = read_list(operation->inputs[2], ANY_COUNT, "size", &size, NULL);
     for (int i = 0; fixed_size && i < size.count; i++) fixed_size = list_at(&size, i) != -1;
@@ -297,6 +300,14 @@ bool lower_on_integers(Operation *operation) {
 // The kernels want a scale, even for plain integers.
 bool lower_on_levels(Operation *operation) {
     return emit_with_scale(operation, 1);
+}
+
+bool lower_transpose_conv(Operation *operation) {
+    Dims stored;
+    Shape shape;
+    if (read_dims(operation->inputs[3], &stored, NULL) && dims_to_shape(&stored, &shape, NULL))
+        operation->settings->list = shape;
+    return lower_conv(operation);
 }
 
 bool lower_bilinear(Operation *operation) {

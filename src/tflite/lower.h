@@ -33,6 +33,7 @@ bool lower_select(Operation *operation);
 bool lower_slice(Operation *operation);
 bool lower_softmax(Operation *operation);
 bool lower_space_to_batch(Operation *operation);
+bool lower_transpose_conv(Operation *operation);
 bool lower_zeros_like(Operation *operation);
 
 // lower_product.c

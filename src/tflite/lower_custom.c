@@ -14,6 +14,9 @@ bool lower_mediapipe_transpose_conv(Operation *operation) {
     operation->settings->padding = options[0];
     operation->settings->stride[AXIS_X] = options[1];
     operation->settings->stride[AXIS_Y] = options[2];
+    // Only the stored shape says whether the output is cropped. A size of 1 may be a placeholder.
+    const Shape *stored = &operation->outputs[0]->shape;
+    if (stored->rank == 4 && stored->dim[1] > 1 && stored->dim[2] > 1) operation->settings->list = *stored;
     return emit(operation);
 }
 

@@ -219,7 +219,7 @@ const Operator OPERATORS[] = {
      .op = OP_COPY, .rule = shape_transpose},
     {.name = "TRANSPOSE_CONV", .version = 5, .forms = REALS, .inputs = {SIZES, WEIGHTS, DATA, BIAS},
      .outputs = {DATA}, .op = OP_TRANSPOSE_CONV, .rule = shape_transpose_conv, .table = TABLE_TRANSPOSE_CONV,
-     .lower = lower_conv},
+     .lower = lower_transpose_conv},
     {.name = "UNIDIRECTIONAL_SEQUENCE_LSTM", .version = 4, .forms = FLOAT | QUANTISED(TYPE_I8),
      .inputs = {DATA, UNCHECKED, AND_MORE}, .outputs = {DATA}, .op = OP_LSTM, .rule = shape_lstm_sequence,
      .table = TABLE_SEQUENCE_LSTM, .lower = lower_lstm},

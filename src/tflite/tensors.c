@@ -6,6 +6,24 @@
 #include <float.h>
 #include <string.h>
 
+Type type_of_code(int code) {
+    static const Type TYPES[] = {
+        [0] = TYPE_F32,  [1] = TYPE_F16,  [2] = TYPE_I32, [3] = TYPE_U8, [4] = TYPE_I64,
+        [6] = TYPE_BOOL, [7] = TYPE_I16,  [8] = TYPE_C64, [9] = TYPE_I8, [12] = TYPE_U64,
+        [15] = TYPE_U32, [16] = TYPE_U16, [17] = TYPE_I4,
+    };
+    return code >= 0 && code < COUNT_OF(TYPES) ? TYPES[code] : TYPE_NONE;
+}
+
+static const char *foreign_type_name(int code) {
+    static const char *const NAMES[] = {
+        [5] = "string",         [10] = "float64",     [11] = "complex128", [13] = "resource",
+        [14] = "variant",       [18] = "bfloat16",    [19] = "int2",       [20] = "uint4",
+        [21] = "float8_e4m3fn", [22] = "float8_e5m2",
+    };
+    return code >= 0 && code < COUNT_OF(NAMES) && NAMES[code] ? NAMES[code] : "unknown";
+}
+
 static int64_t zero_point_at(const TensorView *view, int index) {
     if (view->zero_point_count == 0) return 0;
     if (view->zero_point_count == 1) index = 0; // some hosts store only one when all channels share it
@@ -64,7 +82,8 @@ static bool import_values(Graph *graph, Tensor *tensor, const TensorView *view, 
 }
 
 static bool describe(Graph *graph, Tensor *tensor, const TensorView *view, Error *error) {
-    if (view->type == TYPE_NONE) return FAIL(error, "its type is not supported");
+    if (view->type == TYPE_NONE)
+        return FAIL(error, "its type is %s, which is not supported", foreign_type_name(view->type_code));
     if (!shape_is_valid(&view->shape)) return FAIL(error, "its shape is negative or too large");
     tensor->shape = view->shape;
     tensor->is_variable = view->is_variable;

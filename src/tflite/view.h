@@ -28,7 +28,8 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    Type type; // TYPE_NONE for one that the graph lacks
+    Type type;     // TYPE_NONE for one that the graph lacks
+    int type_code; // the file format's number for it
     Shape shape;
     const void *data; // constants only; outlives the graph, with any alignment
     size_t bytes;
@@ -59,6 +60,9 @@ typedef struct {
     int input_count, output_count;
     const int32_t *inputs, *outputs;
 } Ports;
+
+// The graph's type for one of the file format's, or TYPE_NONE.
+Type type_of_code(int code);
 
 typedef struct SubgraphView SubgraphView;
 struct SubgraphView {

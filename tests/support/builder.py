@@ -33,7 +33,7 @@ class Type:
 
     @property
     def dtype(self):
-        return np.dtype({"int4": "int8", "resource": "int32"}.get(self.name, self.name))
+        return np.dtype({"int4": "int8", "resource": "int32", "string": "bytes"}.get(self.name, self.name))
 
     @property
     def per_channel(self):

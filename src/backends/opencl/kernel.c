@@ -105,9 +105,20 @@ void pass_axes(Kernel *kernel, const char *name, const Walk *walk, int first, in
 }
 
 const char *stored_type(Type type) {
-    static const char NAMES[][6] = {[TYPE_F32] = "float", [TYPE_F16] = "half", [TYPE_I4] = "char",
-                                    [TYPE_I8] = "char",   [TYPE_U8] = "uchar", [TYPE_I16] = "short",
-                                    [TYPE_I32] = "int",   [TYPE_I64] = "long", [TYPE_BOOL] = "uchar"};
+    static const char NAMES[][6] = {[TYPE_F32] = "float",
+                                    [TYPE_F16] = "half",
+                                    [TYPE_I4] = "char",
+                                    [TYPE_I8] = "char",
+                                    [TYPE_U8] = "uchar",
+                                    [TYPE_I16] = "short",
+                                    [TYPE_I32] = "int",
+                                    [TYPE_I64] = "long",
+                                    [TYPE_BOOL] = "uchar",
+                                    // These are only moved.
+                                    [TYPE_U16] = "short",
+                                    [TYPE_U32] = "int",
+                                    [TYPE_U64] = "long",
+                                    [TYPE_C64] = "long"};
     return NAMES[type];
 }
 

@@ -22,6 +22,7 @@ static const struct {
     [OP_MATMUL] = {"product", ref_product, ref_product_scratch},
     [OP_ATTENTION] = {"attention", ref_attention, ref_attention_scratch},
     [OP_POOL] = {"pool", ref_pool, NULL},
+    [OP_PADDED_POOL] = {"pool", ref_pool, NULL},
     [OP_REDUCE] = {"reduce", ref_reduce, NULL},
     [OP_CUMSUM] = {"cumsum", ref_cumsum, NULL},
     [OP_RESIZE] = {"resize", ref_resize, ref_resize_scratch},

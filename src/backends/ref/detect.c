@@ -148,6 +148,8 @@ static int32_t detect_by_anchor(const Detector *detector) {
 
 bool ref_detect(const Call *call) {
     const Node *node = call->node;
+    if (call->x->shape.dim[0] != 1)
+        return FAIL(call->error, "it takes one image at a time, not a batch of %d", call->x->shape.dim[0]);
     Detector detector = {
         .node = node, .options = &node->detection, .anchors = call->x->shape.dim[1], .heap = call->scratch};
     detector.kept = (Found *)(detector.heap + longest_list(node));

@@ -180,6 +180,7 @@ static Range covered(const WindowAxis *axis, int64_t position, int32_t size) {
 }
 
 static void pool_at(const Call *call, int64_t batch, Range zs, Range ys, Range xs, int64_t out_pixel) {
+    const Window *window = &call->node->window;
     const Volume in = volume_of(call->x);
     Totals totals;
     for (int64_t channel = 0; channel < in.channels; channel += CHUNK) {
@@ -191,6 +192,7 @@ static void pool_at(const Call *call, int64_t batch, Range zs, Range ys, Range x
                     add_span(&totals,
                              run_of((((batch * in.z + z) * in.y + y) * in.x + x) * in.channels + channel,
                                     totals.width));
+        if (call->node->op == OP_PADDED_POOL) count = (int64_t)window->y.size * window->x.size;
         write_totals(&totals, out_pixel * in.channels + channel, count);
     }
 }

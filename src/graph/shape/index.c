@@ -121,11 +121,12 @@ bool shape_detect(Node *node, Error *error) {
     const Shape *boxes = input_shape(node, 0), *scores = input_shape(node, 1),
                 *anchors = input_shape(node, 2);
     const Detection *detection = &node->detection;
-    const int32_t count = anchors->dim[0];
+    const int32_t images = boxes->dim[0],
+                  count = anchors->dim[0]; // as in the host, only a run needs one image
     const int64_t background = (int64_t)scores->dim[2] - detection->classes;
     if (!dims_match(&(Dims){2, {count, 4}}, anchors) ||
-        !dims_match(&(Dims){3, {1, count, MAX(boxes->dim[2], 4)}}, boxes) ||
-        !dims_match(&(Dims){3, {1, count, detection->classes + CLAMP(background, 0, 1)}}, scores))
+        !dims_match(&(Dims){3, {images, count, MAX(boxes->dim[2], 4)}}, boxes) ||
+        !dims_match(&(Dims){3, {images, count, detection->classes + CLAMP(background, 0, 1)}}, scores))
         return FAIL(error, "boxes %s, scores %s and anchors %s do not fit %d classes", shape_text(boxes).text,
                     shape_text(scores).text, shape_text(anchors).text, detection->classes);
     const int64_t kept = (int64_t)detection->max_detections * detection->max_classes_per_detection;

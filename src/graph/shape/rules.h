@@ -12,12 +12,13 @@ typedef struct Settings {
     int32_t activation, asymmetric_inputs, variant;
     int32_t padding, size[WINDOW_AXES], stride[WINDOW_AXES], dilation[WINDOW_AXES];
     int32_t axis, batch_rank, keep_dims, block;
+    int32_t crops;       // a SLICE stops at the end of its input
     int32_t part, parts; // which of the operator's outputs this node makes
     int32_t begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_mask, end_is_offset;
     int32_t transpose_a, transpose_b, align_corners, half_pixel_centres, exclusive, reverse, time_major;
     float alpha, cell_clip, projection_clip;
     LocalNorm local_norm;
-    Shape list; // RESHAPE's shape or SQUEEZE's axes
+    Shape list; // RESHAPE's shape, SQUEEZE's axes, or the stored output shape of a transposed convolution
 } Settings;
 
 // The comments list each rule's inputs, where they are more than its operation's in node.h.

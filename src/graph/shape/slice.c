@@ -26,6 +26,7 @@ bool shape_slice(Node *node, Error *error) {
     for (int i = 0; i < x->rank; i++) {
         begin[i] = list_at(&begins, i);
         dims_push(&size, list_at(&sizes, i) == -1 ? x->dim[i] - begin[i] : list_at(&sizes, i));
+        if (node->settings->crops) size.dim[i] = MIN(size.dim[i], x->dim[i] - begin[i]);
     }
     return copy_block(node, begin, &size, error) && set_output(node, &size, error);
 }

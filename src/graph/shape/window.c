@@ -4,6 +4,11 @@
 // Keeps every position that a window names, padding included, within 32 bits.
 enum { MAX_REACH = 1 << 29 };
 
+// A window that outgrows the image has one position, in which it overhangs the end.
+static int64_t count_windows(int64_t length, int64_t reach, int64_t stride, bool same) {
+    return same || length == 0 ? divide_up(length, stride) : MAX(length - reach, 0) / stride + 1;
+}
+
 // Slides the node's window, whose sizes are `size`, over the spatial axes of `image`. `dims` gets the batch
 // and the number of positions along each axis.
 static bool slide_window(Node *node, const Shape *image, const int32_t *size, Dims *dims, Error *error) {
@@ -16,7 +21,7 @@ static bool slide_window(Node *node, const Shape *image, const int32_t *size, Di
         const int64_t length = image->dim[1 + i - first], stride = settings->stride[i];
         const int64_t reach = ((int64_t)size[i - first] - 1) * settings->dilation[i] + 1;
         const bool same = settings->padding == PADDING_SAME;
-        const int64_t count = same ? divide_up(length, stride) : MAX(length + stride - reach, 0) / stride;
+        const int64_t count = count_windows(length, reach, stride, same);
         if (MAX(reach, length) > MAX_REACH)
             return FAIL(error, "a window that spans %lld over %s is too large", (long long)reach,
                         shape_text(image).text);
@@ -42,9 +47,31 @@ static bool channels_misfit(const Node *node, Error *error) {
                 shape_text(input_shape(node, 0)).text, shape_text(input_shape(node, 1)).text);
 }
 
+static bool outgrows(const Node *node, const Shape *image) {
+    const WindowAxis axes[] = {node->window.x, node->window.y, node->window.z};
+    for (int i = 0; i < image->rank - 2 && node->settings->padding == PADDING_VALID; i++) {
+        const int32_t length = image->dim[image->rank - 2 - i];
+        if (length > 0 && (axes[i].size - 1) * axes[i].dilation >= length) return true;
+    }
+    return false;
+}
+
+// XNNPACK lets the window of a 2D pool outgrow the image, so that a classifier runs on a smaller one. Its
+// float average still divides by the whole window.
+static bool allow_overhang(Node *node, Error *error) {
+    const Tensor *x = node->inputs[0];
+    if (node->op == OP_POOL && x->shape.rank == 4) {
+        if (node->reduction == REDUCE_MEAN && x->type == TYPE_F32) node->op = OP_PADDED_POOL;
+        if (node->reduction == REDUCE_MAX || node->op == OP_PADDED_POOL) return true;
+    }
+    return FAIL(error, "its window is larger than the input of %s, and it has no padding",
+                shape_text(&x->shape).text);
+}
+
 static bool slide_over_input(Node *node, const int32_t *size, int32_t channels, Error *error) {
     Dims dims;
     if (!slide_window(node, input_shape(node, 0), size, &dims, error)) return false;
+    if (outgrows(node, input_shape(node, 0)) && !allow_overhang(node, error)) return false;
     dims_push(&dims, channels);
     return set_output(node, &dims, error);
 }
@@ -71,9 +98,27 @@ bool shape_depthwise(Node *node, Error *error) {
     return slide_over_input(node, &weights[1], weights[3], error);
 }
 
-// Without an operand to say otherwise, the output is as large as the padding allows.
+// A stored output shape is that for the input which the model was made with. As in XNNPACK, another input
+// moves it: by a stride for each further row or column.
+static void follow_input(const Node *node, Dims *dims) {
+    const int32_t *x = input_shape(node, 0)->dim, *weights = input_shape(node, 1)->dim;
+    const bool same = node->settings->padding == PADDING_SAME;
+    dims->dim[0] = x[0];
+    for (int i = AXIS_Y; i <= AXIS_X; i++) {
+        const int64_t stride = node->settings->stride[i];
+        if (dims->dim[i] >= (same ? 1 : weights[i]))
+            dims->dim[i] += (x[i] - count_windows(dims->dim[i], weights[i], stride, same)) * stride;
+    }
+}
+
+// Without a stored shape or an operand to say otherwise, the output is as large as the padding allows.
 static bool transpose_conv_dims(const Node *node, Dims *dims, Error *error) {
     const int32_t *x = input_shape(node, 0)->dim, *weights = input_shape(node, 1)->dim;
+    if (node->settings->list.rank == 4) {
+        *dims = dims_of(&node->settings->list);
+        follow_input(node, dims);
+        return true;
+    }
     if (node->input_count == 4) return read_dims(node->inputs[3], dims, error);
     *dims = (Dims){1, {x[0]}};
     for (int i = AXIS_Y; i <= AXIS_X; i++) {
@@ -96,7 +141,8 @@ bool shape_transpose_conv(Node *node, Error *error) {
         !slide_window(node, out, &weights[1], &source, error))
         return false;
     dims_push(&source, weights[3]);
-    return (dims_match(&source, x) && out->dim[3] == weights[0] && shape_span(x, 1, 3) > 0) ||
+    return (dims_match(&source, x) && !outgrows(node, out) && out->dim[3] == weights[0] &&
+            shape_span(x, 1, 3) > 0) ||
            FAIL(error, "an input of %s cannot give an output of %s", shape_text(x).text,
                 shape_text(out).text);
 }
