@@ -1,6 +1,7 @@
 # What is installed: into a wheel, or under a prefix and from there into a Debian package.
 if(SKBUILD)
   install(TARGETS ablegate DESTINATION ablegate)
+  install(TARGETS accelerator DESTINATION ablegate/${accelerator_folder})
   install(TARGETS command DESTINATION ${SKBUILD_SCRIPTS_DIR})
   return()
 endif()
@@ -11,6 +12,7 @@ include(CMakePackageConfigHelpers)
 set_target_properties(ablegate PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 install(TARGETS command)
 install(TARGETS ablegate ablegate_static EXPORT ablegate INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS accelerator DESTINATION ${CMAKE_INSTALL_LIBDIR}/${accelerator_folder})
 install(FILES include/ablegate.h TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 

@@ -23,3 +23,13 @@ add_library(ablegate_static STATIC ${PROJECT_BINARY_DIR}/joined.o)
 add_dependencies(ablegate_static ablegate) # which builds the objects
 target_link_libraries(ablegate_static INTERFACE ${system_libraries})
 set_target_properties(ablegate_static PROPERTIES OUTPUT_NAME ablegate LINKER_LANGUAGE C)
+
+# The accelerator for LiteRT's CompiledModel, alone in a folder beside the shared library, wherever that is.
+set(accelerator_folder ablegate-litert)
+add_library(accelerator MODULE accelerator/accelerator.c)
+target_link_libraries(accelerator PRIVATE ablegate)
+string(REPLACE . , version_numbers ${PROJECT_VERSION})
+target_compile_definitions(accelerator PRIVATE VERSION_NUMBERS=${version_numbers})
+set_target_properties(accelerator PROPERTIES OUTPUT_NAME LiteRtGpuAccelerator
+                      LIBRARY_OUTPUT_DIRECTORY ${accelerator_folder}
+                      INSTALL_RPATH $ORIGIN/.. BUILD_WITH_INSTALL_RPATH ON)
