@@ -5,6 +5,8 @@
 #   make test [TESTS='-k CONV'] the C tests, then the Python ones
 #   make lint
 #   make aarch64                cross-build for 64-bit Arm into build-aarch64
+#   make musl                   build against musl into build-musl, and run the C tests; needs musl-gcc
+#   make wheels                 an sdist and wheels for x86-64 and AArch64, in dist
 #   make sanitize               sanitizers, failed allocations and a short fuzz; needs Clang and GCC
 #   make fuzz [TARGET=model] [FUZZ_SECONDS=600]
 
@@ -23,15 +25,21 @@ C_FILES = $(shell git ls-files '*.c' '*.h' '*.cl')
 # The builds for other processors that this machine has the tools for. The tests name any that are missing.
 PORTS := $(if $(shell command -v aarch64-linux-gnu-gcc),aarch64) \
          $(if $(and $(wildcard /usr/include/simde),$(filter x86_64,$(shell uname -m))),emulated)
+ARM_HOST := .venv-hosts/aarch64/installed
+HOSTS += $(if $(and $(filter aarch64,$(PORTS)),$(shell command -v micromamba)),$(ARM_HOST))
 export ABLEGATE_LIBRARY := $(abspath $(BUILD))/libablegate.so
 export PYTHONPATH := $(CURDIR)/python
 
-.PHONY: all aarch64 emulated run bench packages test lint sanitize fuzz seeds clean
+.PHONY: all aarch64 musl emulated run bench packages test lint sanitize fuzz seeds clean
 all: $(BUILD)/CMakeCache.txt
 	$(CMAKE) --build $(BUILD) --parallel $(JOBS) -- $(if $(wildcard $(BUILD)/build.ninja),,--no-print-directory)
 
 aarch64: | $(CMAKE)
 	$(MAKE) --no-print-directory BUILD=$(BUILD)-aarch64 CMAKE_FLAGS=-DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake
+
+musl: | $(CMAKE)
+	CC=musl-gcc $(MAKE) --no-print-directory BUILD=$(BUILD)-musl
+	cd $(BUILD)-musl && $(abspath $(dir $(CMAKE)))/ctest --output-on-failure --parallel $(JOBS)
 
 # AVX-512, VNNI and AMX over SIMDe, for the tests.
 emulated: all
@@ -124,6 +132,16 @@ $(BIN)/cmake: | $(BIN)/pip
 	$(PIP) install --no-deps --only-binary :all: --target $(@D) -r $<
 	touch $@
 
+# The pinned release for AArch64, and a Python to run it in under QEMU. Compiling its modules there would be slow.
+$(ARM_HOST): requirements.txt | $(BIN)/pip
+	rm -rf $(@D) && mkdir -p $(@D)
+	micromamba create --quiet --yes --prefix $(abspath $(@D))/python --platform linux-aarch64 \
+	    --channel conda-forge python=3.11
+	$(PIP) install --only-binary :all: --python-version 3.11 --target $(@D)/site --constraint $< \
+	    $(patsubst %,--platform manylinux_2_%_aarch64,17 27 28) ai-edge-litert
+	-$(BIN)/python -m compileall -qq -x '/(test|site-packages|lib2to3|idlelib)/' $(@D)/python/lib/python3.11
+	touch $@
+
 # MediaPipe's trained hand tracker. The file is the same in every wheel, so any platform's will do.
 $(BUILD)/example.tflite: | all .venv/installed
 	$(PIP) install --no-deps --only-binary :all: --platform manylinux2014_x86_64 --python-version 3.11 \
@@ -131,3 +149,5 @@ $(BUILD)/example.tflite: | all .venv/installed
 	    && cp $(BUILD)/wheel/mediapipe/modules/hand_landmark/hand_landmark_lite.tflite $@ \
 	    || { echo "Using an untrained MobileNet instead."; $(BIN)/python tests/support/models.py mobilenet_f32 $@; }
 	rm -rf $(BUILD)/wheel
+
+include cmake/wheels.mk

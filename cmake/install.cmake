@@ -1,5 +1,8 @@
 # What is installed: into a wheel, or under a prefix and from there into a Debian package.
 if(SKBUILD)
+  if(DEFINED ENV{WHEEL_TOOLS} AND built_sets MATCHES "=0")
+    message(FATAL_ERROR "A wheel for others must hold every instruction set: ${built_sets}")
+  endif()
   install(TARGETS ablegate DESTINATION ablegate)
   install(TARGETS accelerator DESTINATION ablegate/${accelerator_folder})
   install(TARGETS command DESTINATION ${SKBUILD_SCRIPTS_DIR})

@@ -1,0 +1,32 @@
+# `make wheels`: an sdist and, built from it, a manylinux wheel for each processor. It needs an x86-64 machine
+# with micromamba and qemu-user.
+WHEELS := build-wheels
+# The oldest glibc that LiteRT's wheels run on. The sysroot is one release newer, and auditwheel refuses a wheel
+# that takes anything from that.
+MANYLINUX := manylinux_2_27
+
+.PHONY: wheels sdist check-wheels
+wheels: wheel-x86_64 wheel-aarch64
+	$(MAKE) --no-print-directory check-wheels
+
+check-wheels: $(WHEELS)/installed .venv/installed $(ARM_HOST)
+	$(WHEELS)/bin/twine check --strict dist/*
+	$(BIN)/pytest tests/check_wheels.py
+
+sdist: $(WHEELS)/installed
+	rm -rf dist && $(WHEELS)/bin/pyproject-build --sdist
+
+wheel-%: sdist
+	rm -rf $(WHEELS)/$*
+	WHEEL_TOOLS=$(abspath $(WHEELS))/gcc/bin/$*-conda-linux-gnu- _PYTHON_HOST_PLATFORM=linux-$* \
+	    CMAKE_ARGS=-DCMAKE_TOOLCHAIN_FILE=$(CURDIR)/cmake/manylinux.cmake CFLAGS= LDFLAGS= \
+	    $(WHEELS)/bin/pip wheel --quiet --no-deps --no-cache-dir --wheel-dir $(WHEELS)/$* dist/*.tar.gz
+	PATH=$(abspath $(WHEELS))/bin:$$PATH \
+	    auditwheel repair --only-plat --plat $(MANYLINUX)_$* --wheel-dir dist $(WHEELS)/$*/*.whl
+
+$(WHEELS)/installed: cmake/wheels.mk
+	rm -rf $(WHEELS) && $(PYTHON) -m venv $(WHEELS)
+	$(WHEELS)/bin/pip --quiet install auditwheel==6.8.2 build==1.6.1 patchelf==0.19.3.0 twine==7.0.0
+	micromamba create --quiet --yes --prefix $(abspath $(WHEELS))/gcc --channel conda-forge \
+	    $(foreach system,linux-64 linux-aarch64,gcc_impl_$(system)=14.3 sysroot_$(system)=2.28)
+	touch $@
