@@ -117,7 +117,7 @@ def test_a_bad_resize_is_a_clear_error_and_can_be_undone():
 
 def test_shapes_that_clash_at_a_placeholder_fail_the_run_and_others_the_allocation():
     interpreter = host.delegated(scenes.skip_connection())
-    with pytest.raises(RuntimeError, match="cannot resize the empty image"):
+    with pytest.raises(RuntimeError, match="ablegate: CONCATENATION"):
         interpreter.invoke()
     interpreter.resize_tensor_input(0, [2, 5, 4, 3])
     with pytest.raises(RuntimeError, match="ablegate: CONCATENATION"):

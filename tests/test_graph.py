@@ -48,9 +48,9 @@ def test_stored_weights_stay_in_the_partition(form):
 @pytest.mark.parametrize("form", STORED_FORMS)
 def test_stored_weights_reach_a_declined_reader(form):
     model, weights = convolution_with_stored_weights(form)
-    model.output(model.op("ATAN2", [weights, model.input(weights.shape)]))
+    model.output(model.op("MATRIX_DIAG", [weights]))
     interpreter, expected = host.delegated(model), host.reference(model)
-    assert host.left_to_host(interpreter) == ["ATAN2"]
+    assert host.left_to_host(interpreter) == ["MATRIX_DIAG"]
     for seed, batch in enumerate((1, 1, 9, 2)):  # a resize moves the tensor that the host reads
         inputs = host.seeded_inputs(model, seed)
         inputs[0] = np.repeat(inputs[0], batch, 0)
@@ -215,9 +215,9 @@ def test_shape_arithmetic_across_a_declined_node():
     model, rng = Model(), np.random.default_rng(0)
     x = model.op("TANH", [model.input((1, 3, 5, 4))])
     shape = vector(model, dimension(model, x, 0), -1)
-    model.output(model.op("RESHAPE", [model.op("ATAN2", [x, model.op("EXP", [x])]), shape]))
+    model.output(model.op("RESHAPE", [model.op("MATRIX_DIAG", [model.op("EXP", [x])]), shape]))
     interpreter = host.delegated(model)
-    assert "ATAN2" in host.left_to_host(interpreter)
+    assert "MATRIX_DIAG" in host.left_to_host(interpreter)
     for batch in (1, 4, 2):
         inputs = [rng.standard_normal((batch, 3, 5, 4), np.float32)]
         host.assert_agree(host.run(interpreter, inputs), host.run(host.reference(model), inputs))

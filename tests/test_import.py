@@ -55,6 +55,8 @@ def lstm(drop=None, **options):
 
 DECLINED = {
     "the operator is not supported": single("MATRIX_DIAG", (3,)),
+    "it is a Flex operator": single("FlexSub", (3,), ones(3)),
+    "hash tables are not supported": single("HASHTABLE_SIZE", (1,), kind="resource", to="int64"),
     "its type is string": single("RESHAPE", (3,), [3, 1], kind="string"),
     "its type is float64": single("CAST", (3,), to="float64"),
     "is int32, which is not supported": single("SQRT", (3,), kind="int32"),

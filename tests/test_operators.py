@@ -56,8 +56,8 @@ def first_case(name):
     cases = [x for x in CASES if x.name.startswith(name + "-")]
     case = next((x for x in cases if x.form == "float32"), cases[0])
     model = Model()
-    model.inputs, model.outputs, model.operators = copy.deepcopy(
-        (case.model.inputs, case.model.outputs, case.model.operators)
+    model.inputs, model.outputs, model.operators, model.graphs[1:] = copy.deepcopy(
+        (case.model.inputs, case.model.outputs, case.model.operators, case.model.graphs[1:])
     )
     assert [op.name for op in model.operators] == [name]
     return case, model
@@ -96,7 +96,7 @@ def retyped(name, kind):
             return values
         return np.asarray(values if kind.name == "float16" else rng.integers(*span, values.shape), kind.dtype)
 
-    for x in model.tensors():
+    for x in (x for graph in model.graphs for x in graph.tensors()):
         if x.type.name == "float32":
             x.type, x.data = kind, convert(x.data)
     return model, [convert(x) for x in case.inputs]

@@ -5,8 +5,8 @@
 #include <stdio.h>
 
 static void print_forms(const Operator *row) {
-    static const Type ORDER[] = {TYPE_F32, TYPE_F16, TYPE_I4,  TYPE_I8,  TYPE_U8,
-                                 TYPE_I16, TYPE_I32, TYPE_I64, TYPE_BOOL};
+    static const Type ORDER[] = {TYPE_F32, TYPE_F16, TYPE_I4,  TYPE_I8,  TYPE_U8,  TYPE_I16, TYPE_U16,
+                                 TYPE_I32, TYPE_U32, TYPE_I64, TYPE_U64, TYPE_C64, TYPE_BOOL};
     if (only_moves(row)) {
         printf("any");
         return;

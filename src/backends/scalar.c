@@ -83,6 +83,7 @@ void map_function(const Node *node, int64_t count, const float *as, const float 
     case FN_POW: MAP(powf(a, b)) break;
     case FN_FLOOR_DIV: MAP(floor_divide(a, b)) break;
     case FN_FLOOR_MOD: MAP(floor_mod(a, b)) break;
+    case FN_ATAN2: MAP(atan2f(a, b)) break;
     default: MAP(a) break;
     }
 }

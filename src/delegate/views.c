@@ -97,12 +97,15 @@ static const SubgraphView *view_subgraph(const SubgraphView *view, int index, Er
     return callee ? &callee->view : NULL;
 }
 
+static const SubgraphView *view_nodes(const SubgraphView *view, int index, Error *error);
+
 static void start_view(HostSubgraph *subgraph, HostModel *model, Host host) {
     subgraph->model = model;
     subgraph->host = host;
     subgraph->view = (SubgraphView){.context = subgraph,
                                     .tensor_count = host.calls->tensor_count(host.context),
                                     .open_subgraph = view_subgraph,
+                                    .open_nodes = view_nodes,
                                     .node = view_node,
                                     .tensor = view_tensor};
 }
@@ -157,7 +160,7 @@ static bool find_ports(HostModel *model, HostSubgraph *subgraph, Error *error) {
     return stored->view.node_count == view->node_count && stored->view.tensor_count <= view->tensor_count;
 }
 
-HostSubgraph *host_subgraph(HostModel *model, int index, Error *error) {
+static HostSubgraph *acquire(HostModel *model, int index, bool needs_ports, Error *error) {
     HostSubgraph *subgraph = model->opened;
     while (subgraph && subgraph->index != index) subgraph = subgraph->next;
     Host host = model->offered.host;
@@ -169,10 +172,19 @@ HostSubgraph *host_subgraph(HostModel *model, int index, Error *error) {
         *subgraph = (HostSubgraph){.index = index, .next = model->opened};
         model->opened = subgraph;
         start_view(subgraph, model, host);
-        subgraph->is_whole =
-            count_nodes(&host, &subgraph->view.node_count) && find_ports(model, subgraph, NULL);
+        subgraph->has_nodes = count_nodes(&host, &subgraph->view.node_count);
+        subgraph->is_whole = subgraph->has_nodes && find_ports(model, subgraph, NULL);
     }
-    if (subgraph->is_whole) return subgraph;
+    if (needs_ports ? subgraph->is_whole : subgraph->has_nodes) return subgraph;
     error_set(error, "the interpreter does not show subgraph %d", index);
     return NULL;
+}
+
+HostSubgraph *host_subgraph(HostModel *model, int index, Error *error) {
+    return acquire(model, index, true, error);
+}
+
+static const SubgraphView *view_nodes(const SubgraphView *view, int index, Error *error) {
+    const HostSubgraph *caller = view->context, *callee = acquire(caller->model, index, false, error);
+    return callee ? &callee->view : NULL;
 }

@@ -12,7 +12,7 @@ typedef struct HostSubgraph {
     HostModel *model;
     // Of one that has been opened:
     int index;
-    bool is_whole; // its nodes and ports are known
+    bool has_nodes, is_whole; // its nodes are known, and its ports too
     struct HostSubgraph *next;
 } HostSubgraph;
 

@@ -139,7 +139,7 @@ static bool check_window(const Settings *settings, Error *error) {
 
 static bool has_window(Op op) {
     return op == OP_CONV || op == OP_CONV_3D || op == OP_DEPTHWISE || op == OP_TRANSPOSE_CONV ||
-           op == OP_POOL;
+           op == OP_POOL || op == OP_ARG_POOL || op == OP_UNPOOL || op == OP_COL2IM;
 }
 
 Node *emit(Operation *operation) {

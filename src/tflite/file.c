@@ -348,6 +348,7 @@ FileSubgraph *file_subgraph(ModelFile *file, uint32_t index, Error *error) {
                  .tensor_count = tensors.count,
                  .node_count = operators.count,
                  .open_subgraph = view_subgraph,
+                 .open_nodes = view_subgraph,
                  .node = view_node,
                  .tensor = view_tensor,
                  .table_field = view_table_field},

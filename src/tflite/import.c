@@ -140,7 +140,7 @@ static bool add_operator(Importer *importer, const NodeView *view, int index, Er
     Graph *graph = importer->graph;
     const Operator *row = find_operator(view);
     if (graph->node_count >= MAX_NODES) return FAIL(reason, "the model has more than %d nodes", MAX_NODES);
-    if (!row) return FAIL(reason, "the operator is not supported");
+    if (!row) return FAIL(reason, "%s", why_unsupported(view));
     if (row->version && view->version > row->version)
         return FAIL(reason, "version %d is newer than %d, the last supported", view->version, row->version);
     Settings *settings = ARENA_NEW(&graph->arena, Settings, 1);

@@ -21,6 +21,8 @@ typedef struct { int32_t value; } HostWord; // or a float
 typedef struct { FieldId value; } FileWord;
 typedef struct { bool value; } HostFlag;
 typedef struct { FieldId value; } FileFlag;
+typedef struct { HostEnum value; } HostChoice;
+typedef struct { FieldId value; } FileChoice;
 typedef struct { HostList values; } HostDims;
 typedef struct { FieldId values; } FileDims;
 
@@ -72,9 +74,6 @@ typedef struct { int begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_
 typedef struct { FieldId begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_mask,
                          offset; } FileStridedSlice;
 
-typedef struct { HostEnum mode; } HostMirrorPad;
-typedef struct { FieldId mode; } FileMirrorPad;
-
 typedef struct { bool align_corners, half_pixel; } HostBilinear, HostNearest;
 typedef struct { FieldId unused_height, unused_width, align_corners, half_pixel; } FileBilinear;
 typedef struct { FieldId align_corners, half_pixel; } FileNearest;
@@ -84,4 +83,39 @@ typedef struct { FieldId exclusive, reverse; } FileCumsum;
 
 typedef struct { int radius; float bias, alpha, beta; } HostLocalNorm;
 typedef struct { FieldId radius, bias, alpha, beta; } FileLocalNorm;
+
+typedef struct { int seq_dim, batch_dim; } HostReverseSequence;
+typedef struct { FieldId seq_dim, batch_dim; } FileReverseSequence;
+
+typedef struct { float min, max; int bits; bool narrow_range; } HostFakeQuant;
+typedef struct { FieldId min, max, bits, narrow_range; } FileFakeQuant;
+
+typedef struct { int rank; HostEnum activation; } HostSvdf;
+typedef struct { FieldId rank, activation; } FileSvdf;
+
+typedef struct { bool time_major; HostEnum activation; bool merge_outputs; } HostSequenceRnn;
+typedef struct { FieldId time_major, activation, merge_outputs; } FileSequenceRnn;
+
+typedef struct { HostEnum activation; float cell_clip, projection_clip;
+                 bool merge_outputs, time_major, asymmetric; } HostBidirectionalLstm;
+typedef struct { FieldId activation, cell_clip, projection_clip, merge_outputs, time_major,
+                         asymmetric; } FileBidirectionalLstm;
+
+// StableHLO's lists hold int64. In the host some have a count, and the others end in zeros.
+typedef int64_t HostLongs[HOST_LIST_LENGTH];
+
+typedef struct { HostLongs offset_dims; int offset_count; HostLongs collapsed_dims; int collapsed_count;
+                 HostLongs index_map; int index_count; int64_t vector_dim;
+                 HostLongs slice_sizes; int size_count; } HostGatherBlocks;
+typedef struct { FieldId offset_dims, collapsed_dims, index_map, vector_dim, slice_sizes; } FileGatherBlocks;
+
+typedef struct { bool sorted; HostLongs window_dims; int window_count; HostLongs inserted_dims; int inserted_count;
+                 HostLongs index_map; int index_count; int64_t vector_dim; bool unique; int body; } HostScatter;
+typedef struct { FieldId sorted, window_dims, inserted_dims, index_map, vector_dim, unique, body; } FileScatter;
+
+typedef struct { HostLongs low, high, interior; } HostPad;
+typedef struct { FieldId low, high, interior; } FilePad;
+
+typedef struct { HostLongs size, strides, base_dilations, dilations, padding[2]; int body; } HostReduceWindow;
+typedef struct { FieldId size, strides, base_dilations, dilations, padding, body; } FileReduceWindow;
 // clang-format on

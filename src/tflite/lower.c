@@ -259,6 +259,20 @@ bool lower_add_n(Operation *operation) {
     return emit(operation);
 }
 
+static bool emit_part(Operation *operation, ComplexPart part) {
+    Node *node = emit(operation);
+    if (node) node->part = part;
+    return node;
+}
+
+bool lower_imag(Operation *operation) {
+    return emit_part(operation, PART_IMAGINARY);
+}
+
+bool lower_complex_abs(Operation *operation) {
+    return emit_part(operation, PART_MAGNITUDE);
+}
+
 bool lower_cumsum(Operation *operation) {
     Node *node = emit(operation);
     if (node) node->cumsum = (Cumsum){operation->settings->exclusive, operation->settings->reverse};
@@ -308,6 +322,24 @@ bool lower_transpose_conv(Operation *operation) {
     if (read_dims(operation->inputs[3], &stored, NULL) && dims_to_shape(&stored, &shape, NULL))
         operation->settings->list = shape;
     return lower_conv(operation);
+}
+
+// One product gives each pixel's block of the output, and then the blocks are added up. The inputs are the
+// weights, x, the bias and the output's shape.
+bool lower_conv_3d_transpose(Operation *operation) {
+    Tensor **in = operation->inputs;
+    operation->settings->keep_dims = true;
+    const Node *matrix = emit_step(operation, OP_VIEW, shape_rows_as_matrix, in, 1, &FLOATS);
+    if (!matrix) return false;
+    Tensor *const factors[] = {in[1], matrix->outputs[0], NULL};
+    const Node *product =
+        emit_step(operation, OP_FULLY_CONNECTED, shape_fully_connected, factors, 3, &FLOATS);
+    if (!product) return false;
+    Operation sum = *operation;
+    sum.inputs = (Tensor *[]){product->outputs[0], in[2], in[3], in[0]};
+    sum.shape_operands = 1U << 2;
+    sum.measured_operands = 1U << 3;
+    return emit(&sum);
 }
 
 bool lower_bilinear(Operation *operation) {

@@ -1,6 +1,7 @@
 // Custom operators, which bring their options as bytes.
 #include "base/maths.h"
 #include "tflite/flexbuffer.h"
+#include "tflite/layouts.h"
 #include "tflite/lower.h"
 
 #include <string.h>
@@ -17,6 +18,22 @@ bool lower_mediapipe_transpose_conv(Operation *operation) {
     // Only the stored shape says whether the output is cropped. A size of 1 may be a placeholder.
     const Shape *stored = &operation->outputs[0]->shape;
     if (stored->rank == 4 && stored->dim[1] > 1 && stored->dim[2] > 1) operation->settings->list = *stored;
+    return emit(operation);
+}
+
+// The options of the pool with indices, and of its reverse, are the host's struct for a pool. XNNPACK, which
+// alone runs them in the interpreter, ignores the activation.
+bool lower_mediapipe_pool(Operation *operation) {
+    HostPool options;
+    Settings *settings = operation->settings;
+    if (!operation->view->custom_options || operation->view->custom_options_size < sizeof options)
+        return FAIL(operation->error, "its options are truncated");
+    memcpy(&options, operation->view->custom_options, sizeof options);
+    if (options.stride_w != options.size_w || options.stride_h != options.size_h)
+        return FAIL(operation->error, "its stride is not the size of its window");
+    settings->padding = options.padding;
+    settings->size[AXIS_X] = settings->stride[AXIS_X] = options.size_w;
+    settings->size[AXIS_Y] = settings->stride[AXIS_Y] = options.size_h;
     return emit(operation);
 }
 

@@ -59,6 +59,7 @@ static uint32_t allowed_forms(const Operator *row, Role role) {
     case PAD_SIZES: return integers | PLAIN(TYPE_I8) | QUANTISED(TYPE_I8) | PLAIN(TYPE_BOOL);
     case BOOLS: return PLAIN(TYPE_BOOL);
     case FLOAT32S: return PLAIN(TYPE_F32);
+    case COMPLEXES: return PLAIN(TYPE_C64);
     default: return is_data(role) ? row->forms : UINT32_MAX;
     }
 }

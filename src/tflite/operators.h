@@ -21,6 +21,7 @@ typedef enum {
     BIAS, // may be absent
     INDICES,
     FLOAT32S,
+    COMPLEXES,
     UNCHECKED, // anything that the row's `lower` accepts
     SIZES,     // integers whose values decide the output's shape
     PAD_SIZES, // SIZES that may also be int8 or bool
@@ -54,6 +55,8 @@ extern const int OPERATOR_COUNT;
 
 // NULL if the operator is never imported.
 const Operator *find_operator(const NodeView *node);
+// The reason to give for such an operator.
+const char *why_unsupported(const NodeView *node);
 // Whether the operator moves elements without looking at them.
 bool only_moves(const Operator *row);
 // Whether a tensor in this role is a shape operand.

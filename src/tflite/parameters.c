@@ -11,6 +11,11 @@ typedef enum {
     ENUM,        // a byte in the file and an int in the host
     ENUM_FROM_1, // the same, where the host counts from 1 and the file from 0
     LIST,        // of int32, read into a Shape
+    LONG,        // an int64, which must fit 32 bits
+    LONG_LIST,   // of those, with a count in the host
+    LONG_ARRAY,  // the same without a count
+    FIRSTS,      // of an array of pairs
+    SECONDS,
 } ParameterKind;
 
 // Where one parameter is found, and which setting it becomes.
@@ -42,6 +47,12 @@ static const Parameter *const PARAMETERS[TABLE_LIMIT] = {
     [TABLE_BATCH_MATMUL] = ALL({READ(FLAG, MatMul, transpose_a, transpose_a)},
                                {READ(FLAG, MatMul, transpose_b, transpose_b)},
                                {READ(FLAG, MatMul, asymmetric, asymmetric_inputs)}),
+    [TABLE_BIDIRECTIONAL_LSTM] = ALL(LSTM(BidirectionalLstm),
+                                     {READ(FLAG, BidirectionalLstm, merge_outputs, merge_outputs)},
+                                     {READ(FLAG, BidirectionalLstm, time_major, time_major), .fallback = 1}),
+    [TABLE_BIDIRECTIONAL_RNN] = ALL({READ(FLAG, SequenceRnn, time_major, time_major)},
+                                    {READ(ENUM, SequenceRnn, activation, activation)},
+                                    {READ(FLAG, SequenceRnn, merge_outputs, merge_outputs)}),
     [TABLE_CONCATENATION] = ALL({READ(WORD, Concat, axis, axis)}, {READ(ENUM, Concat, activation, activation)}),
     [TABLE_CONV_2D] = ALL(WINDOW(Conv), DILATION(Conv)),
     [TABLE_CONV_3D] = ALL(WINDOW(Conv3D), DILATION(Conv3D), {READ(WORD, Conv3D, stride_d, stride[AXIS_Z])},
@@ -50,6 +61,8 @@ static const Parameter *const PARAMETERS[TABLE_LIMIT] = {
     [TABLE_DEPTHWISE_CONV_2D] = ALL(WINDOW(Depthwise), DILATION(Depthwise)),
     [TABLE_DEPTH_TO_SPACE] = ALL({READ(WORD, Word, value, block)}),
     [TABLE_DIV] = ALL({READ(ENUM, Activation, activation, activation)}),
+    [TABLE_FAKE_QUANT] = ALL({READ(WORD, FakeQuant, min, range_low)}, {READ(WORD, FakeQuant, max, range_high)},
+                             {READ(WORD, FakeQuant, bits, block)}, {READ(FLAG, FakeQuant, narrow_range, variant)}),
     [TABLE_FULLY_CONNECTED] = ALL({READ(ENUM, Dense, activation, activation)},
                                   {READ(ENUM, Dense, weights_format, variant)},
                                   {READ(FLAG, Dense, keep_dims, keep_dims)},
@@ -63,7 +76,7 @@ static const Parameter *const PARAMETERS[TABLE_LIMIT] = {
                              {READ(WORD, LocalNorm, alpha, local_norm.alpha)},
                              {READ(WORD, LocalNorm, beta, local_norm.beta)}),
     [TABLE_LSTM] = ALL(LSTM(Lstm), {READ(ENUM, Lstm, kernel, variant)}),
-    [TABLE_MIRROR_PAD] = ALL({READ(ENUM_FROM_1, MirrorPad, mode, variant)}),
+    [TABLE_MIRROR_PAD] = ALL({READ(ENUM_FROM_1, Choice, value, variant)}),
     [TABLE_MUL] = ALL({READ(ENUM, Activation, activation, activation)}),
     [TABLE_ONE_HOT] = ALL({READ(WORD, Word, value, axis)}),
     [TABLE_PACK] = ALL({READ(WORD, Pack, axis, axis)}),
@@ -75,10 +88,34 @@ static const Parameter *const PARAMETERS[TABLE_LIMIT] = {
                                   {READ(FLAG, Bilinear, half_pixel, half_pixel_centres)}),
     [TABLE_RESIZE_NEAREST] = ALL({READ(FLAG, Nearest, align_corners, align_corners)},
                                  {READ(FLAG, Nearest, half_pixel, half_pixel_centres)}),
+    [TABLE_REVERSE_SEQUENCE] = ALL({READ(WORD, ReverseSequence, seq_dim, axis)},
+                                   {READ(WORD, ReverseSequence, batch_dim, batch_axis)}),
+    [TABLE_RNN] = ALL({READ(ENUM, Activation, activation, activation)}),
     [TABLE_SEQUENCE_LSTM] = ALL(LSTM(SequenceLstm), {READ(FLAG, SequenceLstm, time_major, time_major)}),
+    [TABLE_SEQUENCE_RNN] = ALL({READ(FLAG, SequenceRnn, time_major, time_major)},
+                               {READ(ENUM, SequenceRnn, activation, activation)}),
     [TABLE_SOFTMAX] = ALL({READ(WORD, Word, value, alpha)}),
     [TABLE_SPACE_TO_DEPTH] = ALL({READ(WORD, Word, value, block)}),
     [TABLE_SQUEEZE] = ALL({READ(LIST, Dims, values, list)}),
+    [TABLE_STABLEHLO_GATHER] = ALL({READ(LONG_LIST, GatherBlocks, offset_dims, block_axes)},
+                                   {READ(LONG_LIST, GatherBlocks, collapsed_dims, collapsed_axes)},
+                                   {READ(LONG_LIST, GatherBlocks, index_map, indexed_axes)},
+                                   {READ(LONG, GatherBlocks, vector_dim, axis)},
+                                   {READ(LONG_LIST, GatherBlocks, slice_sizes, list)}),
+    [TABLE_STABLEHLO_PAD] = ALL({READ(LONG_ARRAY, Pad, low, low)}, {READ(LONG_ARRAY, Pad, high, high)},
+                                {READ(LONG_ARRAY, Pad, interior, gaps)}),
+    [TABLE_STABLEHLO_REDUCE_WINDOW] = ALL({READ(LONG_ARRAY, ReduceWindow, size, list)},
+                                          {READ(LONG_ARRAY, ReduceWindow, strides, box_stride)},
+                                          {READ(LONG_ARRAY, ReduceWindow, base_dilations, gaps)},
+                                          {READ(LONG_ARRAY, ReduceWindow, dilations, box_dilation)},
+                                          {READ(FIRSTS, ReduceWindow, padding, low)},
+                                          {READ(SECONDS, ReduceWindow, padding, high)},
+                                          {READ(WORD, ReduceWindow, body, body)}),
+    [TABLE_STABLEHLO_RNG] = ALL({READ(ENUM_FROM_1, Choice, value, variant)}),
+    [TABLE_STABLEHLO_SCATTER] = ALL({READ(LONG_LIST, Scatter, window_dims, block_axes)},
+                                    {READ(LONG_LIST, Scatter, inserted_dims, collapsed_axes)},
+                                    {READ(LONG_LIST, Scatter, index_map, indexed_axes)},
+                                    {READ(LONG, Scatter, vector_dim, axis)}, {READ(WORD, Scatter, body, body)}),
     [TABLE_STRIDED_SLICE] = ALL({READ(WORD, StridedSlice, begin_mask, begin_mask)},
                                 {READ(WORD, StridedSlice, end_mask, end_mask)},
                                 {READ(WORD, StridedSlice, ellipsis_mask, ellipsis_mask)},
@@ -86,13 +123,15 @@ static const Parameter *const PARAMETERS[TABLE_LIMIT] = {
                                 {READ(WORD, StridedSlice, shrink_mask, shrink_mask)},
                                 {READ(FLAG, StridedSlice, offset, end_is_offset), .since = 8}),
     [TABLE_SUB] = ALL({READ(ENUM, Activation, activation, activation)}),
+    [TABLE_SVDF] = ALL({READ(WORD, Svdf, rank, block)}, {READ(ENUM, Svdf, activation, activation)}),
     [TABLE_TRANSPOSE_CONV] = ALL(WINDOW(TransposeConv)),
     [TABLE_UNPACK] = ALL({READ(WORD, Pack, axis, axis)}),
 };
 // clang-format on
 
-static bool read_list(const SubgraphView *view, const NodeView *node, const Parameter *parameter, Shape *list,
-                      Error *error) {
+static bool read_list(const SubgraphView *view, const NodeView *node, const Parameter *parameter,
+                      void *setting, Error *error) {
+    Shape *list = setting;
     const void *values;
     if (view->table_field) {
         values = view->table_field(view, node, parameter->field, sizeof(int32_t), &list->rank);
@@ -104,6 +143,37 @@ static bool read_list(const SubgraphView *view, const NodeView *node, const Para
     if (list->rank < 0 || list->rank > MAX_RANK)
         return FAIL(error, "its options list %d dimensions, which is more than %d", list->rank, MAX_RANK);
     if (list->rank) memcpy(list->dim, values, (size_t)list->rank * sizeof(int32_t));
+    return true;
+}
+
+static bool narrow_long(const void *stored, int32_t *setting, Error *error) {
+    int64_t value = 0;
+    if (stored) memcpy(&value, stored, sizeof value);
+    *setting = (int32_t)value;
+    return *setting == value || FAIL(error, "its options hold %lld, which is too large", (long long)value);
+}
+
+static bool read_longs(const SubgraphView *view, const NodeView *node, const Parameter *parameter,
+                       void *setting, Error *error) {
+    const int step = parameter->kind >= FIRSTS ? 2 : 1;
+    int count = HOST_LIST_LENGTH * step;
+    const char *values;
+    if (view->table_field) {
+        values = view->table_field(view, node, parameter->field, sizeof(int64_t),
+                                   parameter->kind == LONG ? NULL : &count);
+    } else {
+        values = (const char *)node->options + parameter->host_offset;
+        if (parameter->kind == LONG_LIST) memcpy(&count, values + sizeof(HostLongs), sizeof count);
+    }
+    if (parameter->kind == LONG) return narrow_long(values, setting, error);
+    Shape *list = setting;
+    list->rank = count / step;
+    if (list->rank < 0 || list->rank > MAX_RANK)
+        return FAIL(error, "its options list %d dimensions, which is more than %d", list->rank, MAX_RANK);
+    for (int i = 0; i < list->rank; i++) {
+        const int position = i * step + (parameter->kind == SECONDS);
+        if (!narrow_long(values + (size_t)position * sizeof(int64_t), &list->dim[i], error)) return false;
+    }
     return true;
 }
 
@@ -139,9 +209,9 @@ bool read_parameters(const SubgraphView *view, const NodeView *node, OptionsTabl
     for (const Parameter *parameter = PARAMETERS[table]; parameter->kind != END; parameter++) {
         void *setting = (char *)settings + parameter->setting_offset;
         if (node->version < parameter->since && !view->table_field) continue;
-        if (parameter->kind != LIST)
+        if (parameter->kind < LIST)
             read_scalar(view, node, parameter, setting);
-        else if (!read_list(view, node, parameter, setting, error))
+        else if (!(parameter->kind == LIST ? read_list : read_longs)(view, node, parameter, setting, error))
             return false;
     }
     return true;

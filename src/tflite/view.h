@@ -74,6 +74,8 @@ struct SubgraphView {
     // Another subgraph of the same model, which lives as long as this one. NULL, with a reason, if there is
     // none or the host cannot show it.
     const SubgraphView *(*open_subgraph)(const SubgraphView *view, int index, Error *error);
+    // The same for a look at its nodes alone: a host may show those and not the ports.
+    const SubgraphView *(*open_nodes)(const SubgraphView *view, int index, Error *error);
     // These fail, with a reason, on what the view cannot describe, such as a rank above MAX_RANK.
     bool (*node)(const SubgraphView *view, int index, NodeView *node, Error *error);
     bool (*tensor)(const SubgraphView *view, int index, TensorView *tensor, Error *error);

@@ -15,7 +15,10 @@ import host
 from builder import Model, Type, as_type
 from quantiser import FORMS, decode, quantise
 
-TYPES = {name: Type(name) for name in ("float32", "float16", "int32", "int64", "bool")} | {
+TYPES = {
+    name: Type(name)
+    for name in ("float32", "float16", "int32", "int64", "bool", "uint16", "uint32", "uint64", "complex64")
+} | {
     "hybrid": Type(),  # float activations, with weights that the recipe quantises itself
     "int8": Type("int8", 0.05, -3),
     "uint8": Type("uint8", 0.05, 131),
@@ -49,6 +52,10 @@ class Sketch(Model):
 
     def values(self, shape, span=None, kind=None):
         kind = as_type(kind or self.kind)
+        if kind.dtype.kind == "c":
+            return np.asarray(
+                self.values(shape, span, "float32") + 1j * self.values(shape, span, "float32"), kind.dtype
+            )
         if kind.dtype.kind == "f":
             return np.asarray(self.rng.uniform(*(span or (-2.5, 3)), shape), kind.dtype)
         if span and kind.dtype.kind != "b":
@@ -128,7 +135,7 @@ class Case:
     @property
     def repeatable(self):
         """Whether every backend, instruction set and thread count must give the same bits."""
-        return all(x.type.dtype.kind != "f" for x in self.model.outputs)
+        return all(x.type.dtype.kind not in "fc" for x in self.model.outputs)
 
     def expected(self, invocation=0):
         """The outputs of the first or the second invocation on the same inputs: a model may have state."""

@@ -48,6 +48,16 @@ def conv_3d(sketch, *operands, **options):
     sketch.host = host.reference  # dilation makes the optimised kernel write out of bounds
 
 
+def conv_3d_transpose(sketch, out, size, bias=True, *, padding, stride=1, dilation=1, **options):
+    reach = (np.subtract(size, 1) * dilation + 1) if padding == "VALID" else 1
+    image = (np.subtract(out[1:4], reach) // stride + 1).tolist()
+    x, weights = sketch.random((out[0], *image, 5)), sketch.weights((*size, out[4], 5), 5)
+    operands = [list(out), weights, x, sketch.random([out[4]], constant=True)][: 3 + bias]
+    sketch.op(
+        "CONV_3D_TRANSPOSE", operands, "float32", padding=padding, stride=stride, dilation=dilation, **options
+    )
+
+
 def _dense():
     for index, channels in enumerate(CHANNELS):
         out, activation = CHANNELS[(3 * index + 4) % 10], (*ACTIVATIONS, "NONE")[index % 4]
@@ -174,6 +184,21 @@ def _volumes():
             yield from variants(conv_3d, "float32", x, C(2, 3, 3, 3, 9), C(9), padding=padding, **geometry)
     yield from variants(conv_3d, "float32", x, C(1, 1, 1, 3, 17), None, activation="RELU6")
     yield from variants(conv_3d, "float32", x, X(3, 2, 1, 3, 4), X(4))
+    for padding in ("SAME", "VALID"):
+        for geometry in ({}, {"stride": 2}, {"stride": (1, 3, 2)}, {"dilation": (2, 1, 2)}):
+            yield from variants(
+                conv_3d_transpose, "float32", (2, 6, 7, 8, 9), (2, 3, 3), padding=padding, **geometry
+            )
+    yield from variants(
+        conv_3d_transpose,
+        "float32",
+        (1, 4, 4, 4, 1),
+        (2, 2, 2),
+        False,
+        padding="SAME",
+        stride=2,
+        activation="RELU",
+    )
 
 
 def cases():

@@ -1,9 +1,10 @@
-"""Custom operators. The host has a kernel for the last of them only, so the others bring their own oracle."""
+"""Custom operators. The host has a builtin kernel for the last of them only. The others bring an oracle."""
 
 import itertools
 import struct
 
 import numpy as np
+from ai_edge_litert.interpreter import Interpreter
 
 import host
 from builder import Model, Type
@@ -24,6 +25,38 @@ def convolution_2d_transpose_bias(sketch, shape, out, size, stride, padding):
     operands = [result, w, twin.input(shape), b]
     twin.output(twin.op("TRANSPOSE_CONV", operands, "float32", stride=stride, padding=padding))
     sketch.oracle = lambda inputs: host.run(host.reference(twin), inputs)
+
+
+def _pool_options(size, padding):
+    return struct.pack("<10i", {"SAME": 1, "VALID": 2}[padding], *reversed(size), *reversed(size), *[0] * 5)
+
+
+def _xnnpack(content):
+    interpreter = Interpreter(model_content=content)
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+def max_pooling_with_argmax(sketch, shape, size, padding="VALID", *, unpool=False):
+    """Rounded values tie. The places are integers typed float32, so they are judged by their bits."""
+    x, options = sketch.operand(sketch.values(shape).round()), _pool_options(size, padding)
+    counts = [-(-n // k) if padding == "SAME" else n // k for n, k in zip(shape[1:3], size, strict=True)]
+    pooled = (shape[0], *counts, shape[3])
+    values, places = sketch.custom(
+        "MaxPoolingWithArgmax2D", [x], ["float32"] * 2, shape=pooled, options=options
+    )
+    if unpool:
+        whole = (shape[0], *np.multiply(counts, size), shape[3])
+        sketch.custom(
+            "MaxUnpooling2D",
+            [sketch.op("NEG", [values], shape=pooled), places],
+            shape=whole,
+            options=_pool_options(size, "VALID"),
+        )
+    else:
+        sketch.output(values, sketch.op("BITCAST", [places], "int32", shape=pooled))
+    sketch.host = _xnnpack
+    sketch.exact()
 
 
 def _pool_3d(x, combine, size, stride, padding):
@@ -83,6 +116,9 @@ def cases():
         yield from variants(pool_3d, "float32 int8 int16", name, (2, 3, 2), (2, 1, 3), padding)
         for activation in ("kTfLiteActNone", "kTfLiteActRelu"):
             yield from variants(pool_3d, "float32", name, (3, 2, 3), (1, 2, 2), padding, activation)
+    for arguments in (((2, 8, 6, 19), (2, 2)), ((1, 7, 9, 3), (3, 2)), ((1, 5, 7, 4), (2, 2), "SAME")):
+        for unpool in (False, True):
+            yield from variants(max_pooling_with_argmax, "float32", *arguments, unpool=unpool)
     recipe = tflite_detection_postprocess
     yield from variants(recipe, "float32 uint8", 1)
     yield from variants(recipe, "float32 uint8", 2, background=0)

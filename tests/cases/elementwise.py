@@ -120,6 +120,12 @@ def _binary():
         yield from variants(one, "int16", "MUL", *fractions, to=kind)
     for name, forms in (("DIV", "int32"), ("FLOOR_DIV", "int32 float32"), ("FLOOR_MOD", "int32 float32")):
         yield from variants(exactly, forms, name, Given([[7], [-7], [6], [0]]), Given([2, -2, 3, -7]))
+    yield from variants(one, "float32 float16", "ATAN2", X(3, 37), X(3, 37))
+    yield from variants(
+        one, "float32", "ATAN2", Given([0, 0, -0.0, 1, np.inf]), Given([0, -1, -1, 0, np.inf])
+    )
+    for low, high, bits in ((-1.3, 2.0, 8), (0.0, 1.0, 3), (-2.0, 2.5, 16)):
+        yield from variants(one, "float32", "FAKE_QUANT", X(3, 37), min=low, max=high, num_bits=bits)
     yield from variants(one, "float32", "POW", X(3, 11, span=(-3, 3)), Given(2, constant=True))
     yield from variants(one, "float32", "POW", X(3, 11, span=POSITIVE), Given(-0.5, constant=True))
     yield from variants(one, "int64", "ADD", Given([2**60 + 1, -(2**55)]), Given([2, 3]))

@@ -35,6 +35,26 @@ def _views():
         yield from move("float32", "EXPAND_DIMS", X(*shape), axis)
 
 
+def _rare_types():
+    yield from move("complex64 uint32 uint16", "RESHAPE", X(2, 3, 4), [4, -1])
+    yield from variants(by_numpy, "complex64 uint16 uint32 uint64")
+
+
+def by_numpy(sketch):
+    """The host's kernels take few of these types."""
+    x = sketch.op("TRANSPOSE", [sketch.random((5, 9, 3)), [2, 0, 1]])
+    x = sketch.op("GATHER", [x, sketch.operand([2, 0, 2], "int32")])
+    x = sketch.op("STRIDED_SLICE", [x, [0, 1, 8], [3, 5, 0], [1, 2, -3]])
+    sketch.op("CONCATENATION", [sketch.op("PAD", [x, [[0, 0], [0, 0], [1, 2]]]), x], axis=2)
+
+    def oracle(inputs):
+        y = inputs[0].transpose(2, 0, 1)[inputs[1], 1:5:2, 8:0:-3]
+        return [np.concatenate([np.pad(y, [[0, 0], [0, 0], [1, 2]]), y], 2)]
+
+    sketch.oracle = oracle
+    sketch.exact()
+
+
 def _transposes():
     yield from move(EVERY, "TRANSPOSE", X(3, 4, 5), [2, 0, 1])
     for order in itertools.permutations(range(4)):
@@ -172,4 +192,6 @@ def _shapes():
 
 
 def cases():
-    return itertools.chain(_views(), _transposes(), _slices(), _joins(), _expansions(), _shapes())
+    return itertools.chain(
+        _views(), _rare_types(), _transposes(), _slices(), _joins(), _expansions(), _shapes()
+    )

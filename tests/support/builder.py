@@ -171,6 +171,7 @@ _ENUMS = (
     schema.MirrorPadMode,
     schema.TensorType,
     schema.LSTMKernelType,
+    schema.RngAlgorithm,
     schema.FullyConnectedOptionsWeightsFormat,
 )
 

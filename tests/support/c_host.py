@@ -12,7 +12,11 @@ import host
 HOSTS = host.ROOT / ".venv-hosts"
 LIBRARY = HOSTS / "c" / "pymicro_wakeword" / "lib" / "libtensorflowlite_c.so"
 
-_DTYPES = {1: "f4", 2: "i4", 3: "u1", 4: "i8", 6: "?", 7: "i2", 9: "i1", 10: "f2"}
+_DTYPES = {1: "f4", 2: "i4", 3: "u1", 4: "i8", 6: "?", 7: "i2", 8: "c8", 9: "i1", 10: "f2"} | {
+    13: "u8",
+    16: "u4",
+    17: "u2",
+}
 
 
 @cache

@@ -62,6 +62,8 @@ def random_array(rng, shape, dtype, quantised=True):
     dtype = np.dtype(dtype)
     if dtype.kind == "f":
         return np.asarray(rng.standard_normal(shape), dtype)
+    if dtype.kind == "c":
+        return np.asarray(rng.standard_normal(shape) + 1j * rng.standard_normal(shape), dtype)
     if dtype.kind == "b":
         return np.asarray(rng.integers(0, 2, shape), dtype)
     limits = np.iinfo(dtype)
@@ -206,7 +208,7 @@ def assert_agree(actual, expected, *, tolerance=FLOAT_TOLERANCE, steps=0):
         )
         if np.array_equal(ours, theirs):
             continue
-        if theirs.dtype.kind == "f":
+        if theirs.dtype.kind in "fc":
             allowed = tolerance * float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=allowed, err_msg=what)
         elif steps:

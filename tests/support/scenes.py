@@ -4,7 +4,7 @@ import numpy as np
 
 from builder import Model
 
-DECLINED = "REVERSE_SEQUENCE"  # keeps its input's type and shape, and ablegate lacks it
+DECLINED = "FAKE_QUANT"  # keeps its input's type and shape, and ablegate lacks it above 16 bits
 
 
 def weights(*shape):
@@ -12,8 +12,8 @@ def weights(*shape):
 
 
 def declined(graph, x):
-    """Reverses part of axis 2 of [batch, 4, 4, channels]."""
-    return graph.op(DECLINED, [x, [4, 3, 2, 1]], seq_dim=2, batch_dim=1)
+    """Clamps to [-0.125, 64], and rounds too finely to matter."""
+    return graph.op(DECLINED, [x], min=-0.125, max=64.0, num_bits=24)
 
 
 def conv(graph, x, kernel=None):
@@ -65,9 +65,7 @@ def only_weights_before_the_host():
 def shared_half_weights():
     model, x = start()
     kernel = half_weights(model)
-    return model.output(
-        conv(model, x, kernel), model.op(DECLINED, [kernel, [3, 2, 1]], seq_dim=2, batch_dim=1)
-    )
+    return model.output(conv(model, x, kernel), declined(model, kernel))
 
 
 def shape_from_another_partition():
@@ -105,7 +103,7 @@ def row_beyond_the_placeholder():
 
 
 def skip_connection():
-    """One row pools to none. The host gets no further than the resize, whose size it has only in a run."""
+    """One row is resized to two. The host gets no further than the resize, whose size it has only in a run."""
     model, x = open_height()
     small = model.op("MAX_POOL_2D", [conv(model, x)], filter=2, stride=2, padding="VALID")
     size = model.op("SLICE", [model.op("SHAPE", [small], "int32", out_type="int32"), [1], [2]])

@@ -45,6 +45,26 @@ static const struct {
     [OP_SHAPE] = {"shape", ref_shape, NULL},
     [OP_BROADCAST_ARGS] = {"broadcast-args", ref_broadcast_args, NULL},
     [OP_DETECT] = {"detect", ref_detect, ref_detect_scratch},
+    [OP_SUPPRESS] = {"suppress", ref_suppress, ref_suppress_scratch},
+    [OP_ARG_POOL] = {"arg-pool", ref_arg_pool, NULL},
+    [OP_UNPOOL] = {"unpool", ref_unpool, NULL},
+    [OP_COL2IM] = {"col2im", ref_col2im, NULL},
+    [OP_REDUCE_WINDOW] = {"reduce-window", ref_reduce_window, NULL},
+    [OP_SPREAD] = {"spread", ref_spread, NULL},
+    [OP_GATHER_BLOCKS] = {"gather-blocks", ref_gather_blocks, NULL},
+    [OP_SCATTER_BLOCKS] = {"scatter-blocks", ref_scatter_blocks, NULL},
+    [OP_SPARSE_TO_DENSE] = {"sparse-to-dense", ref_sparse_to_dense, NULL},
+    [OP_SEGMENT] = {"segment", ref_segment, NULL},
+    [OP_WHERE] = {"where", ref_where, NULL},
+    [OP_UNIQUE] = {"unique", ref_unique, ref_unique_scratch},
+    [OP_REVERSE_RUNS] = {"reverse-runs", ref_reverse_runs, NULL},
+    [OP_SET_DIAGONAL] = {"set-diagonal", ref_set_diagonal, NULL},
+    [OP_BITCAST] = {"bitcast", ref_view, NULL},
+    [OP_RANDOM_BITS] = {"random-bits", ref_random_bits, NULL},
+    [OP_FFT] = {"fft", ref_fft, ref_fft_scratch},
+    [OP_COMPLEX_PART] = {"complex-part", ref_complex_part, NULL},
+    [OP_RNN] = {"rnn", ref_rnn, ref_rnn_scratch},
+    [OP_SVDF] = {"svdf", ref_svdf, ref_svdf_scratch},
 };
 
 // The importer has checked the types of each operator.
@@ -63,12 +83,23 @@ static bool run_step(const Step *step, const Run *run) {
     return KERNELS[node->op].run(&call);
 }
 
+// Whether the kernel copies its first input and then changes a part of the copy.
+static bool updates_in_place(const Node *node) {
+    if (node->op != OP_SCATTER_BLOCKS && node->op != OP_UPDATE_SLICE && node->op != OP_SET_DIAGONAL)
+        return false;
+    for (int i = 1; i < node->input_count; i++)
+        if (node->inputs[i] == node->inputs[0]) return false;
+    return node->inputs[0]->writer;
+}
+
 static bool build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
     for (int i = gathers_as_stored(node) ? 1 : 0; i < node->input_count; i++)
         if (!planner_keep(planner, node->inputs[i])) return false;
     Tables tables;
-    if ((node->op == OP_ELEMENTWISE && ref_elementwise_tables(node, &tables)) ||
+    if (node->op == OP_FFT && !ref_fft_tables(node, planner->arena, &tables))
+        return OUT_OF_MEMORY(planner->error);
+    if (node->op == OP_FFT || (node->op == OP_ELEMENTWISE && ref_elementwise_tables(node, &tables)) ||
         (node->op == OP_LOG_SOFTMAX && ref_log_softmax_tables(node, &tables))) {
         step->state = ARENA_NEW(planner->arena, Tables, 1);
         if (!step->state) return OUT_OF_MEMORY(planner->error);
@@ -76,6 +107,7 @@ static bool build(Planner *planner, Step *step) {
     }
     step->kernel = KERNELS[node->op].name;
     step->run = run_step;
+    if (updates_in_place(node)) step->overwrites = node->inputs[0];
     step->shared_scratch = KERNELS[node->op].scratch ? KERNELS[node->op].scratch(node) : 0;
     return true;
 }

@@ -144,3 +144,45 @@ bool ref_dynamic_reverse(const Call *call) {
     gather_strided(call, &copy);
     return true;
 }
+
+// Each sequence is copied as two blocks: its first `length` steps backwards, and the rest as they are.
+bool ref_reverse_runs(const Call *call) {
+    const Shape *shape = &call->x->shape;
+    const SequenceAxes axes = call->node->sequences;
+    const int64_t steps = shape->dim[axes.time_axis],
+                  time_stride = shape_span(shape, axes.time_axis + 1, shape->rank);
+    for (int64_t sequence = 0; sequence < shape->dim[axes.batch_axis]; sequence++) {
+        const int64_t length = MAX(integer_at(call->node->inputs[1], sequence), 0);
+        if (length > steps)
+            return FAIL(call->error, "a length of %" PRId64 " is above %" PRId64, length, steps);
+        const int64_t start = sequence * shape_span(shape, axes.batch_axis + 1, shape->rank);
+        for (int reversed = 0; reversed < 2; reversed++) {
+            Walk walk = walk_point();
+            walk.origin[0] = start + (reversed ? 0 : length) * time_stride;
+            walk.origin[1] = start + (length - reversed) * time_stride;
+            for (int axis = shape->rank - 1; axis >= 0; axis--) {
+                const int64_t stride = shape_span(shape, axis + 1, shape->rank);
+                if (axis == axes.time_axis)
+                    walk_extend(&walk, reversed ? length : steps - length,
+                                (int64_t[WALK_OPERANDS]){stride, reversed ? -stride : stride});
+                else if (axis != axes.batch_axis)
+                    walk_extend(&walk, shape->dim[axis], (int64_t[WALK_OPERANDS]){stride, stride});
+            }
+            walk_move(&walk, 0, walk.rows, type_size(call->x->type), call->out->data, call->x->data);
+        }
+    }
+    return true;
+}
+
+bool ref_set_diagonal(const Call *call) {
+    const Shape *shape = &call->x->shape;
+    const int64_t rows = shape->dim[shape->rank - 2], columns = shape->dim[shape->rank - 1],
+                  length = MIN(rows, columns);
+    Walk walk = walk_point();
+    walk_extend(&walk, length, (int64_t[WALK_OPERANDS]){columns + 1, 1});
+    walk_extend(&walk, shape_span(shape, 0, shape->rank - 2),
+                (int64_t[WALK_OPERANDS]){rows * columns, length});
+    ref_view(call);
+    walk_move(&walk, 0, walk.rows, type_size(call->x->type), call->out->data, call->node->inputs[1]->data);
+    return true;
+}

@@ -162,3 +162,78 @@ bool ref_detect(const Call *call) {
     *(float *)node->outputs[3]->data = (float)count;
     return true;
 }
+
+// ---- Suppression by itself. With a sigma it is soft: an overlap below the threshold lowers a box's score.
+
+typedef struct {
+    float score;
+    int32_t compared; // how many of the kept boxes have lowered it
+} Candidate;
+
+size_t ref_suppress_scratch(const Node *node) {
+    return (size_t)tensor_count(node->inputs[1]) * (sizeof(HeapEntry) + sizeof(Candidate) + sizeof(Box));
+}
+
+// Any two opposite corners may be given.
+static Box box_at(const Tensor *boxes, int64_t index) {
+    const float *c = (const float *)boxes->data + 4 * index;
+    return (Box){MIN(c[0], c[2]), MIN(c[1], c[3]), MAX(c[0], c[2]), MAX(c[1], c[3])};
+}
+
+static float scalar_input(const Node *node, int index) {
+    return index < node->input_count ? *(const float *)node->inputs[index]->data : 0;
+}
+
+// Compares the box with those kept since it last came up, the latest first. False if it is suppressed.
+static bool survives(const Node *node, Box box, Candidate *candidate, const Box *kept, int32_t count) {
+    const float most_overlap = scalar_input(node, 2), least_score = scalar_input(node, 3),
+                sigma = scalar_input(node, 4);
+    const float decay = sigma > 0 ? -0.5f / sigma : 0;
+    for (int32_t i = count - 1; i >= candidate->compared; i--) {
+        const float overlap = intersection_over_union(kept[i], box);
+        if (overlap >= most_overlap) return false;
+        if (sigma > 0 && overlap > 0) candidate->score *= expf(decay * overlap * overlap);
+        if (!(candidate->score > least_score)) return false;
+    }
+    candidate->compared = count;
+    return true;
+}
+
+// The outputs are the positions of the boxes kept, their scores if there is a sigma, and their number.
+bool ref_suppress(const Call *call) {
+    const Node *node = call->node;
+    const int64_t boxes = tensor_count(node->inputs[1]), limit = tensor_count(call->out);
+    const float *scores = node->inputs[1]->data, least_score = scalar_input(node, 3);
+    if (scalar_input(node, 4) < 0) return FAIL(call->error, "its sigma is negative");
+    HeapEntry *heap = call->scratch;
+    Candidate *candidates = (Candidate *)(heap + boxes);
+    Box *kept = (Box *)(candidates + boxes);
+    int64_t waiting = 0;
+    for (int32_t i = 0; i < boxes; i++) {
+        if (!(scores[i] > least_score)) continue;
+        heap[waiting++] = (HeapEntry){float_key(scores[i]), i};
+        candidates[i] = (Candidate){scores[i], 0};
+    }
+    heap_build(heap, waiting);
+    for (int i = 0; i < node->output_count - 1 && limit; i++)
+        memset(node->outputs[i]->data, 0, tensor_bytes(node->outputs[i]));
+
+    int32_t count = 0;
+    while (waiting > 0 && count < limit) {
+        const int32_t index = heap[0].index;
+        const Box box = box_at(call->x, index);
+        Candidate *candidate = &candidates[index];
+        const bool stays = survives(node, box, candidate, kept, count);
+        if (stays && float_key(candidate->score) != heap[0].key) { // another box may now be better
+            heap_replace(heap, waiting, 0, (HeapEntry){float_key(candidate->score), index});
+            continue;
+        }
+        heap_pop(heap, waiting--);
+        if (!stays) continue;
+        set_integer(call->out, count, index);
+        if (node->output_count == 3) ((float *)node->outputs[1]->data)[count] = candidate->score;
+        kept[count++] = box;
+    }
+    set_integer(node->outputs[node->output_count - 1], 0, count);
+    return true;
+}

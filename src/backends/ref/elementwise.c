@@ -132,6 +132,10 @@ static bool compute_integers(const Chunk *chunk) {
         case FN_MAX: MAP(T, MAX(a, b)) break;
         case FN_SQUARED_DIFFERENCE: MAP(T, (WRAPPING(a) - WRAPPING(b)) * (WRAPPING(a) - WRAPPING(b))) break;
         case FN_POW: MAP(T, power(WRAPPING(a), b)) break;
+        case FN_BIT_AND: MAP(T, a & b) break;
+        case FN_BIT_XOR: MAP(T, a ^ b) break;
+        case FN_SHIFT_LEFT: MAP(T, WRAPPING(b) < 8 * sizeof(T) ? WRAPPING(a) << b : 0) break;
+        case FN_SHIFT_RIGHT: MAP(T, a >> (b > 0 ? MIN(b, (T)(8 * sizeof(T) - 1)) : 0)) break;
         default: MAP(T, a) break;
         }
     })

@@ -131,6 +131,19 @@ bool ref_scatter_nd(const Call *call) {
     return true;
 }
 
+bool ref_sparse_to_dense(const Call *call) {
+    const Tensor *indices = call->x, *values = call->node->inputs[1];
+    const Shape *shape = &call->out->shape;
+    const size_t size = type_size(values->type);
+    const int64_t picks = indices->shape.rank > 1 ? tensor_rows(indices) : tensor_count(indices);
+    fill_elements(call->out->data, tensor_count(call->out), call->node->inputs[2]->data, size);
+    for (int64_t i = 0, place; i < picks; i++) {
+        if (!find_blocks(indices, i, 1, shape->rank, shape->dim, &place, call->error)) return false;
+        memcpy(element(call->out, place), element(values, values->shape.rank ? i : 0), size);
+    }
+    return true;
+}
+
 // An index that matches no position is no error here: it gives a row of `off`.
 bool ref_one_hot(const Call *call) {
     const Shape *shape = &call->out->shape;

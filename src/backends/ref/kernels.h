@@ -3,10 +3,12 @@
 #pragma once
 
 #include "backends/ref/curve.h"
+#include "base/memory.h"
 
 // What some kernels work out once, when their step is built.
 typedef union {
     Curve curve;
+    const float *roots;         // of unity, for a Fourier transform
     int32_t comparands[2][256]; // for each byte of a comparison's operands
     float exponentials[256];    // for each distance from the largest byte of a row
 } Tables;
@@ -26,9 +28,10 @@ typedef bool RefTables(const Node *node, Tables *tables); // false if the node n
 
 // copy.c
 RefKernel ref_view, ref_nibbles, ref_copy, ref_concat, ref_pad, ref_dynamic_slice, ref_update_slice,
-    ref_dynamic_reverse;
+    ref_dynamic_reverse, ref_reverse_runs, ref_set_diagonal;
 // index.c
-RefKernel ref_gather, ref_gather_nd, ref_scatter_nd, ref_one_hot, ref_range, ref_shape, ref_broadcast_args;
+RefKernel ref_gather, ref_gather_nd, ref_scatter_nd, ref_sparse_to_dense, ref_one_hot, ref_range, ref_shape,
+    ref_broadcast_args;
 bool gathers_as_stored(const Node *node); // whether the first input needs no `data`
 // elementwise.c
 RefKernel ref_elementwise;
@@ -55,5 +58,24 @@ RefScratch ref_resize_scratch;
 RefKernel ref_lstm, ref_assign;
 RefScratch ref_lstm_scratch;
 // detect.c
-RefKernel ref_detect;
-RefScratch ref_detect_scratch;
+RefKernel ref_detect, ref_suppress;
+RefScratch ref_detect_scratch, ref_suppress_scratch;
+// recurrent.c
+RefKernel ref_rnn, ref_svdf;
+RefScratch ref_rnn_scratch, ref_svdf_scratch;
+// blocks.c
+RefKernel ref_gather_blocks, ref_scatter_blocks, ref_spread, ref_reduce_window;
+// Applies the node's reduction to each of `count` outputs and inputs. A step of 0 stays on one output.
+void combine_row(const Node *node, void *out, int64_t out_step, const void *in, int64_t in_step,
+                 int64_t count);
+// select.c
+RefKernel ref_where, ref_unique, ref_segment;
+RefScratch ref_unique_scratch;
+// unpool.c
+RefKernel ref_arg_pool, ref_unpool, ref_col2im;
+// fft.c
+RefKernel ref_fft, ref_complex_part;
+RefScratch ref_fft_scratch;
+bool ref_fft_tables(const Node *node, Arena *arena, Tables *tables); // false if out of memory
+// random.c
+RefKernel ref_random_bits;

@@ -3,7 +3,7 @@
 #include "backends/ref/kernels.h"
 #include "backends/ref/values.h"
 
-enum { LANES = 32 };
+enum { SEARCH_WIDTH = 32 };
 
 // What any other value beats or equals. A NaN never wins.
 #define WORST(T, type, largest)                                                                              \
@@ -14,16 +14,16 @@ enum { LANES = 32 };
 // Finding the best value in lanes, then the first block that holds it, lets both passes vectorise.
 #define ARG_OF_ROW(BETTER)                                                                                   \
     {                                                                                                        \
-        T best = WORST(T, type, largest), lanes[LANES];                                                      \
+        T best = WORST(T, type, largest), lanes[SEARCH_WIDTH];                                               \
         int64_t i = 0;                                                                                       \
-        for (int lane = 0; lane < LANES; lane++) lanes[lane] = best;                                         \
-        for (; i + LANES <= length; i += LANES)                                                              \
-            for (int lane = 0; lane < LANES; lane++) lanes[lane] = BETTER(lanes[lane], x[i + lane]);         \
-        for (int lane = 0; lane < LANES; lane++) best = BETTER(best, lanes[lane]);                           \
+        for (int lane = 0; lane < SEARCH_WIDTH; lane++) lanes[lane] = best;                                  \
+        for (; i + SEARCH_WIDTH <= length; i += SEARCH_WIDTH)                                                \
+            for (int lane = 0; lane < SEARCH_WIDTH; lane++) lanes[lane] = BETTER(lanes[lane], x[i + lane]);  \
+        for (int lane = 0; lane < SEARCH_WIDTH; lane++) best = BETTER(best, lanes[lane]);                    \
         for (; i < length; i++) best = BETTER(best, x[i]);                                                   \
-        for (i = 0; i + LANES <= length; i += LANES) {                                                       \
+        for (i = 0; i + SEARCH_WIDTH <= length; i += SEARCH_WIDTH) {                                         \
             uint8_t found = 0;                                                                               \
-            for (int lane = 0; lane < LANES; lane++) found |= x[i + lane] == best;                           \
+            for (int lane = 0; lane < SEARCH_WIDTH; lane++) found |= x[i + lane] == best;                    \
             if (found) break;                                                                                \
         }                                                                                                    \
         for (; i < length; i++)                                                                              \
@@ -66,7 +66,7 @@ bool ref_arg(const Call *call) {
     const int32_t length = shape->dim[axis];
     const bool largest = call->node->reduction == REDUCE_MAX;
     if (length == 0) return FAIL(call->error, "an empty axis has no largest or smallest value");
-    if (inner == 1 && length >= 4 * LANES) {
+    if (inner == 1 && length >= 4 * SEARCH_WIDTH) {
         for (int64_t row = 0; row < outer; row++)
             set_integer(call->out, row,
                         arg_of_row(call->x->type, element(call->x, row * length), length, largest));
@@ -75,7 +75,7 @@ bool ref_arg(const Call *call) {
     // The lines searched together are neighbouring columns, or else a few short rows, which stay in the
     // cache.
     const int64_t group = inner > 1 ? inner : outer, gap = inner > 1 ? 1 : length,
-                  most = inner > 1 ? CHUNK : 2 * LANES;
+                  most = inner > 1 ? CHUNK : 2 * SEARCH_WIDTH;
     int32_t places[CHUNK];
     for (int64_t start = 0; start < outer * inner; start += group)
         for (int64_t first = 0; first < group; first += most) {

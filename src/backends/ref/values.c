@@ -101,14 +101,14 @@ void round_to_bytes(const float *values, int64_t count, bool asymmetric, float *
 }
 
 double dot(const float *a, const float *b, int64_t count) {
-    enum { LANES = 8 }; // separate sums, so that one addition need not wait for the last
+    enum { SUMS = 8 }; // separate sums, so that one addition need not wait for the last
     double sum = 0;
     int64_t i = 0;
-    if (count >= LANES) {
-        double sums[LANES] = {0};
-        for (; i + LANES <= count; i += LANES)
-            for (int lane = 0; lane < LANES; lane++) sums[lane] += (double)a[i + lane] * b[i + lane];
-        for (int lane = 0; lane < LANES; lane++) sum += sums[lane];
+    if (count >= SUMS) {
+        double sums[SUMS] = {0};
+        for (; i + SUMS <= count; i += SUMS)
+            for (int lane = 0; lane < SUMS; lane++) sums[lane] += (double)a[i + lane] * b[i + lane];
+        for (int lane = 0; lane < SUMS; lane++) sum += sums[lane];
     }
     for (; i < count; i++) sum += (double)a[i] * b[i];
     return sum;

@@ -7,6 +7,10 @@
 enum { SHORT_ROW = 32 }; // below this length a loop along a row is mostly overhead
 enum { CHUNK = 1024 };   // elements converted at a time, on the stack
 
+// A vector that every instruction set has, for loops that compilers do not vectorise by themselves.
+enum { LANES = 4 };
+typedef float Lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
+
 #define TYPE_CASE(label, Name, ctype, ...)                                                                   \
     case label: {                                                                                            \
         typedef ctype Name;                                                                                  \
@@ -19,6 +23,8 @@ enum { CHUNK = 1024 };   // elements converted at a time, on the stack
         TYPE_CASE(TYPE_U8, Name, uint8_t, __VA_ARGS__);                                                      \
         TYPE_CASE(TYPE_I16, Name, int16_t, __VA_ARGS__);                                                     \
         TYPE_CASE(TYPE_I32, Name, int32_t, __VA_ARGS__);                                                     \
+        TYPE_CASE(TYPE_U16, Name, uint16_t, __VA_ARGS__);                                                    \
+        TYPE_CASE(TYPE_U32, Name, uint32_t, __VA_ARGS__);                                                    \
         TYPE_CASE(TYPE_I64, Name, int64_t, __VA_ARGS__)
 
 // Runs the statements with `Name` standing for the C type of an integer or bool `type`.
@@ -49,13 +55,17 @@ static inline bool holds_reals(const Tensor *tensor) {
                                     tensor->type != TYPE_I32 && tensor->type != TYPE_I64);
 }
 
+static inline bool is_unsigned(Type type) {
+    return type == TYPE_BOOL || type == TYPE_U8 || type == TYPE_U16 || type == TYPE_U32;
+}
+
 // The range of an integer or bool type.
 static inline int64_t most_of(Type type) {
-    return type == TYPE_BOOL ? 1 : INT64_MAX >> (64 - 8 * type_size(type) - (type == TYPE_U8));
+    return type == TYPE_BOOL ? 1 : INT64_MAX >> (64 - 8 * type_size(type) - is_unsigned(type));
 }
 
 static inline int64_t least_of(Type type) {
-    return type == TYPE_BOOL || type == TYPE_U8 ? 0 : -most_of(type) - 1;
+    return is_unsigned(type) ? 0 : -most_of(type) - 1;
 }
 
 static inline void *element(const Tensor *tensor, int64_t index) {

@@ -135,3 +135,36 @@ bool shape_detect(Node *node, Error *error) {
         if (!dims_to_shape(&outputs[i], &node->outputs[i]->shape, error)) return false;
     return true;
 }
+
+// Indices of rank 0 or 1 are each a row of their own.
+bool shape_sparse_to_dense(Node *node, Error *error) {
+    const Tensor *indices = node->inputs[0], *values = node->inputs[1];
+    const bool in_rows = indices->shape.rank > 1;
+    Dims dims;
+    if (!expect_count(node->inputs[2], 1, "default value", error) ||
+        !read_dims(node->inputs[3], &dims, error) || !set_output(node, &dims, error))
+        return false;
+    if (dims.rank != (in_rows ? tensor_columns(indices) : 1))
+        return indices_misfit(&indices->shape, &node->outputs[0]->shape, error);
+    return values->shape.rank == 0 ||
+           expect_count(values, in_rows ? tensor_rows(indices) : tensor_count(indices), "values", error);
+}
+
+bool shape_reverse_runs(Node *node, Error *error) {
+    const Shape *x = input_shape(node, 0);
+    SequenceAxes *axes = &node->sequences;
+    if (!resolve_axis(node->settings->batch_axis, x->rank, &axes->batch_axis, error) ||
+        !resolve_axis(node->settings->axis, x->rank, &axes->time_axis, error))
+        return false;
+    if (axes->batch_axis == axes->time_axis) return FAIL(error, "its seq_dim is its batch_dim");
+    return expect_count(node->inputs[1], x->dim[axes->batch_axis], "lengths", error) &&
+           shape_same(node, error);
+}
+
+bool shape_set_diagonal(Node *node, Error *error) {
+    const Shape *x = input_shape(node, 0);
+    if (x->rank < 2) return FAIL(error, "an input of %s holds no matrix", shape_text(x).text);
+    const int64_t length = MIN(x->dim[x->rank - 2], x->dim[x->rank - 1]);
+    return expect_count(node->inputs[1], shape_span(x, 0, x->rank - 2) * length, "diagonal", error) &&
+           shape_same(node, error);
+}

@@ -62,3 +62,35 @@ bool shape_lstm_step(Node *node, Error *error) {
 bool shape_lstm_sequence(Node *node, Error *error) {
     return shape_lstm(node, 3, error);
 }
+
+static bool shape_rnn(Node *node, int rank, Error *error) {
+    const Shape *sums = input_shape(node, 0);
+    if (sums->rank != rank) return FAIL(error, "the input must have rank %d, not %d", rank, sums->rank);
+    const int64_t units = sums->dim[rank - 1], batch = sums->dim[rank == 3 && node->recurrence.time_major];
+    if (!dims_match(&(Dims){2, {units, units}}, input_shape(node, 1)))
+        return FAIL(error, "recurrent weights of %s do not fit %d units",
+                    shape_text(input_shape(node, 1)).text, (int)units);
+    return expect_count(node->inputs[2], batch * units, "state", error) && shape_same(node, error);
+}
+
+bool shape_rnn_step(Node *node, Error *error) {
+    return shape_rnn(node, 2, error);
+}
+
+bool shape_rnn_sequence(Node *node, Error *error) {
+    return shape_rnn(node, 3, error);
+}
+
+bool shape_svdf(Node *node, Error *error) {
+    const Shape *features = input_shape(node, 0), *weights = input_shape(node, 1);
+    const int32_t rank = node->settings->block;
+    if (features->rank != 2) return FAIL(error, "the input must have rank 2, not %d", features->rank);
+    if (weights->rank != 2 || weights->dim[0] != features->dim[1] || weights->dim[1] == 0 || rank < 1 ||
+        features->dim[1] % rank)
+        return FAIL(error, "time weights of %s and a rank of %d do not fit %d filters",
+                    shape_text(weights).text, rank, features->dim[1]);
+    const int64_t units = features->dim[1] / rank;
+    return expect_count(node->inputs[2], units, "bias", error) &&
+           expect_count(node->inputs[3], features->dim[0] * shape_count(weights), "state", error) &&
+           set_output(node, &(Dims){2, {features->dim[0], units}}, error);
+}

@@ -95,3 +95,26 @@ bool shape_matmul(Node *node, Error *error) {
     product->c = matrix_layout(&node->outputs[0]->shape, product->batch.rank, false);
     return true;
 }
+
+bool shape_fft(Node *node, Error *error) {
+    Dims dims = dims_of(input_shape(node, 0));
+    List size;
+    if (dims.rank < 2)
+        return FAIL(error, "an input of %s has fewer than two axes", shape_text(input_shape(node, 0)).text);
+    if (!read_list(node->inputs[1], 2, "fft_length", &size, error)) return false;
+    const int64_t height = list_at(&size, 0), width = list_at(&size, 1);
+    if (MIN(height, width) < 1 || MAX(height, width) > INT32_MAX || height & (height - 1) ||
+        width & (width - 1))
+        return FAIL(error, "an fft_length of %lld by %lld is not two powers of two", (long long)height,
+                    (long long)width);
+    node->fft = (FftSize){(int32_t)height, (int32_t)width};
+    dims.dim[dims.rank - 2] = height;
+    dims.dim[dims.rank - 1] = width / 2 + 1;
+    return set_output(node, &dims, error);
+}
+
+bool shape_random_bits(Node *node, Error *error) {
+    const bool long_counter = node->random.algorithm == RANDOM_PHILOX && tensor_count(node->inputs[0]) == 3;
+    node->outputs[1]->shape = node->random.shape;
+    return expect_count(node->inputs[0], 2 + long_counter, "state", error) && shape_same(node, error);
+}

@@ -32,6 +32,15 @@ bool shape_reverse(Node *node, Error *error) {
     return shape_same(node, error);
 }
 
+bool shape_reverse_time(Node *node, Error *error) {
+    const Shape *x = input_shape(node, 0);
+    const int time = node->settings->time_major ? 0 : 1;
+    if (!expect_rank(node->inputs[0], 3, "input", error)) return false;
+    node->copy = (StridedCopy){.offset = MAX(x->dim[time] - 1, 0) * axis_stride(x, time)};
+    for (int i = 0; i < x->rank; i++) copy_push(node, x->dim[i], (i == time ? -1 : 1) * axis_stride(x, i));
+    return shape_same(node, error);
+}
+
 bool shape_tile(Node *node, Error *error) {
     const Shape *x = input_shape(node, 0);
     List multiples;

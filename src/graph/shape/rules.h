@@ -11,14 +11,24 @@ enum { PADDING_SAME = 1, PADDING_VALID };
 typedef struct Settings {
     int32_t activation, asymmetric_inputs, variant;
     int32_t padding, size[WINDOW_AXES], stride[WINDOW_AXES], dilation[WINDOW_AXES];
-    int32_t axis, batch_rank, keep_dims, block;
+    int32_t axis, batch_axis, batch_rank, keep_dims, block;
     int32_t crops;       // a SLICE stops at the end of its input
     int32_t part, parts; // which of the operator's outputs this node makes
     int32_t begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_mask, end_is_offset;
     int32_t transpose_a, transpose_b, align_corners, half_pixel_centres, exclusive, reverse, time_major;
-    float alpha, cell_clip, projection_clip;
+    int32_t merge_outputs, body;
+    float alpha, cell_clip, projection_clip, range_low, range_high;
     LocalNorm local_norm;
-    Shape list; // RESHAPE's shape, SQUEEZE's axes, or the stored output shape of a transposed convolution
+    Shape
+        list; // RESHAPE's shape, SQUEEZE's axes, a transposed convolution's stored output, a block or window
+    union {
+        struct {
+            Shape block_axes, collapsed_axes, indexed_axes;
+        };
+        struct {
+            Shape low, high, gaps, box_stride, box_dilation;
+        };
+    };
 } Settings;
 
 // The comments list each rule's inputs, where they are more than its operation's in node.h.
@@ -32,6 +42,8 @@ bool shape_condition(Node *node, Error *error);   // condition, x: lines a vecto
 bool shape_of(Node *node, Error *error);          // x
 bool shape_rank(Node *node, Error *error);        // x
 bool shape_broadcast_args(Node *node, Error *error);
+bool shape_rows_as_matrix(Node *node, Error *error);
+bool shape_bitcast(Node *node, Error *error);
 
 // slice.c
 bool shape_slice(Node *node, Error *error);         // x, begin, size
@@ -42,8 +54,9 @@ bool shape_unpack(Node *node, Error *error);
 bool shape_crop(Node *node, Error *error); // x, crops of the axes after the first
 
 // rearrange.c
-bool shape_transpose(Node *node, Error *error);    // x, permutation
-bool shape_reverse(Node *node, Error *error);      // x, axes
+bool shape_transpose(Node *node, Error *error); // x, permutation
+bool shape_reverse(Node *node, Error *error);   // x, axes
+bool shape_reverse_time(Node *node, Error *error);
 bool shape_tile(Node *node, Error *error);         // x, multiples
 bool shape_broadcast_to(Node *node, Error *error); // x, shape
 bool shape_fill_like(Node *node, Error *error);    // value, x
@@ -67,6 +80,23 @@ bool shape_one_hot(Node *node, Error *error); // indices, on, off, depth
 bool shape_top_k(Node *node, Error *error);   // x, k
 bool shape_range(Node *node, Error *error);   // start, limit, delta
 bool shape_detect(Node *node, Error *error);
+bool shape_sparse_to_dense(Node *node, Error *error); // indices, values, default, shape
+bool shape_reverse_runs(Node *node, Error *error);
+bool shape_set_diagonal(Node *node, Error *error);
+
+// select.c
+bool shape_where(Node *node, Error *error);
+bool shape_unique(Node *node, Error *error);
+bool shape_sorted_segments(Node *node, Error *error);
+bool shape_segments(Node *node, Error *error); // x, ids, number of segments
+bool shape_suppress(Node *node, Error *error); // ..., the most boxes to keep
+
+// blocks.c
+bool shape_gather_blocks(Node *node, Error *error);
+bool shape_scatter_blocks(Node *node, Error *error);
+bool shape_spread(Node *node, Error *error); // also for an OP_PAD
+bool shape_dilate(Node *node, Error *error); // x, value, dilations
+bool shape_reduce_window(Node *node, Error *error);
 
 // maths.c
 bool shape_elementwise(Node *node, Error *error);
@@ -76,6 +106,8 @@ bool shape_arg(Node *node, Error *error);    // x, axis
 bool shape_cumsum(Node *node, Error *error);
 bool shape_fully_connected(Node *node, Error *error);
 bool shape_matmul(Node *node, Error *error);
+bool shape_fft(Node *node, Error *error); // x, size
+bool shape_random_bits(Node *node, Error *error);
 
 // window.c
 bool shape_conv(Node *node, Error *error);
@@ -84,9 +116,15 @@ bool shape_depthwise(Node *node, Error *error);
 bool shape_transpose_conv(Node *node, Error *error); // x, weights, [bias], [output shape]
 bool shape_pool(Node *node, Error *error);
 bool shape_pool_3d(Node *node, Error *error);
+bool shape_arg_pool(Node *node, Error *error);
+bool shape_unpool(Node *node, Error *error);
+bool shape_col2im(Node *node, Error *error); // blocks, [bias], output shape, weights
 bool shape_resize(Node *node, Error *error); // x, size
 
 // lstm.c
 bool shape_assign(Node *node, Error *error);
 bool shape_lstm_step(Node *node, Error *error);
 bool shape_lstm_sequence(Node *node, Error *error);
+bool shape_rnn_step(Node *node, Error *error);
+bool shape_rnn_sequence(Node *node, Error *error);
+bool shape_svdf(Node *node, Error *error);

@@ -89,3 +89,21 @@ bool shape_broadcast_args(Node *node, Error *error) {
     const int64_t a = tensor_count(node->inputs[0]), b = tensor_count(node->inputs[1]);
     return set_output(node, &(Dims){1, {MAX(a, b)}}, error);
 }
+
+bool shape_rows_as_matrix(Node *node, Error *error) {
+    return set_output(node, &(Dims){2, {tensor_rows(node->inputs[0]), tensor_columns(node->inputs[0])}},
+                      error);
+}
+
+// The narrower type has a last axis for the parts of each wider element.
+bool shape_bitcast(Node *node, Error *error) {
+    const Tensor *x = node->inputs[0];
+    const int64_t from = (int64_t)type_size(x->type), to = (int64_t)type_size(node->outputs[0]->type);
+    Dims dims = dims_of(&x->shape);
+    if (from > to) dims_push(&dims, from / to);
+    if (from < to && tensor_columns(x) != to / from)
+        return FAIL(error, "the last axis of %s does not hold one %s", shape_text(&x->shape).text,
+                    type_name(node->outputs[0]->type));
+    dims.rank -= from < to;
+    return set_output(node, &dims, error);
+}

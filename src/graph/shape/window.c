@@ -157,6 +157,48 @@ bool shape_pool_3d(Node *node, Error *error) {
            slide_over_input(node, node->settings->size, tensor_columns(node->inputs[0]), error);
 }
 
+static bool check_places(const Node *node, Error *error) {
+    return (int64_t)node->settings->size[AXIS_Y] * node->settings->size[AXIS_X] <= INT32_MAX ||
+           FAIL(error, "its window is too large");
+}
+
+bool shape_arg_pool(Node *node, Error *error) {
+    if (!check_places(node, error) || !shape_pool(node, error)) return false;
+    node->outputs[1]->shape = node->outputs[0]->shape;
+    return true;
+}
+
+bool shape_unpool(Node *node, Error *error) {
+    const Shape *x = input_shape(node, 0), *places = input_shape(node, 1);
+    const int32_t *size = node->settings->size;
+    if (!check_places(node, error) || !expect_rank(node->inputs[0], 4, "input", error)) return false;
+    if (!shape_equal(x, places))
+        return FAIL(error, "indices of shape %s do not fit %s", shape_text(places).text, shape_text(x).text);
+    node->window = (Window){.y.size = size[AXIS_Y], .x.size = size[AXIS_X]};
+    const Dims dims = {
+        4, {x->dim[0], (int64_t)x->dim[1] * size[AXIS_Y], (int64_t)x->dim[2] * size[AXIS_X], x->dim[3]}};
+    return set_output(node, &dims, error);
+}
+
+// The weights are DHWOI, and each block is their product with one pixel.
+bool shape_col2im(Node *node, Error *error) {
+    const Shape *blocks = input_shape(node, 0), *weights = input_shape(node, 3),
+                *out = &node->outputs[0]->shape;
+    Dims dims, source;
+    if (!expect_rank(node->inputs[3], 5, "weights", error) ||
+        !expect_count(node->inputs[1], weights->dim[3], "bias", error))
+        return false;
+    if (shape_count(weights) == 0) return FAIL(error, "the weights are empty");
+    if (!read_dims(node->inputs[2], &dims, error) || !set_output(node, &dims, error) ||
+        !expect_rank(node->outputs[0], 5, "output", error) ||
+        !slide_window(node, out, weights->dim, &source, error))
+        return false;
+    dims_push(&source, shape_span(weights, 0, 4));
+    return (dims_match(&source, blocks) && !outgrows(node, out) && out->dim[4] == weights->dim[3]) ||
+           FAIL(error, "its input and weights of %s cannot give an output of %s", shape_text(weights).text,
+                shape_text(out).text);
+}
+
 bool shape_resize(Node *node, Error *error) {
     const Shape *x = input_shape(node, 0);
     List size;
