@@ -1,9 +1,10 @@
 # For tests only: the library and the kernel harness again, in emulated/, with the sets after AVX2 built over
 # SIMDe. They run on any processor that has AVX2.
-add_kernels(emulated_avxvnni avxvnni extension avx2.h -DDOT_GROUP=4)
+add_kernels(emulated_avxvnni avxvnni extension avx2.h -DEXTENDS=avx2 -DDOT_GROUP=4)
 add_kernels(emulated_avx512 avx512 full_set avx512.h)
-add_kernels(emulated_avx512vnni avx512vnni extension avx512.h -DDOT_GROUP=4)
-add_kernels(emulated_amx amx matrices avx512.h -DDOT_GROUP=4 -include${PROJECT_SOURCE_DIR}/tests/simde/amx.h)
+add_kernels(emulated_avx512vnni avx512vnni extension avx512.h -DEXTENDS=avx512 -DDOT_GROUP=4)
+add_kernels(emulated_amx amx extension avx512.h -DEXTENDS=avx512 -DDOT_GROUP=4 -DAMX=1
+            -include${PROJECT_SOURCE_DIR}/tests/simde/amx.h)
 
 set(others "$<FILTER:$<TARGET_OBJECTS:core>,EXCLUDE,/machine\\.c>" $<TARGET_OBJECTS:kernels_portable>
            $<TARGET_OBJECTS:kernels_avx2>)

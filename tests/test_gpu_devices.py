@@ -178,6 +178,6 @@ def test_oclgrind_finds_no_fault_in_any_family_of_kernels(check, tmp_path, form,
     outcome = check(net, "backends=GpuAcc", driver=driver, shares=shares)
     assert log.read_text() == ""
     assert "runtime error" not in outcome.log
-    families = {"convolve", "fold", "map", "move", "multiply", "resize", "rows"}
+    families = {"convolve", "reduce", "map", "move", "multiply", "resize", "rows"}
     assert {x.split("_")[0] for x in outcome.kernels} == families | {"copy" if shares else "transfer"}
-    assert {x.split("_")[0] for x in outcome.kernels if "teams" in x} == {"convolve", "fold", "rows"}
+    assert {x.split("_")[0] for x in outcome.kernels if "teams" in x} == {"convolve", "reduce", "rows"}

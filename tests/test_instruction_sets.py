@@ -261,8 +261,8 @@ def test_avx512_leaves_eight_channels_to_avx2(monkeypatch):
     ("core", "kernels", "sets"),
     [
         ("cortex-a53", "", "neon"),
-        ("cortex-a76", "gemm int", "neon dotprod"),
-        ("max", "gemm int", "neon dotprod i8mm"),
+        ("cortex-a76", "i8", "neon dotprod"),
+        ("max", "i8", "neon dotprod i8mm"),
     ],
 )
 def test_arm_kernels(core, kernels, sets):

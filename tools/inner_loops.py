@@ -102,7 +102,7 @@ def misuses_vnni(isa: str, loop: list[str]) -> bool:
 
 
 def simulate(triple: str, core: str, loop: list[str], figure: str) -> float:
-    """For 100 turns."""
+    """For 100 iterations."""
     flags = [f"-mtriple={triple}", f"-mcpu={core}", "-iterations=100", "-all-views=false", "-summary-view"]
     report = output_of("llvm-mca-19", *flags, text="\n".join(["top:", *loop, ""]))
     return float(report.split(figure + ":")[1].split()[0])
@@ -156,6 +156,7 @@ def main() -> int:
         for source in ("gemm", "depthwise")
         for path in sorted(arguments.build.glob(f"CMakeFiles/kernels_{isa}.dir/**/{source}*.o"))
         for name, code in kernels(path)
+        if name != "gemm_plain" and not name.endswith("_cost")
     ]
     return 0 if results and all(results) else 1
 

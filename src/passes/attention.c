@@ -1,5 +1,5 @@
 // softmax(scale * q k + mask) v becomes one node, so that the scores never leave the cache. Reshapes between
-// the parts may group the batch differently. A scale on q or k is left to fold_layouts.
+// the parts may group the batch differently. A scale on q or k is left to absorb_layouts.
 #include "base/maths.h"
 #include "graph/constant.h"
 #include "passes/rewrite.h"
@@ -185,7 +185,7 @@ static void try_attention(Rewriter *rewriter, Node *node) {
     const Product *given = &scores.product->product;
     const bool reversed = scores.transpose;
     if (reversed && !transposes(scores.transpose, given->m, given->n)) return;
-    if (reversed) fold_layouts(rewriter, scores.product); // which may make the columns of q adjacent
+    if (reversed) absorb_layouts(rewriter, scores.product); // which may make the columns of q adjacent
     const Product first = reversed ? swapped(given) : *given;
 
     if (scores.mask && scores.masking->function == FN_SELECT)

@@ -1,5 +1,5 @@
 // TensorFlow writes a dilated convolution as SPACE_TO_BATCH, a plain convolution and BATCH_TO_SPACE. This
-// turns the three back into one. The padding before and the crop after are left to fold_padding.
+// turns the three back into one. The padding before and the crop after are left to absorb_padding.
 #include "passes/rewrite.h"
 #include "passes/strides.h"
 

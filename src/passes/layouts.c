@@ -39,8 +39,8 @@ static StridedCopy stack_box(Stack stack) {
     return box;
 }
 
-// Kernels need adjacent elements along the columns or, where `turned` is allowed, along the rows.
-static bool box_layout(const StridedCopy *box, bool turned, MatrixLayout *layout) {
+// Kernels need adjacent elements along the columns or, where `transposed` is allowed, along the rows.
+static bool box_layout(const StridedCopy *box, bool transposed, MatrixLayout *layout) {
     const int rows = box->rank - 2, columns = box->rank - 1;
     for (int d = 0; d < box->rank; d++)
         if (box->stride[d] < 0) return false;
@@ -49,7 +49,7 @@ static bool box_layout(const StridedCopy *box, bool turned, MatrixLayout *layout
     if (box->extent[rows] == 1) found.row = found.column == 1 ? box->extent[columns] : 1;
     memcpy(found.batch, box->stride, (size_t)rows * sizeof *found.batch);
     const bool plain = found.column == 1 && found.row >= box->extent[columns];
-    if (!plain && !(turned && found.row == 1 && found.column >= box->extent[rows])) return false;
+    if (!plain && !(transposed && found.row == 1 && found.column >= box->extent[rows])) return false;
     *layout = found;
     return true;
 }
@@ -66,7 +66,7 @@ static Tensor *step_back(const Tensor *tensor, StridedCopy *box, double *scale) 
     return scale && tensor_is_private(tensor) ? scaled_operand(writer, scale) : NULL;
 }
 
-static void fold_input(Rewriter *rewriter, Node *node, int index) {
+static void absorb_input(Rewriter *rewriter, Node *node, int index) {
     Tensor *inputs[4] = {NULL};
     memcpy(inputs, node->inputs, (size_t)node->input_count * sizeof(Tensor *));
     Node draft = *node;
@@ -98,7 +98,7 @@ static bool has_layouts(const Node *node) {
     return node->op == OP_MATMUL || node->op == OP_ATTENTION;
 }
 
-static void fold_output(Rewriter *rewriter, Node *node) {
+static void absorb_output(Rewriter *rewriter, Node *node) {
     const Tensor *result = node->inputs[0];
     if (!tensor_is_private(result) || !has_layouts(result->writer) ||
         !same_encoding(result, node->outputs[0]))
@@ -111,10 +111,10 @@ static void fold_output(Rewriter *rewriter, Node *node) {
         rewrite(rewriter, node, draft);
 }
 
-void fold_layouts(Rewriter *rewriter, Node *node) {
+void absorb_layouts(Rewriter *rewriter, Node *node) {
     if (node->op == OP_COPY) {
-        fold_output(rewriter, node);
+        absorb_output(rewriter, node);
     } else if (has_layouts(node)) {
-        for (int i = 0; i < (node->op == OP_MATMUL ? 2 : 3); i++) fold_input(rewriter, node, i);
+        for (int i = 0; i < (node->op == OP_MATMUL ? 2 : 3); i++) absorb_input(rewriter, node, i);
     }
 }

@@ -98,7 +98,7 @@ static void absorb_crop(Rewriter *rewriter, Node *node) {
     if (copies_match(&node->copy, &crop)) rewrite_reshaped(rewriter, node, *whole->writer, &part);
 }
 
-void fold_padding(Rewriter *rewriter, Node *node) {
+void absorb_padding(Rewriter *rewriter, Node *node) {
     if (node->op == OP_COPY) absorb_crop(rewriter, node);
     if (is_convolution(node) || node->op == OP_POOL) absorb_pad(rewriter, node);
 }

@@ -13,8 +13,8 @@ static Pass *const PASSES[] = {
     recognise_norm,
     recognise_attention, // while its products still have their plain layouts
     simplify_moves,
-    fold_layouts,
-    fold_padding, // before it is parted from its convolution
+    absorb_layouts,
+    absorb_padding, // before it is parted from its convolution
     hoist_slice,
     sink_transpose, // those that no product has taken
     pool_to_reduce,
@@ -22,7 +22,7 @@ static Pass *const PASSES[] = {
     sink_view,
     simplify_moves,
     merge_clamp,
-    fold_padding, // a second padding, and one that only a clamp makes harmless
+    absorb_padding, // a second padding, and one that only a clamp makes harmless
     groups_to_depthwise,
     flatten_volume,
 };

@@ -20,8 +20,9 @@ typedef struct {
 
 typedef void Pass(Rewriter *rewriter, Node *node);
 Pass restore_dilation, convolve_before_upsampling, simplify_moves, merge_duplicates, recognise_activation,
-    recognise_norm, recognise_attention, fold_layouts, pool_to_reduce, sink_view, merge_clamp, fold_padding,
-    flatten_volume, groups_to_depthwise, sink_transpose, hoist_slice, split_reduction, pool_before_convolving;
+    recognise_norm, recognise_attention, absorb_layouts, pool_to_reduce, sink_view, merge_clamp,
+    absorb_padding, flatten_volume, groups_to_depthwise, sink_transpose, hoist_slice, split_reduction,
+    pool_before_convolving;
 
 // A draft with no activation, which takes the place of `node` under its name. `inputs` is not copied.
 Node draft_node(const Node *node, Op op, Tensor **inputs, int input_count);

@@ -1,4 +1,5 @@
-// Checks every kernel against its portable twin, on each instruction set that this processor has.
+// Checks each row of the table of micro-kernels against the contract, and every other kernel against its
+// portable twin, on each instruction set that this processor has.
 //
 //     kernels [--time] [part of a name]
 //
@@ -13,7 +14,7 @@
 #include <sys/mman.h>
 #include <time.h>
 
-enum { SEEDS = 60, MOST_SETS = 8, PATTERN = 0xa5 };
+enum { SEEDS = 60, ROW_SEEDS = 200, MOST_SETS = 8, PATTERN = 0xa5 };
 enum { SLOTS = 24, SLOT_BYTES = 4 << 20, GUARD_BYTES = 1 << 16, MOST_RECORDED = 1 << 20 };
 
 struct Trial {
@@ -173,17 +174,18 @@ bool run_again(const Bench *bench, double work) {
     return now - trial->started < (work > 1e7 ? 0.3 : 0.01);
 }
 
-static Trial run_trial(Check *check, int a, int b, int set, int seed) {
-    Trial trial = {.seed = (uint64_t)seed, .random = (uint64_t)seed * 0x9e3779b97f4a7c15U, .twin = set > 0};
+static Trial run_trial(Check *check, int a, int b, int set, const Microkernel *row, int seed) {
+    Trial trial = {
+        .seed = (uint64_t)seed, .random = (uint64_t)seed * 0x9e3779b97f4a7c15U, .twin = set > 0 && !row};
     const Kernels *kernels = &harness.sets[set].kernels;
-    check(&(Bench){&trial, &kernels->products, &kernels->elements, harness.peak > 0}, a, b);
+    check(&(Bench){&trial, &kernels->products, &kernels->elements, harness.peak > 0, row}, a, b);
     return trial;
 }
 
 static void time_kernel(Check *check, int a, int b, const char *name) {
     printf("%-32s", name);
     for (int set = 0; set < harness.set_count; set++) {
-        const double rate = run_trial(check, a, b, set, 1).best_rate;
+        const double rate = run_trial(check, a, b, set, NULL, 1).best_rate;
         printf("  %s %6.2f G/s %5.1f%%", harness.sets[set].isa, rate * 1e-9, 100 * rate / harness.peak);
     }
     printf("\n");
@@ -192,7 +194,7 @@ static void time_kernel(Check *check, int a, int b, const char *name) {
 static bool check_kernel(Check *check, int a, int b, const char *name) {
     for (int seed = 0; seed < SEEDS; seed++)
         for (int set = 0; set < harness.set_count; set++) {
-            const Trial trial = run_trial(check, a, b, set, seed);
+            const Trial trial = run_trial(check, a, b, set, NULL, seed);
             if (!*trial.failure && trial.recorded) continue;
             printf("%s, %s, seed %d: %s\n", name, harness.sets[set].isa, seed,
                    *trial.failure ? trial.failure : "no result");
@@ -213,6 +215,44 @@ void try_kernel(Check *check, int a, int b, const char *name, ...) {
         time_kernel(check, a, b, text);
     else if (!check_kernel(check, a, b, text))
         harness.failed++;
+}
+
+void try_row(Check *check, int a, int b, int set, const Microkernel *kernel, const char *suffix) {
+    char name[96];
+    snprintf(name, sizeof name, "%s%s on %s", kernel->name, suffix, harness.sets[set].isa);
+    if (!strstr(name, harness.filter)) return;
+    harness.tried++;
+    if (harness.peak > 0) {
+        const double rate = run_trial(check, a, b, set, kernel, 1).best_rate;
+        printf("%-40s %2d x %2d x %d %7.2f G/s %5.1f%%\n", name, kernel->mr, kernel->nr, kernel->kr,
+               rate * 1e-9, 100 * rate / harness.peak);
+        return;
+    }
+    for (int seed = 0; seed < ROW_SEEDS; seed++) {
+        const Trial trial = run_trial(check, a, b, set, kernel, seed);
+        if (!*trial.failure && trial.recorded) continue;
+        printf("%s, seed %d: %s\n", name, seed, *trial.failure ? trial.failure : "no result");
+        harness.failed++;
+        return;
+    }
+}
+
+static bool is_inherited(int set, const Microkernel *kernel) {
+    for (const Machine *earlier = harness.sets; earlier < harness.sets + set; earlier++) {
+        const MicrokernelTable *table = &earlier->kernels.products.microkernels;
+        for (int i = 0; i < table->count; i++)
+            if (table->rows[i].run == kernel->run && strcmp(table->rows[i].name, kernel->name) == 0)
+                return true;
+    }
+    return false;
+}
+
+static void try_microkernels(void) {
+    for (int set = 0; set < harness.set_count; set++) {
+        const MicrokernelTable *table = &harness.sets[set].kernels.products.microkernels;
+        for (int i = 0; i < table->count; i++)
+            if (!is_inherited(set, &table->rows[i])) try_microkernel(set, &table->rows[i]);
+    }
 }
 
 // The best of several runs of nothing but independent multiply-adds.
@@ -251,6 +291,7 @@ int main(int count, char **arguments) {
         harness.peak = measure_peak(&harness.sets[harness.set_count - 1].kernels);
         printf("peak: %.2f G multiply-adds a second\n", harness.peak * 1e-9);
     }
+    try_microkernels();
     try_products();
     try_elements(&harness.sets[0].kernels.elements);
     printf("%d kernels, %d failed, on", harness.tried, harness.failed);

@@ -25,21 +25,21 @@ static const CpuOp *const OPS[OP_COUNT] = {
 };
 
 static bool cpu_open(const Options *options, void **device, Error *error) {
-    Machine machine;
-    if (!machine_detect(&machine, options->isa, error)) return false;
+    Machine *machine = malloc(sizeof *machine);
+    if (!machine) return OUT_OF_MEMORY(error);
+    if (!machine_detect(machine, options->isa, error)) {
+        free(machine);
+        return false;
+    }
     log_message(options->log_level, LOG_DEBUG,
-                "CpuAcc uses %s, with %d KB of L1 and %d KB of L2 cache for a core", machine.isa,
-                (int)(machine.l1 >> 10), (int)(machine.l2 >> 10));
-    Machine *kept = malloc(sizeof *kept);
-    if (!kept) return OUT_OF_MEMORY(error);
-    *kept = machine;
-    *device = kept;
+                "CpuAcc uses %s, with %d KB of L1 and %d KB of L2 cache for a core", machine->isa,
+                (int)(machine->l1 >> 10), (int)(machine->l2 >> 10));
+    *device = machine;
     return true;
 }
 
 static bool cpu_supports(const void *device, const Node *node, Error *reason) {
-    (void)device;
-    return OPS[node->op] ? OPS[node->op]->supports(node, reason) : FAIL(reason, "no vector kernel");
+    return OPS[node->op] ? OPS[node->op]->supports(device, node, reason) : FAIL(reason, "no vector kernel");
 }
 
 static bool cpu_joins(const Planner *planner, const Step *step, const Node *next) {
@@ -53,7 +53,10 @@ static bool cpu_takes_pitch(const Step *step, const Tensor *tensor) {
 }
 
 static bool cpu_build(Planner *planner, Step *step) {
-    return OPS[step->nodes[0]->op]->build(planner, step);
+    const CpuOp *op = OPS[step->nodes[0]->op];
+    if (!op->build(planner, step)) return false;
+    if (step->backend == &CPU_ACC) step->thread_scratch += sizeof(Workspace);
+    return true;
 }
 
 const Backend CPU_ACC = {.name = "CpuAcc",

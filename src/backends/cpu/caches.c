@@ -3,7 +3,6 @@
 #include "base/maths.h"
 
 #include <ctype.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,7 +11,7 @@ enum { LINE = 512, MOST_ENTRIES = 3 }; // both halves of L1, and L2
 
 // Empty if there is no such file.
 static const char *read_line(const char *folder, int entry, const char *name, char line[LINE]) {
-    char path[PATH_MAX];
+    char path[LINE];
     snprintf(path, sizeof path, "%s/index%d/%s", folder, entry, name);
     FILE *file = fopen(path, "re");
     if (!file || !fgets(line, LINE, file)) *line = 0;

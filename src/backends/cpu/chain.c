@@ -1,5 +1,5 @@
-// A chain is a list of stages, each one call of a map kernel. A patch goes through all of them a piece at a
-// time, and between stages the piece rests in a buffer that stays in the first-level cache.
+// A chain is a list of links, each one call of a map kernel. A patch goes through all of them a piece at a
+// time, and between links the piece rests in a buffer that stays in the first-level cache.
 #include "backends/cpu/chain.h"
 
 #include "backends/cpu/elements.h"
@@ -7,19 +7,19 @@
 
 #include <string.h>
 
-enum { PIECE = 2048, LONG_RUN = 256 }; // elements; a piece has half as many of int64
-enum { NARROW = 32 };                  // shorter rows are not worth taking one at a time
+enum { LONG_RUN = 256 }; // elements
+enum { NARROW = 32 };    // shorter rows are not worth taking one at a time
 
-// Where a stage finds an operand. Strides are in bytes.
+// Where a link finds an operand. Strides are in bytes.
 typedef struct {
-    const Tensor *tensor; // NULL for what the stage before has made
+    const Tensor *tensor; // NULL for what the link before has made
     int64_t pitch, step;
     const Walk *runs; // set if `pitch` holds only within runs of rows: where each run starts, as operand 0
 } Source;
 
 typedef struct {
     MapKernel kernel;
-    Formula formula;
+    Params params;
     int input_count;
     Source in[2];
     int64_t to_size;
@@ -30,7 +30,7 @@ struct Chain {
     int count;
     int64_t from_size;
     int piece;            // the elements that fit a buffer
-    bool in_pieces;       // it may need buffers, between stages or for an operand
+    bool in_pieces;       // it may need buffers, between links or for an operand
     bool spreads_columns; // an operand has one value for each row
     int64_t run;          // every operand has one pitch within runs of so many rows; 0 if it has throughout
     Link links[];
@@ -80,13 +80,9 @@ static MapKernel find_kernel(const ElementKernels *kernels, const Node *node) {
     return !is_byte_arithmetic(function, to) || node_scaling(node).whole ? kernels->map[function][to] : NULL;
 }
 
-void add_map_portable(Kernels *kernels);
-
-bool chain_supports(const Node *node) {
-    Kernels portable = {0}; // every instruction set has the same entries
-    add_map_portable(&portable);
+bool chain_supports(const ElementKernels *kernels, const Node *node) {
     const Tensor *x = node->inputs[0], *out = node->outputs[0];
-    const bool has_kernel = find_kernel(&portable.elements, node) != NULL;
+    const bool has_kernel = find_kernel(kernels, node) != NULL;
     bool reals = has_real_values(out);
     for (int i = 0; i < node->input_count; i++) {
         if (node->inputs[i]->type != x->type) return false;
@@ -140,15 +136,15 @@ static bool add_source(Planner *planner, Chain *chain, Source *source, Tensor *t
 
 static Link *add_link(Chain *chain, MapKernel kernel, int input_count, const Node *last) {
     Link *link = &chain->links[chain->count++];
-    if (last->inputs[0]->type == TYPE_I64) chain->piece = PIECE / 2;
+    if (last->inputs[0]->type == TYPE_I64) chain->piece = CHAIN_PIECE / 2;
     *link = (Link){.kernel = kernel,
-                   .formula = node_formula(last),
+                   .params = node_params(last),
                    .input_count = input_count,
                    .to_size = (int64_t)type_size(last->outputs[0]->type)};
     return link;
 }
 
-// Adds the stages for the first of the nodes, or for as many as make one table. Returns how many, 0 on
+// Adds the links for the first of the nodes, or for as many as make one table. Returns how many, 0 on
 // failure.
 static int add_nodes(Planner *planner, Chain *chain, const Tensor *result, Node *const *nodes, int count) {
     const ElementKernels *kernels = chain->kernels;
@@ -162,7 +158,7 @@ static int add_nodes(Planner *planner, Chain *chain, const Tensor *result, Node 
         uint8_t *table = PLANNER_NEW(planner, uint8_t, 256);
         if (!table) return 0;
         table_fill(x, nodes, length, table);
-        link->formula.table = table;
+        link->params.table = table;
         return result || add_source(planner, chain, &link->in[0], x, out) ? length : 0;
     }
     Link *link = add_link(chain, find_kernel(kernels, node), node->input_count, node);
@@ -181,7 +177,7 @@ Chain *chain_build(Planner *planner, const Tensor *result, Node *const *nodes, i
     Chain *chain = planner_alloc(planner, 1, sizeof(Chain) + 2 * (size_t)count * sizeof(Link));
     if (!chain) return NULL;
     chain->kernels = element_kernels(planner);
-    chain->piece = PIECE;
+    chain->piece = CHAIN_PIECE;
     chain->from_size = result ? (int64_t)type_size(result->type) : 0;
     for (int done = 0; done < count;) {
         const int added = add_nodes(planner, chain, result, nodes + done, count - done);
@@ -197,25 +193,26 @@ Chain *chain_build(Planner *planner, const Tensor *result, Node *const *nodes, i
 static MapInput spread(const Chain *chain, const Source *source, const Patch *piece, char *to) {
     const int64_t size = (int64_t)type_size(source->tensor->type), pitch = piece->columns * size;
     const char *data = (const char *)source->tensor->data + piece->first_column * source->step;
-    void (*const move)(const Block *block) = source->step ? chain->kernels->copy : chain->kernels->fill;
-    Block block = {
+    void (*const move)(const MatrixMove *matrix) = source->step ? chain->kernels->copy : chain->kernels->fill;
+    MatrixMove matrix = {
         piece->rows, piece->columns, (int)size, data + piece->first_row * source->pitch, source->pitch,
         to,          pitch};
     if (source->runs) {
         const int64_t run = walk_length(source->runs);
         Cursor at = walk_seek(source->runs, piece->first_row / run);
-        for (int64_t row = 0, skip = piece->first_row % run; row < piece->rows; row += block.rows, skip = 0) {
-            block.rows = MIN(run - skip, piece->rows - row);
-            block.from = data + at.offset[0] + skip * source->pitch;
-            block.to = to + row * pitch;
-            move(&block);
+        for (int64_t row = 0, skip = piece->first_row % run; row < piece->rows;
+             row += matrix.rows, skip = 0) {
+            matrix.rows = MIN(run - skip, piece->rows - row);
+            matrix.from = data + at.offset[0] + skip * source->pitch;
+            matrix.to = to + row * pitch;
+            move(&matrix);
             walk_next(source->runs, &at);
         }
     } else {
         // One row for all is quicker doubled again and again than written each time.
-        block.rows = source->pitch ? piece->rows : 1;
-        move(&block);
-        for (int64_t done = block.rows; done < piece->rows; done *= 2)
+        matrix.rows = source->pitch ? piece->rows : 1;
+        move(&matrix);
+        for (int64_t done = matrix.rows; done < piece->rows; done *= 2)
             memcpy(to + done * pitch, to, (size_t)(MIN(done, piece->rows - done) * pitch));
     }
     return (MapInput){to, pitch, size};
@@ -236,8 +233,7 @@ static MapInput source_input(const Chain *chain, const Source *source, const Pat
 }
 
 // The piece's pitch is in elements, which are the same size on entry and exit unless there is no entry.
-static void apply_piece(const Chain *chain, const Patch *piece) {
-    _Alignas(64) float buffers[2][PIECE], operands[2][PIECE];
+static void apply_piece(const Chain *chain, const Patch *piece, Workspace *workspace) {
     MapInput current = {piece->data, piece->pitch * chain->from_size, chain->from_size};
     int buffer = 0;
     for (int i = 0; i < chain->count; i++) {
@@ -246,21 +242,23 @@ static void apply_piece(const Chain *chain, const Patch *piece) {
         buffer ^= link->to_size != current.step; // only elements of one size can be replaced in place
         Map map = {.rows = piece->rows,
                    .columns = piece->columns,
-                   .to = last ? piece->data : (void *)buffers[buffer],
+                   .to = last ? piece->data : (void *)workspace->between_links[buffer],
                    .to_pitch = (last ? piece->pitch : piece->columns) * link->to_size};
         for (int k = 0; k < link->input_count; k++)
-            map.in[k] = link->in[k].tensor ? source_input(chain, &link->in[k], piece, operands[k]) : current;
-        link->kernel(&map, &link->formula);
+            map.in[k] = link->in[k].tensor
+                            ? source_input(chain, &link->in[k], piece, workspace->spread_operands[k])
+                            : current;
+        link->kernel(&map, &link->params);
         current = (MapInput){map.to, map.to_pitch, link->to_size};
     }
 }
 
-void chain_apply(const Chain *chain, const Patch *patch) {
+void chain_apply(const Chain *chain, const Patch *patch, Workspace *workspace) {
     if (!chain->in_pieces || patch->rows * patch->columns <= chain->piece) {
-        apply_piece(chain, patch);
+        apply_piece(chain, patch, workspace);
         return;
     }
-    // Pieces end where runs of some length do, so that no operand has to be spread. Then a single stage has
+    // Pieces end where runs of some length do, so that no operand has to be spread. Then a single link has
     // no use for the buffers, nor for pieces that fit them.
     const int64_t run = chain->run * patch->columns >= LONG_RUN ? chain->run : 0;
     const bool unbuffered =
@@ -277,7 +275,7 @@ void chain_apply(const Chain *chain, const Patch *patch) {
             piece.first_column = patch->first_column + column;
             piece.columns = MIN(width, patch->columns - column);
             piece.data = (char *)patch->data + (row * patch->pitch + column) * size;
-            apply_piece(chain, &piece);
+            apply_piece(chain, &piece, workspace);
         }
     }
 }

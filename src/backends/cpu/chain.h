@@ -20,7 +20,7 @@ Tensor *chain_operand(const Tensor *result, const Node *node);
 OperandKind chain_operand_kind(const Tensor *result, const Node *node);
 
 // Whether there is a kernel for an elementwise node.
-bool chain_supports(const Node *node);
+bool chain_supports(const ElementKernels *kernels, const Node *node);
 // Whether `node`, which is supported and reads `result`, is elementwise and keeps its rows and columns.
 bool chain_continues(const Tensor *result, const Node *node);
 // Whether `node`, which reads `result`, can follow it in a chain. If so, its output has the same element
@@ -41,4 +41,4 @@ typedef struct {
 } Patch;
 
 // Thread safe. Touches nothing between the patch's rows.
-void chain_apply(const Chain *chain, const Patch *patch);
+void chain_apply(const Chain *chain, const Patch *patch, Workspace *workspace);

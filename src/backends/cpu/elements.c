@@ -14,7 +14,8 @@ typedef struct {
 static void run_share(const void *context, int index, int thread) {
     const Job *job = context;
     job->sharing->task(job->sharing->state,
-                       &(Share){index, job->sharing->count, thread_scratch(job->run, thread)});
+                       &(Share){index, job->sharing->count, step_scratch(job->run, thread),
+                                thread_workspace(job->run, thread)});
 }
 
 static bool run_shares(const Step *step, const Run *run) {
@@ -32,7 +33,9 @@ bool step_share(Planner *planner, Step *step, ShareTask task, const void *state,
     if (!sharing) return false;
     const int threads = threads_for(planner, cycles);
     // Long work comes in several shares for each thread, so that a quick thread can relieve a slow one.
-    const int wanted = threads > 1 && cycles > 1e5 * threads ? 4 * threads : threads;
+    const Tuning *tuning = planner_tuning(planner);
+    const bool is_long = threads > 1 && cycles > tuning->threads.long_share_cycles * threads;
+    const int wanted = is_long ? tuning->threads.shares_of_long_work * threads : threads;
     *sharing = (Sharing){task, state, (int)CLAMP(most, 1, wanted)};
     step->run = run_shares;
     step->state = sharing;

@@ -8,15 +8,14 @@ static inline const ElementKernels *element_kernels(const Planner *planner) {
     return &planner_machine(planner)->kernels.elements;
 }
 
-// For a kernel that goes along the tensor's rows with up to four vectors, which short rows would leave idle.
+// For a kernel that goes along the tensor's rows with several vectors, which short rows would leave idle.
 static inline const Kernels *row_kernels(const Planner *planner, const Tensor *tensor) {
     const Machine *machine = planner_machine(planner);
-    return tensor_columns(tensor) <= 4 * machine->narrow.products.lanes && machine->narrow.products.lanes
-               ? &machine->narrow
-               : &machine->kernels;
+    const int longest = machine->tuning.vectors.narrow_row_vectors * machine->narrow.products.lanes;
+    return longest && tensor_columns(tensor) <= longest ? &machine->narrow : &machine->kernels;
 }
 
-// Whether a Formula can describe the tensor's values.
+// Whether Params can describe the tensor's values.
 static inline bool has_real_values(const Tensor *tensor) {
     const bool integer = type_is_8_bit(tensor->type) || tensor->type == TYPE_I16;
     return tensor->type == TYPE_F32 ||
@@ -30,25 +29,26 @@ static inline bool takes_any_pitch(const Step *step, const Tensor *tensor) {
 }
 
 // The numbers of an elementwise node.
-static inline Formula node_formula(const Node *node) {
-    Formula formula = {
+static inline Params node_params(const Node *node) {
+    Params params = {
         .scale = {1, 1}, .alpha = node->alpha, .multiplier = 1, .rounding = {node->low, node->high, 0}};
     const Scaling scaling = node_scaling(node);
     for (int i = 0; i < MIN(node->input_count, 2) && node->function != FN_CAST; i++) {
-        formula.scale[i] = scaling.scale[i];
-        formula.zero_point[i] = node->inputs[i]->quant.zero_point;
+        params.scale[i] = scaling.scale[i];
+        params.zero_point[i] = node->inputs[i]->quant.zero_point;
     }
     if (node->outputs[0]->type != TYPE_F32 && has_real_values(node->outputs[0])) {
-        formula.multiplier = scaling.multiplier;
-        formula.rounding = output_rounding(node);
+        params.multiplier = scaling.multiplier;
+        params.rounding = output_rounding(node);
     }
-    return formula;
+    return params;
 }
 
 // One thread's part of a step: the `index`-th of `count` equal shares.
 typedef struct {
     int index, count;
     void *scratch;
+    Workspace *workspace;
 } Share;
 
 typedef struct {

@@ -9,8 +9,8 @@ typedef struct {
     int64_t size;
 } Elementwise;
 
-static bool supports(const Node *node, Error *reason) {
-    return chain_supports(node) ||
+static bool supports(const Machine *machine, const Node *node, Error *reason) {
+    return chain_supports(&machine->kernels.elements, node) ||
            FAIL(reason, "no vector kernel for this function of %s", type_name(node->inputs[0]->type));
 }
 
@@ -33,10 +33,10 @@ static void run_share(const void *context, const Share *share) {
     }
     patch.data =
         (char *)state->out->data + (patch.first_row * patch.pitch + patch.first_column) * state->size;
-    chain_apply(state->chain, &patch);
+    chain_apply(state->chain, &patch, share->workspace);
 }
 
-// Only a chain's last stage writes the output, so any input that lies just as the output does may give way.
+// Only a chain's last link writes the output, so any input that lies just as the output does may give way.
 static const Tensor *overwritable(const Step *step) {
     const Tensor *out = step_output(step);
     for (int n = 0; n < step->node_count; n++)
@@ -56,7 +56,8 @@ static bool build(Planner *planner, Step *step) {
     const Chain *chain = state ? chain_build(planner, NULL, step->nodes, step->node_count) : NULL;
     if (!chain) return false;
     const Patch whole = {.pitch = out->pitch, .rows = tensor_rows(out), .columns = tensor_columns(out)};
-    const double cycles = 0.4 * (double)tensor_count(out) * step->node_count;
+    const double cycles =
+        planner_tuning(planner)->element_cycles.map * (double)tensor_count(out) * step->node_count;
     *state = (Elementwise){chain, out, whole, (int64_t)type_size(out->type)};
     step->kernel = "elementwise";
     step->overwrites = overwritable(step);

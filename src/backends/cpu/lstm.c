@@ -2,31 +2,33 @@
 // output has to wait for its time step, so the input's is done beforehand, for the whole sequence at once.
 // An integer LSTM is integer_lstm.c's, with packed weights for its products.
 #include "backends/cpu/elements.h"
-#include "backends/cpu/product/conv.h"
+#include "backends/cpu/product/dynamic.h"
+#include "backends/cpu/product/schedule.h"
 #include "backends/integer_lstm.h"
 
 #include <string.h>
 
 enum { BAND = 96 }; // rows that meet a panel together
 
-static const int64_t SEGMENT_AT[1] = {0};
-
+// One of the weight matrices. All have panels of the set's usual NR, so that threads can share them by cells.
 typedef struct {
     const ProductKernels *kernels;
+    const Microkernel *kernel;
     Filter filter;
-    Packing packing;
     int length;           // as packed
-    int64_t column_bytes; // likewise
+    int64_t panel_bytes;  // of a whole one
     const char *packed;   // NULL if the matrix is absent
+    bool accumulates;     // onto what its results hold; its bias is then zero
     float *bias, *scales; // for each column
 } Matrix;
 
-// Rows to multiply by a matrix. For 8-bit weights they are quantised, each with a scale of its own.
+// Rows to multiply by a matrix. For 8-bit weights they are quantised, each on a grid of its own.
 typedef struct {
     const char *data;
     const int32_t *offsets;
     int count;
-    float *scales;
+    const float *scales; // NULL for floats
+    const int32_t *zero_points;
 } Factor;
 
 // Rows of floats, `pitch` apart.
@@ -45,7 +47,8 @@ typedef struct {
     int gate_pitch, panels;        // of one gate
     int input_shares, step_shares;
     Spacing of_x, of_h, of_hidden, of_gates, of_step_gates, of_levels;
-    int64_t hidden_at, levels_at, scales_at; // in the shared scratch, which starts with the gates
+    int64_t hidden_at, levels_at, scales_at,
+        zero_points_at; // in the shared scratch, which starts with the gates
 } Sequence;
 
 // What the shares of one pass have in common.
@@ -56,7 +59,8 @@ typedef struct {
     int time;
 } Pass;
 
-static bool supports(const Node *node, Error *reason) {
+static bool supports(const Machine *machine, const Node *node, Error *reason) {
+    (void)machine;
     if (node->inputs[0]->type == TYPE_F32 && node->lstm.activation == FN_CLAMP && isinf(node->lstm.low))
         return FAIL(reason, "no vector kernel for an LSTM without an activation");
     for (int i = LSTM_INPUT_WEIGHTS; i < node->input_count; i++) {
@@ -70,58 +74,82 @@ static bool supports(const Node *node, Error *reason) {
 
 // ---- Running
 
-static Factor make_factor(const Pass *pass, const float *values, const Spacing *spacing, int count,
-                          int length) {
+// `matrix` stands for those of all the gates, which have one shape and so one micro-kernel.
+static Factor make_factor(const Pass *pass, const Matrix *matrix, const float *values, const Spacing *spacing,
+                          int count) {
     const Sequence *lstm = pass->lstm;
-    if (lstm->input[OUTPUT_GATE].packing == PACK_FLOATS)
-        return (Factor){(const char *)values, spacing->offsets, count, NULL};
-    char *levels = pass->run->shared_scratch + lstm->levels_at;
-    float *scales = (float *)(pass->run->shared_scratch + lstm->scales_at);
-    for (int row = 0; row < count; row++, values += spacing->pitch) {
-        float range[2] = {0, 0};
-        lstm->kernels->products.range(values, length, &range[0], &range[1]);
-        scales[row] = quantise_dynamic(&lstm->kernels->products, lstm->node, range, values, length,
-                                       (int16_t *)(levels + lstm->of_levels.offsets[row]));
-    }
-    return (Factor){levels, lstm->of_levels.offsets, count, scales};
+    if (!matrix->packed || matrix->kernel->a_format == FORMAT_REAL)
+        return (Factor){.data = (const char *)values, .offsets = spacing->offsets, .count = count};
+    char *scratch = pass->run->shared_scratch;
+    const DynamicRows rows = {.rows = count,
+                              .length = matrix->filter.length,
+                              .from = values,
+                              .from_pitch = spacing->pitch,
+                              .to = scratch + lstm->levels_at,
+                              .to_pitch = lstm->of_levels.pitch * (int64_t)sizeof(float),
+                              .asymmetric = lstm->node->asymmetric_inputs,
+                              .scales = (float *)(scratch + lstm->scales_at),
+                              .zero_points = (int32_t *)(scratch + lstm->zero_points_at)};
+    const OperandFormat format = operand_format(matrix->kernel, lstm->node->inputs[0]);
+    quantise_rows(matrix->kernels, &format, &rows);
+    return (Factor){rows.to, lstm->of_levels.offsets, count, rows.scales, rows.zero_points};
 }
 
 // Every other time step visits the weights backwards, and so starts with those that are still in the cache.
-static int64_t in_turn(const Pass *pass, int64_t index, int64_t count) {
+static int64_t zigzag(const Pass *pass, int64_t index, int64_t count) {
     return pass->time % 2 ? count - 1 - index : index;
 }
 
+// Points `gemm` at a panel of the matrix, and at its results in rows that start at `to`.
+static void aim_at_panel(const Matrix *matrix, int64_t panel, float *to, Gemm *gemm) {
+    const int64_t column = panel * matrix->kernels->nr;
+    gemm->columns = (int)MIN(matrix->kernels->nr, matrix->filter.columns - column);
+    gemm->weights = matrix->packed + panel * matrix->panel_bytes;
+    gemm->bias = matrix->bias + column;
+    gemm->epilogue.addend = matrix->accumulates ? to + column : NULL;
+    gemm->c = (char *)(to + column);
+    if (matrix->kernel->a_format == FORMAT_REAL) return;
+    gemm->epilogue.multipliers = matrix->scales + column;
+    gemm->epilogue.real_bias = gemm->bias;
+    gemm->bias = PANEL_OF_ZEROS;
+    gemm->epilogue.column_sums =
+        column_sums(matrix->kernel, gemm->weights,
+                    panel_bytes(matrix->kernel, &matrix->filter, gemm->columns), gemm->columns);
+}
+
 // Some panels of `to` become the factor times the matrix, plus either its bias or what was there.
-static void multiply(const Pass *pass, const Matrix *matrix, Range panels, float *to,
-                     const Spacing *spacing) {
-    const ProductKernels *kernels = matrix->kernels;
+static void multiply(const Pass *pass, const Matrix *matrix, Range panels, float *to, const Spacing *spacing,
+                     int thread) {
     const Factor *factor = &pass->factor;
+    if (!matrix->packed) return;
     Gemm gemm = {.segments = 1,
                  .length = matrix->length,
                  .a = factor->data,
                  .a_segments = PANEL_OF_ZEROS,
-                 .finish.addend_pitch = spacing->pitch};
-    for (int row = 0; matrix->packed && row < factor->count; row += BAND) {
+                 .epilogue = {.format = FORMAT_REAL,
+                              .addend_pitch = spacing->pitch,
+                              .row_scales = factor->scales,
+                              .row_zero_points = factor->zero_points},
+                 .scratch = thread_workspace(pass->run, thread)->gemm};
+    const int64_t whole = MIN(panels.count, matrix->filter.columns / matrix->kernels->nr - panels.first);
+    if (factor->count == 1 && matrix->kernel->gemv && whole > 0) {
+        aim_at_panel(matrix, panels.first, to, &gemm);
+        gemm.columns = (int)whole * matrix->kernels->nr;
+        matrix->kernel->gemv(&gemm);
+        panels = (Range){panels.first + whole, panels.count - whole};
+    }
+    for (int row = 0; row < factor->count; row += BAND) {
         gemm.rows = MIN(BAND, factor->count - row);
         gemm.a_rows = factor->offsets + row;
         gemm.c_rows = spacing->offsets + row;
+        if (factor->scales) {
+            gemm.epilogue.row_scales = factor->scales + row;
+            gemm.epilogue.row_zero_points = factor->zero_points + row;
+        }
         for (int64_t i = 0; i < panels.count; i++) {
-            const int64_t column = (panels.first + in_turn(pass, i, panels.count)) * kernels->panel;
-            gemm.columns = (int)MIN(kernels->panel, matrix->filter.columns - column);
-            gemm.weights = matrix->packed + column * matrix->column_bytes;
-            gemm.bias = matrix->bias ? (const void *)(matrix->bias + column) : PANEL_OF_ZEROS;
-            gemm.finish.addend = matrix->bias ? NULL : to + row * spacing->pitch + column;
-            gemm.c = (char *)(to + column);
-            if (matrix->packing == PACK_FLOATS) {
-                kernels->gemm(&gemm);
-                continue;
-            }
-            gemm.finish.form = FORM_REAL;
-            gemm.finish.multipliers = matrix->scales + column;
-            gemm.finish.row_scales = factor->scales + row;
-            gemm.finish.real_bias = gemm.bias;
-            gemm.bias = PANEL_OF_ZEROS;
-            kernels->gemm_i16[1](&gemm);
+            aim_at_panel(matrix, panels.first + zigzag(pass, i, panels.count), to, &gemm);
+            if (matrix->accumulates) gemm.epilogue.addend += row * spacing->pitch;
+            matrix->kernel->run(&gemm);
         }
     }
 }
@@ -131,12 +159,11 @@ static float *gate_values(const Pass *pass, int64_t row, int64_t gate) {
 }
 
 static void multiply_inputs(const void *context, int index, int thread) {
-    (void)thread;
     const Pass *pass = context;
     const Sequence *lstm = pass->lstm;
-    const Range panels = share_of(&(Share){index, lstm->input_shares, NULL}, lstm->panels);
+    const Range panels = share_of(&(Share){.index = index, .count = lstm->input_shares}, lstm->panels);
     for (int gate = 0; gate < GATES; gate++)
-        multiply(pass, &lstm->input[gate], panels, gate_values(pass, 0, gate), &lstm->of_gates);
+        multiply(pass, &lstm->input[gate], panels, gate_values(pass, 0, gate), &lstm->of_gates, thread);
 }
 
 static void normalise_gate(const Sequence *lstm, const Cells *cells, int gate, int first) {
@@ -178,16 +205,15 @@ static void update_cells(const Pass *pass, int64_t batch, int first, int count) 
 }
 
 static void run_time_step(const void *context, int index, int thread) {
-    (void)thread;
     const Pass *pass = context;
     const Sequence *lstm = pass->lstm;
-    const Range panels = share_of(&(Share){index, lstm->step_shares, NULL}, lstm->panels);
+    const Range panels = share_of(&(Share){.index = index, .count = lstm->step_shares}, lstm->panels);
     for (int i = 0; i < GATES; i++) {
-        const int64_t gate = in_turn(pass, i, GATES);
+        const int64_t gate = zigzag(pass, i, GATES);
         multiply(pass, &lstm->recurrent[gate], panels, gate_values(pass, sequence_row(pass, 0), gate),
-                 &lstm->of_step_gates);
+                 &lstm->of_step_gates, thread);
     }
-    const int width = lstm->kernels->products.panel, first = (int)panels.first * width;
+    const int width = lstm->kernels->products.nr, first = (int)panels.first * width;
     for (int batch = 0; batch < lstm->batches; batch++)
         update_cells(pass, batch, first, MIN((int)panels.count * width, lstm->cells - first));
 }
@@ -202,9 +228,9 @@ static void project(Pass *pass, float *h) {
         memcpy(h, hidden, (size_t)count * sizeof *h);
         return;
     }
-    pass->factor = make_factor(pass, hidden, &lstm->of_hidden, lstm->batches, lstm->cells);
-    multiply(pass, &lstm->projection, (Range){0, divide_up(lstm->outputs, lstm->kernels->products.panel)}, h,
-             &lstm->of_h);
+    pass->factor = make_factor(pass, &lstm->projection, hidden, &lstm->of_hidden, lstm->batches);
+    multiply(pass, &lstm->projection, (Range){0, divide_up(lstm->outputs, lstm->kernels->products.nr)}, h,
+             &lstm->of_h, 0);
     for (int i = 0; limit > 0 && i < count; i++) h[i] = CLAMP(h[i], -limit, limit);
 }
 
@@ -213,10 +239,12 @@ static bool run_sequence(const Step *step, const Run *run) {
     const Tensor *x = lstm->node->inputs[0];
     float *h = lstm->node->inputs[LSTM_OUTPUT_STATE]->data, *out = lstm->node->outputs[0]->data;
     Pass pass = {.lstm = lstm, .run = run};
-    pass.factor = make_factor(&pass, x->data, &lstm->of_x, lstm->rows, tensor_columns(x));
+    pass.factor = make_factor(&pass, &lstm->input[OUTPUT_GATE], x->data, &lstm->of_x, lstm->rows);
     pool_run(run->pool, lstm->input_shares, multiply_inputs, &pass);
+    const Matrix *recurrent = &lstm->recurrent[GATES - 1]; // any that is no diagonal
+    while (!recurrent->packed && recurrent > lstm->recurrent) recurrent--;
     for (; pass.time < lstm->rows / lstm->batches; pass.time++) {
-        pass.factor = make_factor(&pass, h, &lstm->of_h, lstm->batches, lstm->outputs);
+        pass.factor = make_factor(&pass, recurrent, h, &lstm->of_h, lstm->batches);
         pool_run(run->pool, lstm->step_shares, run_time_step, &pass);
         project(&pass, h);
         for (int64_t batch = 0; batch < lstm->batches; batch++)
@@ -238,11 +266,11 @@ static void multiply_integers(const void *context, int input, const int16_t *lev
                  .a_segments = PANEL_OF_ZEROS,
                  .bias = PANEL_OF_ZEROS,
                  .c_rows = PANEL_OF_ZEROS};
-    for (int column = 0; column < matrix->filter.columns; column += kernels->panel) {
-        gemm.columns = MIN(kernels->panel, matrix->filter.columns - column);
-        gemm.weights = matrix->packed + column * matrix->column_bytes;
+    for (int column = 0; column < matrix->filter.columns; column += kernels->nr) {
+        gemm.columns = MIN(kernels->nr, matrix->filter.columns - column);
+        gemm.weights = matrix->packed + column / kernels->nr * matrix->panel_bytes;
         gemm.c = (char *)(sums + column);
-        kernels->gemm_i16[1](&gemm);
+        matrix->kernel->run(&gemm);
     }
 }
 
@@ -255,15 +283,16 @@ static bool run_integers(const Step *step, const Run *run) {
 
 static void pack_matrix(const void *context, void *packed) {
     const Matrix *matrix = context;
-    const int columns = matrix->filter.columns, panel = matrix->kernels->panel;
+    const int columns = matrix->filter.columns, panel = matrix->kernels->nr;
     for (int column = 0; column < columns; column += panel)
-        filter_pack(matrix->kernels, &matrix->filter, matrix->packing, column, MIN(panel, columns - column),
-                    (char *)packed + column * matrix->column_bytes);
+        pack_panel(&(PanelSource){matrix->kernels, matrix->kernel, &matrix->filter, column,
+                                  MIN(panel, columns - column)},
+                   (char *)packed + column / panel * matrix->panel_bytes);
 }
 
 // A constant's real values, or zeros if it is absent, with room for a whole last panel.
 static float *real_values(Planner *planner, const Tensor *tensor, int count) {
-    float *values = PLANNER_NEW(planner, float, round_up(count, MAX_PANEL));
+    float *values = PLANNER_NEW(planner, float, round_up(count, MAX_NR));
     if (values && tensor && tensor->type == TYPE_F32) constant_read_floats(tensor, 0, count, values);
     for (int i = 0; values && tensor && tensor->type != TYPE_F32 && i < count; i++) {
         int32_t level = 0;
@@ -273,36 +302,46 @@ static float *real_values(Planner *planner, const Tensor *tensor, int count) {
     return values;
 }
 
-static bool init_matrix(Planner *planner, Matrix *matrix, Tensor *weights) {
-    const ProductKernels *kernels = &planner_machine(planner)->kernels.products;
+// `x` is the LSTM's input. An integer LSTM multiplies levels less their zero point, which need 16 bits.
+static bool init_matrix(Planner *planner, Matrix *matrix, const Tensor *x, Tensor *weights) {
+    const ProductKernels *kernels = product_kernels(planner);
     const int columns = weights->shape.dim[0], length = tensor_columns(weights);
-    const Filter filter = {.tensor = weights,
-                           .groups = 1,
-                           .columns = columns,
-                           .segments = 1,
-                           .length = length,
-                           .column_stride = length,
-                           .k_stride = 1,
-                           .segments_at = SEGMENT_AT,
-                           .channels = columns};
-    const Packing packing = weights->type == TYPE_F32 ? PACK_FLOATS : PACK_BYTES;
-    *matrix =
-        (Matrix){.kernels = kernels,
-                 .filter = filter,
-                 .packing = packing,
-                 .length = packed_length(kernels, &filter, packing),
-                 .column_bytes = packed_bytes(kernels, &filter, packing, kernels->lanes) / kernels->lanes,
-                 .scales = real_values(planner, NULL, columns)};
-    if (!matrix->scales) return false;
+    const bool floats = weights->type == TYPE_F32;
+    const Problem problem = {.a = floats                ? VALUES_REAL
+                                  : x->type == TYPE_F32 ? VALUES_8_BIT
+                                                        : VALUES_16_BIT,
+                             .b = floats ? VALUES_REAL : VALUES_8_BIT,
+                             .columns = columns,
+                             .segments = 1,
+                             .length = length,
+                             .needs = floats ? CAN_READ_IN_PLACE : 0,
+                             .nr = kernels->nr,
+                             .allowed_error = allowed_error(planner),
+                             .byte_cycles = (float)(1 / planner_tuning(planner)->memory.l2_bytes_per_cycle)};
+    const Microkernel *kernel = microkernel_choose(&kernels->microkernels, &problem);
+    const Filter filter = matrix_filter(weights, columns, length, length, 1);
+    *matrix = (Matrix){.kernels = kernels,
+                       .kernel = kernel,
+                       .filter = filter,
+                       .length = kernel->packer->length(kernel, &filter),
+                       .panel_bytes = panel_bytes(kernel, &filter, kernels->nr),
+                       .accumulates = true,
+                       .bias = real_values(planner, NULL, columns),
+                       .scales = real_values(planner, NULL, columns)};
+    if (!matrix->bias || !matrix->scales) return false;
     for (int c = 0; c < columns; c++) matrix->scales[c] = channel_scale(&weights->quant, c);
+    const int rest = columns % kernels->nr;
+    const int64_t bytes =
+        columns / kernels->nr * matrix->panel_bytes + (rest ? panel_bytes(kernel, &filter, rest) : 0);
     matrix->packed =
-        planner_pack(planner, weights, filter_layout(kernels, &filter, packing),
-                     (size_t)packed_bytes(kernels, &filter, packing, columns), pack_matrix, matrix);
+        planner_pack(planner, weights, packed_layout(kernel, &filter), (size_t)bytes, pack_matrix, matrix);
     return matrix->packed;
 }
 
-static bool init_biased(Planner *planner, Matrix *matrix, Tensor *weights, const Tensor *bias) {
-    if (!init_matrix(planner, matrix, weights)) return false;
+static bool init_biased(Planner *planner, Matrix *matrix, const Tensor *x, Tensor *weights,
+                        const Tensor *bias) {
+    if (!init_matrix(planner, matrix, x, weights)) return false;
+    matrix->accumulates = false;
     matrix->bias = real_values(planner, bias, matrix->filter.columns);
     return matrix->bias;
 }
@@ -319,10 +358,10 @@ static bool init_gate(Planner *planner, Sequence *lstm, int gate) {
     // With a norm, the bias comes after it.
     return (!peephole || lstm->peepholes[gate]) && planner_keep(planner, gain) &&
            planner_keep(planner, bias) &&
-           init_biased(planner, &lstm->input[gate], node->inputs[LSTM_INPUT_WEIGHTS + gate],
+           init_biased(planner, &lstm->input[gate], node->inputs[0], node->inputs[LSTM_INPUT_WEIGHTS + gate],
                        gain ? NULL : bias) &&
            (diagonal ? lstm->diagonals[gate] != NULL
-                     : init_matrix(planner, &lstm->recurrent[gate], recurrent));
+                     : init_matrix(planner, &lstm->recurrent[gate], node->inputs[0], recurrent));
 }
 
 static bool init_spacing(Planner *planner, Spacing *spacing, int64_t count, int64_t pitch) {
@@ -332,12 +371,13 @@ static bool init_spacing(Planner *planner, Spacing *spacing, int64_t count, int6
 
 static bool lay_out(Planner *planner, Step *step, Sequence *lstm, int64_t longest) {
     const int64_t size = sizeof(float), gate_row = (int64_t)GATES * lstm->gate_pitch;
-    const int64_t level_rows = lstm->input[OUTPUT_GATE].packing == PACK_FLOATS ? 0 : lstm->rows;
-    const int64_t level_pitch = round_up(longest, MAX_PANEL) / 2; // two levels take the room of a float
+    const int64_t level_rows = lstm->input[OUTPUT_GATE].kernel->a_format == FORMAT_REAL ? 0 : lstm->rows;
+    const int64_t level_pitch = round_up(longest, MAX_NR) / 2; // in floats, which hold two levels or more
     reserve(&step->shared_scratch, lstm->rows * gate_row * size);
     lstm->hidden_at = reserve(&step->shared_scratch, size * lstm->batches * lstm->cells);
     lstm->levels_at = reserve(&step->shared_scratch, level_rows * level_pitch * size);
     lstm->scales_at = reserve(&step->shared_scratch, level_rows * size);
+    lstm->zero_points_at = reserve(&step->shared_scratch, level_rows * (int64_t)sizeof(int32_t));
     return init_spacing(planner, &lstm->of_x, lstm->rows, tensor_columns(lstm->node->inputs[0])) &&
            init_spacing(planner, &lstm->of_h, lstm->batches, lstm->outputs) &&
            init_spacing(planner, &lstm->of_hidden, lstm->batches, lstm->cells) &&
@@ -350,30 +390,32 @@ static void measure(const Planner *planner, Sequence *lstm) {
     const Node *node = lstm->node;
     const Shape *shape = &node->inputs[0]->shape;
     const bool time_major = lstm_is_time_major(node);
-    const int panel = lstm->kernels->products.panel;
+    const int panel = lstm->kernels->products.nr;
     lstm->batches = lstm_sequences(node);
     lstm->step_stride = time_major ? lstm->batches : 1;
     lstm->batch_stride = time_major ? 1 : shape->dim[1];
     lstm->panels = (int)divide_up(lstm->cells, panel);
     lstm->gate_pitch = lstm->panels * panel;
-    // A time step waits for its weights, however wide the vectors are. A norm needs all of a gate's cells.
-    const ProductKernels *kernels = &lstm->kernels->products;
+    const Microkernel *kernel = lstm->input[OUTPUT_GATE].kernel;
     const double columns = (double)GATES * lstm->cells;
-    const int input_threads = threads_for(planner, columns / kernels->lanes * kernels->float_cycles *
+    const int input_threads = threads_for(planner, columns / kernel->lanes * kernel->cycles *
                                                        (double)tensor_count(node->inputs[0]));
-    const int step_threads = threads_for(planner, columns * lstm->outputs * lstm->batches / 4);
+    const int step_threads = threads_for(planner, columns * lstm->outputs * lstm->batches /
+                                                      planner_tuning(planner)->gemm.lstm_weights_per_cycle);
     lstm->input_shares = MIN(input_threads, lstm->panels);
+    // A norm needs all of a gate's cells.
     lstm->step_shares = node_input(node, LSTM_NORM_GAINS + OUTPUT_GATE) ? 1 : MIN(step_threads, lstm->panels);
 }
 
 static bool build_integers(Planner *planner, Step *step) {
-    _Static_assert(LSTM_PADDING % MAX_PANEL == 0, "the kernels write whole vectors");
+    _Static_assert(LSTM_PADDING % MAX_NR == 0, "the kernels write whole vectors");
     const Node *node = step->nodes[0];
     Matrix *matrices = PLANNER_NEW(planner, Matrix, LSTM_PROJECTION + 1);
     for (int i = 0; matrices && i < node->input_count; i++) {
         Tensor *input = node->inputs[i];
         const bool is_matrix = input && i > 0 && (i < LSTM_PEEPHOLES || i == LSTM_PROJECTION);
-        if (!(is_matrix ? init_matrix(planner, &matrices[i], input) : planner_keep(planner, input)))
+        if (!(is_matrix ? init_matrix(planner, &matrices[i], node->inputs[0], input)
+                        : planner_keep(planner, input)))
             return false;
     }
     step->kernel = "lstm";
@@ -390,8 +432,8 @@ static bool build(Planner *planner, Step *step) {
     const int64_t longest = MAX(MAX(inputs, outputs), cells);
     // The kernels' offsets and integer sums have 32 bits.
     if (!inputs || !cells || longest > UINT16_MAX ||
-        rows > INT32_MAX / (longest + MAX_PANEL) / GATES / (int)sizeof(float))
-        return CPU_REF.build(planner, step);
+        rows > INT32_MAX / (longest + MAX_NR) / GATES / (int)sizeof(float))
+        return hand_to_reference(planner, step);
     if (node->inputs[0]->type != TYPE_F32) return build_integers(planner, step);
     Sequence *lstm = PLANNER_NEW(planner, Sequence, 1);
     if (!lstm || !planner_keep(planner, node->inputs[0])) return false;
@@ -400,13 +442,13 @@ static bool build(Planner *planner, Step *step) {
                        .rows = (int)rows,
                        .cells = cells,
                        .outputs = outputs};
-    measure(planner, lstm);
     for (int gate = 0; gate < GATES; gate++)
         if (!init_gate(planner, lstm, gate)) return false;
     Tensor *projection = node->inputs[LSTM_PROJECTION];
-    if (projection &&
-        !init_biased(planner, &lstm->projection, projection, node->inputs[LSTM_PROJECTION_BIAS]))
+    if (projection && !init_biased(planner, &lstm->projection, node->inputs[0], projection,
+                                   node->inputs[LSTM_PROJECTION_BIAS]))
         return false;
+    measure(planner, lstm);
     step->kernel = "lstm";
     step->run = run_sequence;
     step->state = lstm;

@@ -21,7 +21,7 @@ static bool has_avx2(void) {
 #define has_avx512 has_avx2
 #define has_avx512vnni has_avx2
 #define has_amx has_avx2
-#define splits_vectors() false
+#define is_double_pumped() false
 #else
 static bool has_avxvnni(void) {
     unsigned a = 0, b = 0, c = 0, d = 0;
@@ -48,7 +48,7 @@ static bool has_amx(void) {
 }
 
 // Zen 4 works on 512 bits in two halves.
-static bool splits_vectors(void) {
+static bool is_double_pumped(void) {
     unsigned a = 0, b = 0, c = 0, d = 0;
     return __builtin_cpu_is("amd") && __get_cpuid(1, &a, &b, &c, &d) &&
            (a >> 8 & 0xf) + (a >> 20 & 0xff) == 0x19;
@@ -56,7 +56,7 @@ static bool splits_vectors(void) {
 #endif
 
 #define SETS(FULL, EXTENSION)                                                                                \
-    FULL(avx2) EXTENSION(avxvnni, avx2) FULL(avx512) EXTENSION(avx512vnni, avx512) EXTENSION(amx, avx512)
+    FULL(avx2) EXTENSION(avxvnni, avx2) FULL(avx512) EXTENSION(avx512vnni, avx512) EXTENSION(amx, avx512vnni)
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 
@@ -73,7 +73,7 @@ static bool has_i8mm(void) {
     return has_dotprod() && (getauxval(AT_HWCAP2) & 1UL << 13);
 }
 
-#define SETS(FULL, EXTENSION) FULL(neon) EXTENSION(dotprod, neon) EXTENSION(i8mm, neon)
+#define SETS(FULL, EXTENSION) FULL(neon) EXTENSION(dotprod, neon) EXTENSION(i8mm, dotprod)
 #else
 #define SETS(FULL, EXTENSION)
 #endif
@@ -82,33 +82,46 @@ static bool has_portable(void) {
     return true;
 }
 
-// A full set has every kernel. An extension replaces the integer products of the set that it builds on.
+// A full set has every kernel. An extension adds and replaces micro-kernels in the set that it builds on.
 #define DECLARE_FULL(isa) void add_kernels_##isa(Kernels *kernels);
-#define DECLARE_EXTENSION(isa, base) void add_gemm_integer_##isa(Kernels *kernels);
+#define DECLARE_EXTENSION(isa, base) void add_microkernels_##isa(Kernels *kernels);
 #define IF_BUILT(isa, function) (BUILT_##isa ? function : NULL)
-#define LIST_FULL(isa) {#isa, has_##isa, IF_BUILT(isa, add_kernels_##isa), NULL},
-#define LIST_EXTENSION(isa, base)                                                                            \
-    {#isa, has_##isa, IF_BUILT(isa, add_kernels_##base), IF_BUILT(isa, add_gemm_integer_##isa)},
+#define LIST_FULL(isa) {#isa, NULL, has_##isa, IF_BUILT(isa, add_kernels_##isa)},
+#define LIST_EXTENSION(isa, base) {#isa, #base, has_##isa, IF_BUILT(isa, add_microkernels_##isa)},
 
 DECLARE_FULL(portable)
 SETS(DECLARE_FULL, DECLARE_EXTENSION)
 
 static const struct {
-    const char *name;
+    const char *name, *base;
     bool (*available)(void);
-    void (*add_kernels)(Kernels *kernels), (*extend)(Kernels *kernels);
+    void (*add)(Kernels *kernels);
 } TABLE[] = {LIST_FULL(portable) SETS(LIST_FULL, LIST_EXTENSION)};
+
+// -1 if there is none.
+static int find_set(const char *name) {
+    int set = COUNT_OF(TABLE) - 1;
+    while (set >= 0 && strcmp(TABLE[set].name, name) != 0) set--;
+    return set;
+}
+
+// Gives the full set that it builds on.
+// NOLINTNEXTLINE(misc-no-recursion): as deep as a set has bases
+static int add_set(int set, Kernels *kernels) {
+    const int full = TABLE[set].base ? add_set(find_set(TABLE[set].base), kernels) : set;
+    TABLE[set].add(kernels);
+    return full;
+}
 
 #ifdef __x86_64__
 static void add_narrow_vectors(Machine *machine) {
     add_kernels_avx2(&machine->narrow);
-    machine->splits_vectors = splits_vectors();
-    if (!machine->splits_vectors) return;
+    if (!is_double_pumped()) return;
+    machine->tuning = tuning_for(CORE_DOUBLE_PUMPED);
+    const float factor = (float)machine->tuning.vectors.wide_cycles_factor;
     ProductKernels *wide = &machine->kernels.products;
-    wide->float_cycles *= 2;
-    wide->i16_cycles *= 2;
-    wide->i8_cycles *= 2;
-    wide->plain_cycles = 2 * machine->narrow.products.plain_cycles;
+    for (int i = 0; i < wide->microkernels.count; i++) wide->microkernels.rows[i].cycles *= factor;
+    wide->plain_cycles = factor * machine->narrow.products.plain_cycles;
 }
 #endif
 
@@ -117,22 +130,25 @@ const char *isa_name(int index) {
 }
 
 bool machine_detect(Machine *machine, const char *cap, Error *error) {
-    int set = COUNT_OF(TABLE) - 1;
-    while (*cap && set >= 0 && strcmp(TABLE[set].name, cap) != 0) set--;
+    int set = *cap ? find_set(cap) : COUNT_OF(TABLE) - 1;
     if (set < 0) {
         char names[128] = "";
         for (int i = 0; i < COUNT_OF(TABLE); i++)
             snprintf(names + strlen(names), sizeof names - strlen(names), i ? ", %s" : "%s", TABLE[i].name);
         return FAIL(error, "option isa: '%s' is not one of %s", cap, names);
     }
-    while (!TABLE[set].add_kernels || !TABLE[set].available()) set--;
+    while (!TABLE[set].add || !TABLE[set].available()) set--;
     // Where cores differ, the first is usually a small one, and what fits its caches fits all.
     const Caches caches = caches_detect("/sys/devices/system/cpu/cpu0/cache");
-    *machine = (Machine){.isa = TABLE[set].name, .l1 = caches.l1, .l2 = caches.l2};
-    TABLE[set].add_kernels(&machine->kernels);
-    if (TABLE[set].extend) TABLE[set].extend(&machine->kernels);
+    memset(machine, 0, sizeof *machine);
+    machine->isa = TABLE[set].name;
+    machine->l1 = caches.l1;
+    machine->l2 = caches.l2;
+    machine->tuning = tuning_for(CORE_USUAL);
 #ifdef __x86_64__
-    if (TABLE[set].add_kernels == IF_BUILT(avx512, add_kernels_avx512)) add_narrow_vectors(machine);
+    if (add_set(set, &machine->kernels) == find_set("avx512")) add_narrow_vectors(machine);
+#else
+    add_set(set, &machine->kernels);
 #endif
     return true;
 }

@@ -1,14 +1,15 @@
-// The processor: which kernels it runs, and how large its caches are.
+// The processor: which kernels it runs, how large its caches are, and the tuning for its cores.
 #pragma once
 
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/tuning.h"
 
 typedef struct {
     const char *isa;
     Kernels kernels;
-    Kernels narrow;      // with vectors half as wide, or with no lanes if the set has no such sibling
-    bool splits_vectors; // so that a wide one takes as long as two narrow ones
-    int64_t l1, l2;      // bytes of data cache that one core can count on
+    Kernels narrow; // with vectors half as wide, or with no lanes if the set has no such sibling
+    Tuning tuning;
+    int64_t l1, l2; // bytes of data cache that one core can count on
 } Machine;
 
 // The best instruction set that this processor has, up to `cap`, which may be empty.

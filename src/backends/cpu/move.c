@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { SMALL_BLOCK = 32, LARGE_BLOCK = 256, FEW_ROWS = 16 }; // elements, elements and rows
+enum { SMALL_MATRIX = 32, LARGE_MATRIX = 256, FEW_ROWS = 16 }; // elements, elements and rows
 
 // Where the elements of a box lie in a tensor.
 typedef struct {
@@ -20,7 +20,7 @@ typedef struct {
     Walk walk;            // operand 0 is the output, and 1 the source; a kernel takes dimensions 0 and 1
     int size;             // of the walk's elements
     const Tensor *source; // NULL for real zero
-    void (*kernel)(const Block *block);
+    void (*kernel)(const MatrixMove *matrix);
 } Move;
 
 typedef struct {
@@ -48,17 +48,18 @@ static void run_move(const Mover *state, const Move *move, const Share *share) {
     const bool by_rows = walk->rows >= share->count || walk_step(walk, 1) < 0;
     const Range rows = by_rows ? share_of(share, walk->rows) : (Range){0, walk->rows};
     const Range columns = by_rows ? (Range){0, walk_length(walk)} : share_of(share, walk_length(walk));
-    Block block = {.columns = columns.count,
-                   .size = move->size,
-                   .to_pitch = walk->stride[1][0] * size,
-                   .from_pitch = (walk_step(walk, 1) > 1 ? walk_step(walk, 1) : walk->stride[1][1]) * size};
+    MatrixMove matrix = {.columns = columns.count,
+                         .size = move->size,
+                         .to_pitch = walk->stride[1][0] * size,
+                         .from_pitch =
+                             (walk_step(walk, 1) > 1 ? walk_step(walk, 1) : walk->stride[1][1]) * size};
     Cursor at = walk_seek(walk, rows.first);
-    for (int64_t left = columns.count ? rows.count : 0; left > 0; left -= block.rows) {
-        block.rows = walk_run(walk, &at, left);
-        block.to = to + (at.offset[0] + columns.first) * size;
-        block.from = from + (at.offset[1] + columns.first * walk_step(walk, 1)) * size;
-        move->kernel(&block);
-        walk_skip_run(walk, &at, block.rows);
+    for (int64_t left = columns.count ? rows.count : 0; left > 0; left -= matrix.rows) {
+        matrix.rows = walk_run(walk, &at, left);
+        matrix.to = to + (at.offset[0] + columns.first) * size;
+        matrix.from = from + (at.offset[1] + columns.first * walk_step(walk, 1)) * size;
+        move->kernel(&matrix);
+        walk_skip_run(walk, &at, matrix.rows);
     }
 }
 
@@ -80,16 +81,16 @@ static void make_second(Walk *walk, int d) {
 // kernel for; otherwise 0.
 static int transposed_dimension(const Walk *walk) {
     for (int d = 1; d < walk->rank && walk_step(walk, 0) == 1 && walk_step(walk, 1) > 1; d++)
-        if (walk->stride[d][1] == 1 && walk_length(walk) * walk->extent[d] >= SMALL_BLOCK) return d;
+        if (walk->stride[d][1] == 1 && walk_length(walk) * walk->extent[d] >= SMALL_MATRIX) return d;
     return 0;
 }
 
-// A kernel is called for each run along the second dimension, so that is the innermost which makes a block of
-// some size, or else the longest.
+// A kernel is called for each run along the second dimension, so that is the innermost which makes a matrix
+// of some size, or else the longest.
 static int long_dimension(const Walk *walk) {
     int longest = 1;
     for (int d = 1; d < walk->rank; d++) {
-        if (walk->extent[d] >= FEW_ROWS || walk->extent[d] * walk_length(walk) >= LARGE_BLOCK) return d;
+        if (walk->extent[d] >= FEW_ROWS || walk->extent[d] * walk_length(walk) >= LARGE_MATRIX) return d;
         if (walk->extent[d] > walk->extent[longest]) longest = d;
     }
     return longest;
@@ -153,7 +154,8 @@ static Mover *create_mover(Planner *planner, const Node *node, int moves) {
 
 static bool share_moves(Planner *planner, Step *step, const char *kernel, const Mover *state, int64_t most) {
     step->kernel = kernel;
-    return step_share(planner, step, run_moves, state, most, 0.08 * (double)tensor_bytes(state->out));
+    return step_share(planner, step, run_moves, state, most,
+                      planner_tuning(planner)->element_cycles.move * (double)tensor_bytes(state->out));
 }
 
 // Turns a layout that counts the tensor's elements into one that also counts the gaps between its rows. Fails
@@ -281,7 +283,8 @@ static bool build_pad(Planner *planner, Step *step) {
     return share_moves(planner, step, "pad", state, node->pad.mode == PAD_CONSTANT ? INT32_MAX : 1);
 }
 
-static bool supports(const Node *node, Error *reason) {
+static bool supports(const Machine *machine, const Node *node, Error *reason) {
+    (void)machine;
     (void)node;
     (void)reason;
     return true;

@@ -14,10 +14,11 @@ typedef struct {
     const Node *node;
     const ElementKernels *kernels;
     const Weights *weights;
-    Formula formula;
+    Params params;
 } Normaliser;
 
-static bool supports(const Node *node, Error *reason) {
+static bool supports(const Machine *machine, const Node *node, Error *reason) {
+    (void)machine;
     const Tensor *x = node->inputs[0], *out = node->outputs[0];
     if (node->op == OP_SOFTMAX && x->type != TYPE_F32 && has_real_values(x) && has_real_values(out) &&
         out->type != TYPE_F32)
@@ -96,9 +97,9 @@ static void weigh_rows(const Normaliser *state, const char *from, int rows, floa
     const uint8_t flip = x->type == TYPE_I8 ? 0x80 : 0;
     int16_t highest[BATCH];
     float multipliers[BATCH];
-    state->kernels->fold_row[FOLD_MAX][x->type](
-        &(Fold){rows, 1, 1, columns, from, pitch, .to = (char *)highest, .to_stride = sizeof *highest},
-        &(Formula){.rounding = {INT16_MIN, INT16_MAX, 0}});
+    state->kernels->reduce_row[COMBINE_MAX][x->type](
+        &(TapGrid){rows, 1, 1, columns, from, pitch, .to = (char *)highest, .to_stride = sizeof *highest},
+        &(Params){.rounding = {INT16_MIN, INT16_MAX, 0}});
     for (int64_t row = 0; row < rows; row++, from += pitch) {
         const int64_t sum = x->type == TYPE_I16
                                 ? weigh_shorts(state->weights, (const int16_t *)from, columns, highest[row],
@@ -113,7 +114,7 @@ static void weigh_rows(const Normaliser *state, const char *from, int rows, floa
         {{(const char *)weights, columns * size, size}, {(const char *)multipliers, size, 0}},
         (char *)weights,
         columns * size};
-    state->kernels->map[FN_MUL][TYPE_F32](&scaling, &(Formula){.rounding = {-INFINITY, INFINITY, 0}});
+    state->kernels->map[FN_MUL][TYPE_F32](&scaling, &(Params){.rounding = {-INFINITY, INFINITY, 0}});
 }
 
 // The same for a few classes of bytes, a column at a time, which makes the loops long.
@@ -152,7 +153,7 @@ static void run_quantised(const void *context, const Share *share) {
         map.to = (char *)out->data + first * map.to_pitch;
         (by_columns ? weigh_columns : weigh_rows)(state, (const char *)x->data + first * pitch_bytes(x),
                                                   (int)map.rows, share->scratch);
-        state->kernels->convert[TYPE_F32][out->type](&map, &state->formula);
+        state->kernels->convert[TYPE_F32][out->type](&map, &state->params);
     }
 }
 
@@ -167,7 +168,8 @@ static bool build(Planner *planner, Step *step) {
     step->kernel = node->op == OP_NORMALISE ? "normalise" : "softmax";
     step->overwrites = x;
     if (x->type == TYPE_F32)
-        return step_share(planner, step, run_floats, state, tensor_rows(x), (double)tensor_count(x));
+        return step_share(planner, step, run_floats, state, tensor_rows(x),
+                          planner_tuning(planner)->element_cycles.normalise * (double)tensor_count(x));
 
     Weights *weights = PLANNER_NEW(planner, Weights, 1);
     if (!weights) return false;
@@ -177,9 +179,10 @@ static bool build(Planner *planner, Step *step) {
         if (x->type == TYPE_I16) weights->coarse[i] = softmax_weight(node, 256 * i);
     }
     state->weights = weights;
-    state->formula = (Formula){.multiplier = 1, .rounding = output_rounding(node)};
+    state->params = (Params){.multiplier = 1, .rounding = output_rounding(node)};
     step->thread_scratch = (size_t)(batch_rows(x) * tensor_columns(x)) * sizeof(float);
-    return step_share(planner, step, run_quantised, state, tensor_rows(x), 3 * (double)tensor_count(x));
+    return step_share(planner, step, run_quantised, state, tensor_rows(x),
+                      planner_tuning(planner)->element_cycles.quantised_softmax * (double)tensor_count(x));
 }
 
 const CpuOp CPU_NORMALISE = {supports, NULL, takes_pitch, build};

@@ -12,7 +12,7 @@ typedef struct {
     const Chain *chain; // NULL if no node follows
     const ResizeTap *y_taps, *x_taps;
     int64_t strip; // pixels
-    Formula formula;
+    Params params;
 } Resizer;
 
 // Two stretched rows, each in the slot that its number's lowest bit picks. Neighbours never collide.
@@ -21,7 +21,8 @@ typedef struct {
     int64_t row[2];
 } Stretched;
 
-static bool supports(const Node *node, Error *reason) {
+static bool supports(const Machine *machine, const Node *node, Error *reason) {
+    (void)machine;
     const Type type = node->inputs[0]->type;
     const bool blends = type == TYPE_F32 || type == TYPE_I8 || type == TYPE_U8 || type == TYPE_I16;
     return blends || !node->resize.bilinear || FAIL(reason, "no vector kernel for %s", type_name(type));
@@ -55,7 +56,8 @@ static MapInput stretch(const Resizer *state, Stretched *cache, int64_t row, Ran
     return stretched;
 }
 
-static void resize_row(const Resizer *state, Stretched *cache, int64_t row, Range pixels) {
+static void resize_row(const Resizer *state, Stretched *cache, int64_t row, Range pixels,
+                       Workspace *workspace) {
     const Tensor *x = state->node->inputs[0], *out = state->out;
     const Shape *shape = &state->node->outputs[0]->shape;
     const ResizeTap tap = state->y_taps[row % shape->dim[1]];
@@ -66,9 +68,9 @@ static void resize_row(const Resizer *state, Stretched *cache, int64_t row, Rang
         Map map = {.rows = pixels.count, .columns = shape->dim[3], .to = to, .to_pitch = pitch_bytes(out)};
         map.in[0] = stretch(state, cache, top + tap.first, pixels);
         map.in[1] = stretch(state, cache, top + tap.second, pixels);
-        Formula formula = state->formula;
-        formula.alpha = tap.weight;
-        state->kernels->blend[x->type](&map, &formula);
+        Params params = state->params;
+        params.alpha = tap.weight;
+        state->kernels->blend[x->type](&map, &params);
     } else {
         Resample resample = input_row(state, top + tap.first, pixels);
         resample.channels *= (int64_t)type_size(x->type);
@@ -77,7 +79,8 @@ static void resize_row(const Resizer *state, Stretched *cache, int64_t row, Rang
         state->kernels->pick(&resample);
     }
     if (state->chain)
-        chain_apply(state->chain, &(Patch){to, out->pitch, first_pixel, pixels.count, 0, shape->dim[3]});
+        chain_apply(state->chain, &(Patch){to, out->pitch, first_pixel, pixels.count, 0, shape->dim[3]},
+                    workspace);
 }
 
 static void run_resize(const void *context, const Share *share) {
@@ -89,7 +92,7 @@ static void run_resize(const void *context, const Share *share) {
         Stretched cache = {{scratch, scratch + state->strip * shape->dim[3]}, {-1, -1}};
         const Range pixels = {first, MIN(state->strip, shape->dim[2] - first)};
         for (int64_t row = rows.first; row < rows.first + rows.count; row++)
-            resize_row(state, &cache, row, pixels);
+            resize_row(state, &cache, row, pixels, share->workspace);
     }
 }
 
@@ -118,7 +121,7 @@ static bool build(Planner *planner, Step *step) {
                   .y_taps = make_taps(planner, node, 1),
                   .x_taps = make_taps(planner, node, 2),
                   .strip = MIN(width, round_up(divide_up(width, divide_up(width * channels, STRIP)), 16)),
-                  .formula = {.multiplier = 1, .rounding = stored_range(node)}};
+                  .params = {.multiplier = 1, .rounding = stored_range(node)}};
     if (!state->y_taps || !state->x_taps) return false;
     if (step->node_count > 1) {
         state->chain = chain_build(planner, result, step->nodes + 1, step->node_count - 1);
@@ -126,7 +129,8 @@ static bool build(Planner *planner, Step *step) {
     }
     step->kernel = node->resize.bilinear ? "resize bilinear" : "resize nearest";
     step->thread_scratch = 2 * (size_t)(state->strip * channels) * sizeof(float);
-    const double cycles = 0.4 * (double)tensor_count(result) * step->node_count;
+    const double cycles =
+        planner_tuning(planner)->element_cycles.resize * (double)tensor_count(result) * step->node_count;
     return step_share(planner, step, run_resize, state, shape_span(&result->shape, 0, 2), cycles);
 }
 

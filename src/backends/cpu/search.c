@@ -11,7 +11,8 @@ typedef struct {
     int64_t groups, lines; // the lines of a group are neighbours
 } Searcher;
 
-static bool supports(const Node *node, Error *reason) {
+static bool supports(const Machine *machine, const Node *node, Error *reason) {
+    (void)machine;
     const Type type = node->inputs[0]->type, index = node->outputs[0]->type;
     if (index != TYPE_I32 && index != TYPE_I64)
         return FAIL(reason, "no vector kernel for %s indices", type_name(index));
@@ -31,9 +32,9 @@ static void search_piece(const Searcher *state, int64_t group, int64_t first, ch
         const int64_t pitch = search.length * size;
         search.from = scratch;
         search.step = LINES * size;
-        state->kernels->transpose(&(Block){search.length, search.count, (int)size,
-                                           (const char *)x->data + start * pitch, pitch, scratch,
-                                           search.step});
+        state->kernels->transpose(&(MatrixMove){search.length, search.count, (int)size,
+                                                (const char *)x->data + start * pitch, pitch, scratch,
+                                                search.step});
     } else {
         search.step = state->lines * size;
         search.from = (const char *)x->data + group * search.length * search.step + start * size;
@@ -63,14 +64,14 @@ static bool build(Planner *planner, Step *step) {
     const Searcher searcher = {node, &row_kernels(planner, node->inputs[0])->elements, along_rows,
                                along_rows ? 1 : outer, along_rows ? outer : inner};
     if (searcher.lines < FEWEST_SEARCHED || (along_rows && length > LONGEST_ROW))
-        return CPU_REF.build(planner, step);
+        return hand_to_reference(planner, step);
     Searcher *state = PLANNER_NEW(planner, Searcher, 1);
     if (!state || !planner_keep(planner, x)) return false;
     *state = searcher;
     step->kernel = "search";
     step->thread_scratch = along_rows ? (size_t)length * LINES * type_size(x->type) : 0;
     return step_share(planner, step, run_search, state, state->groups * divide_up(state->lines, LINES),
-                      0.5 * (double)tensor_count(x));
+                      planner_tuning(planner)->element_cycles.search * (double)tensor_count(x));
 }
 
 const CpuOp CPU_ARG = {supports, NULL, NULL, build};

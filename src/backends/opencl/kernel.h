@@ -8,7 +8,7 @@
 #include "backends/walk.h"
 
 // The files in kernels/.
-extern const char OPENCL_COMMON[], OPENCL_CONVOLVE[], OPENCL_FOLD[], OPENCL_MAP[], OPENCL_MOVE[],
+extern const char OPENCL_COMMON[], OPENCL_CONVOLVE[], OPENCL_REDUCE[], OPENCL_MAP[], OPENCL_MOVE[],
     OPENCL_MULTIPLY[], OPENCL_RESIZE[], OPENCL_ROWS[];
 
 enum { MAX_ARGUMENTS = 160 }; // every device takes 1024 bytes of them

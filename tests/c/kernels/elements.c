@@ -58,26 +58,26 @@ static Quantisation random_quantisation(const Bench *bench, Type type) {
                           .zero_point = random_zero_point(bench, type)};
 }
 
-static Formula random_formula(const Bench *bench, Type from, Type to, bool may_clamp) {
+static Params random_params(const Bench *bench, Type from, Type to, bool may_clamp) {
     Tensor out = {.type = to, .quant = random_quantisation(bench, to)}, *outputs = &out;
     const bool clamps = may_clamp && pick(bench, 0, 1, 0);
     const Node node = {.outputs = &outputs, .low = clamps ? -1 : -INFINITY, .high = clamps ? 6 : INFINITY};
-    Formula formula = {.alpha = pick_float(bench, 0, 1),
-                       .multiplier = 1 / out.quant.scale,
-                       .rounding =
-                           to == TYPE_F32 ? (Rounding){node.low, node.high, 0} : output_rounding(&node)};
+    Params params = {.alpha = pick_float(bench, 0, 1),
+                     .multiplier = 1 / out.quant.scale,
+                     .rounding =
+                         to == TYPE_F32 ? (Rounding){node.low, node.high, 0} : output_rounding(&node)};
     for (int i = 0; i < 2; i++) {
         const Quantisation quant = random_quantisation(bench, from);
-        formula.scale[i] = quant.scale;
-        formula.zero_point[i] = quant.zero_point;
+        params.scale[i] = quant.scale;
+        params.zero_point[i] = quant.zero_point;
     }
-    return formula;
+    return params;
 }
 
-static double finished(const Formula *formula, Type type, float value) {
-    const Rounding *rounding = &formula->rounding;
-    return type == TYPE_F32 ? (double)CLAMP(value * formula->multiplier, rounding->low, rounding->high)
-                            : (double)round_to(rounding, value * formula->multiplier);
+static double scaled(const Params *params, Type type, float value) {
+    const Rounding *rounding = &params->rounding;
+    return type == TYPE_F32 ? (double)CLAMP(value * params->multiplier, rounding->low, rounding->high)
+                            : (double)round_to(rounding, value * params->multiplier);
 }
 
 static bool compared(Function function, double a, double b) {
@@ -98,33 +98,33 @@ static double cast(Type type, double x) {
 }
 
 // Of stored values. The int32 and int64 operands are small enough for floats to stand in for them.
-static double definition(Function function, Type to, const Formula *formula, const double stored[2]) {
+static double definition(Function function, Type to, const Params *params, const double stored[2]) {
     if (function >= FN_EQUAL && function < FN_COUNT) return compared(function, stored[0], stored[1]);
     if (function == FN_CAST) return cast(to, stored[0]);
-    if (!formula->multiplier && to == TYPE_I16 && function >= FN_ADD && function <= FN_MUL)
+    if (!params->multiplier && to == TYPE_I16 && function >= FN_ADD && function <= FN_MUL)
         return (int16_t)(int64_t)(function == FN_MUL   ? stored[0] * stored[1]
                                   : function == FN_ADD ? stored[0] + stored[1]
                                                        : stored[0] - stored[1]);
     float x[2];
-    for (int i = 0; i < 2; i++) x[i] = (float)(stored[i] - formula->zero_point[i]) * formula->scale[i];
-    const Node node = {.function = function, .alpha = formula->alpha};
+    for (int i = 0; i < 2; i++) x[i] = (float)(stored[i] - params->zero_point[i]) * params->scale[i];
+    const Node node = {.function = function, .alpha = params->alpha};
     const float result =
-        function == FN_COUNT ? blend(x[0], x[1], formula->alpha) : scalar_function(&node, x[0], x[1]);
-    return formula->multiplier ? finished(formula, to, result) : result;
+        function == FN_COUNT ? blend(x[0], x[1], params->alpha) : scalar_function(&node, x[0], x[1]);
+    return params->multiplier ? scaled(params, to, result) : result;
 }
 
-static Formula map_formula(const Bench *bench, Function function, Type from, Type to) {
-    Formula formula = random_formula(bench, from, to, function >= FN_ADD || function <= FN_CLAMP);
-    if (!is_byte_arithmetic(function, to)) return formula;
+static Params map_params(const Bench *bench, Function function, Type from, Type to) {
+    Params params = random_params(bench, from, to, function >= FN_ADD || function <= FN_CLAMP);
+    if (!is_byte_arithmetic(function, to)) return params;
     if (function == FN_MUL) {
-        formula.multiplier *= formula.scale[0] * formula.scale[1];
-        formula.scale[0] = formula.scale[1] = 1;
-        return formula;
+        params.multiplier *= params.scale[0] * params.scale[1];
+        params.scale[0] = params.scale[1] = 1;
+        return params;
     }
     const int most = pick(bench, 0, 1, 0) ? 2 : INT16_MAX;
-    for (int i = 0; i < 2; i++) formula.scale[i] = (float)pick(bench, 0, most, 1);
-    formula.multiplier *= pick(bench, 0, 7, 1) ? 0.125F / (float)most : 2;
-    return formula;
+    for (int i = 0; i < 2; i++) params.scale[i] = (float)pick(bench, 0, most, 1);
+    params.multiplier *= pick(bench, 0, 7, 1) ? 0.125F / (float)most : 2;
+    return params;
 }
 
 // FN_COUNT stands for a blend. A `plain` kernel works on the stored values, and has no multiplier.
@@ -132,8 +132,8 @@ static void check_map_kernel(const Bench *bench, MapKernel kernel, Function func
                              bool plain) {
     const int inputs = function >= FN_ADD ? 2 : 1, rows = pick(bench, 1, pick(bench, 0, 7, 0) ? 20 : 200, 8),
               columns = pick(bench, 1, pick(bench, 0, 3, 0) ? 70 : 300, 256);
-    const Formula formula = plain ? (Formula){.scale = {1, 1}, .rounding = {-INFINITY, INFINITY, 0}}
-                                  : map_formula(bench, function, from, to);
+    const Params params = plain ? (Params){.scale = {1, 1}, .rounding = {-INFINITY, INFINITY, 0}}
+                                : map_params(bench, function, from, to);
     const Grid out = blank_grid(bench, stand_in(to), rows, columns);
     Map map = {.rows = rows, .columns = columns, .to = out.data, .to_pitch = out.pitch};
     Grid in[2];
@@ -150,7 +150,7 @@ static void check_map_kernel(const Bench *bench, MapKernel kernel, Function func
     for (int row = 0; in_place && row < rows; row++)
         memcpy(out.data + row * out.pitch, in[0].data + row * in[0].pitch, (size_t)columns * type_size(to));
     if (in_place) map.in[0] = (MapInput){out.data, out.pitch, (int64_t)type_size(to)};
-    RUN(bench, rows * columns, kernel(&map, &formula));
+    RUN(bench, rows * columns, kernel(&map, &params));
 
     const double tolerance = to == TYPE_F32 && inputs == 1 ? 1e-6 : 0;
     for (int row = 0; row < rows; row++)
@@ -159,7 +159,7 @@ static void check_map_kernel(const Bench *bench, MapKernel kernel, Function func
             for (int i = 0; i < inputs; i++)
                 x[i] = grid_value(&in[i], row % in[i].rows, column % in[i].columns);
             if (function == FN_HARD_SWISH && x[0] > 1e37) continue; // where the definition's 6 x overflows
-            expect(bench, grid_value(&out, row, column), definition(function, to, &formula, x), tolerance);
+            expect(bench, grid_value(&out, row, column), definition(function, to, &params, x), tolerance);
         }
     record(bench, &out, tolerance);
 }
@@ -188,84 +188,89 @@ static void check_blend(const Bench *bench, int from, int to) {
 static void check_look_up(const Bench *bench, int from, int to) {
     const int rows = pick(bench, 1, 5, 8), columns = pick(bench, 1, 150, 1024);
     const Grid in = random_grid(bench, from, rows, columns, 128), out = blank_grid(bench, to, rows, columns);
-    const Formula formula = {.table = random_array(bench, to, 256, 128)};
+    const Params params = {.table = random_array(bench, to, 256, 128)};
     const Map map = {rows, columns, {{in.data, in.pitch, 1}}, out.data, out.pitch};
-    RUN(bench, rows * columns, bench->elements->look_up(&map, &formula));
+    RUN(bench, rows * columns, bench->elements->look_up(&map, &params));
     record(bench, &out, 0);
 }
 
-static bool is_extreme(Folding folding) {
-    return folding == FOLD_MAX || folding == FOLD_MIN;
+static bool is_extreme(Combiner combiner) {
+    return combiner == COMBINE_MAX || combiner == COMBINE_MIN;
 }
 
 static bool is_plain(Type type) {
     return type == TYPE_I32 || type == TYPE_I64;
 }
 
-static Formula fold_formula(const Bench *bench, Folding folding, Type type, int taps) {
-    Formula formula = random_formula(bench, type, is_plain(type) ? TYPE_F32 : type, true);
-    formula.multiplier = is_extreme(folding) || folding == FOLD_PRODUCT ? 1 : 1.0F / (float)taps;
-    if (is_extreme(folding)) formula.zero_point[0] = formula.rounding.zero_point;
-    return formula;
+static Params reduce_params(const Bench *bench, Combiner combiner, Type type, int taps) {
+    Params params = random_params(bench, type, is_plain(type) ? TYPE_F32 : type, true);
+    params.multiplier = is_extreme(combiner) || combiner == COMBINE_PRODUCT ? 1 : 1.0F / (float)taps;
+    if (is_extreme(combiner)) params.zero_point[0] = params.rounding.zero_point;
+    return params;
 }
 
 // Of the grid of taps that starts at an element of `in`. Rows and columns of taps are so many elements apart.
-static double folded(Folding folding, const Fold *fold, const Formula *formula, const Grid *in, int64_t first,
-                     int64_t row_step, int64_t tap_step) {
-    double total = folding == FOLD_MAX ? -FLT_MAX : folding == FOLD_MIN ? FLT_MAX : folding == FOLD_PRODUCT;
+static double reduced(Combiner combiner, const TapGrid *reduction, const Params *params, const Grid *in,
+                      int64_t first, int64_t row_step, int64_t tap_step) {
+    double total = combiner == COMBINE_MAX   ? -FLT_MAX
+                   : combiner == COMBINE_MIN ? FLT_MAX
+                                             : combiner == COMBINE_PRODUCT;
     uint64_t product = 1;
-    for (int64_t i = 0; i < fold->height * fold->width; i++) {
-        const int64_t at = first + i / fold->width * row_step + i % fold->width * tap_step;
-        const double tap = grid_value(in, at / in->columns, at % in->columns) - formula->zero_point[0];
-        if (is_extreme(folding))
-            total = folding == FOLD_MAX ? fmax(total, tap) : fmin(total, tap);
-        else if (folding != FOLD_PRODUCT)
-            total += folding == FOLD_SQUARES ? tap * tap : tap;
+    for (int64_t i = 0; i < reduction->height * reduction->width; i++) {
+        const int64_t at = first + i / reduction->width * row_step + i % reduction->width * tap_step;
+        const double tap = grid_value(in, at / in->columns, at % in->columns) - params->zero_point[0];
+        if (is_extreme(combiner))
+            total = combiner == COMBINE_MAX ? fmax(total, tap) : fmin(total, tap);
+        else if (combiner != COMBINE_PRODUCT)
+            total += combiner == COMBINE_SQUARES ? tap * tap : tap;
         else if (is_plain(in->type))
             product *= (uint64_t)(int64_t)tap;
         else
             total *= tap;
     }
-    if (folding == FOLD_SQUARES) total = sqrt(total / formula->multiplier);
-    if (!is_plain(in->type)) return finished(formula, in->type, (float)total);
-    if (folding == FOLD_PRODUCT) return in->type == TYPE_I32 ? (int32_t)product : (double)(int64_t)product;
-    return folding == FOLD_LONG_SUM ? trunc(total / (double)(fold->height * fold->width)) : total;
+    if (combiner == COMBINE_SQUARES) total = sqrt(total / params->multiplier);
+    if (!is_plain(in->type)) return scaled(params, in->type, (float)total);
+    if (combiner == COMBINE_PRODUCT)
+        return in->type == TYPE_I32 ? (int32_t)product : (double)(int64_t)product;
+    return combiner == COMBINE_LONG_SUM ? trunc(total / (double)(reduction->height * reduction->width))
+                                        : total;
 }
 
 // Windows along a band of pixels.
-static void check_fold(const Bench *bench, int folding, int type) {
+static void check_reduce(const Bench *bench, int combiner, int type) {
     const int outputs = pick(bench, 1, 9, 16), height = pick(bench, 1, 3, 3), width = pick(bench, 1, 4, 3);
     const int64_t channels = pick(bench, 1, pick(bench, 0, 1, 1) ? 300 : 20, 64),
                   stride = pick(bench, 1, 3, 2), pixels = (outputs - 1) * stride + width;
     const Grid in = random_grid(bench, type, height * pixels, channels, limit_of(type));
     const Grid out = blank_grid(bench, type, outputs, channels);
-    if (is_extreme(folding)) add_special_floats(bench, &in);
-    const Formula formula = fold_formula(bench, folding, type, height * width);
-    const Fold fold = {outputs,           channels,          height,   width,    in.data,
-                       stride * in.pitch, pixels * in.pitch, in.pitch, out.data, out.pitch};
-    RUN(bench, outputs * channels * height * width, bench->elements->fold[folding][type](&fold, &formula));
+    if (is_extreme(combiner)) add_special_floats(bench, &in);
+    const Params params = reduce_params(bench, combiner, type, height * width);
+    const TapGrid reduction = {outputs,           channels,          height,   width,    in.data,
+                               stride * in.pitch, pixels * in.pitch, in.pitch, out.data, out.pitch};
+    RUN(bench, outputs * channels * height * width,
+        bench->elements->reduce[combiner][type](&reduction, &params));
     for (int64_t i = 0; i < outputs * channels; i++)
         expect(bench, grid_value(&out, i / channels, i % channels),
-               folded(folding, &fold, &formula, &in, i / channels * stride * channels + i % channels,
-                      pixels * channels, channels),
+               reduced(combiner, &reduction, &params, &in, i / channels * stride * channels + i % channels,
+                       pixels * channels, channels),
                type == TYPE_F32 ? 2e-6 : 0);
     record(bench, &out, 0);
 }
 
-static void check_fold_row(const Bench *bench, int folding, int type) {
+static void check_reduce_row(const Bench *bench, int combiner, int type) {
     const int64_t outputs = pick(bench, 1, 20, 16), height = pick(bench, 1, 3, 1),
-                  width = pick(bench, 1, folding == FOLD_PRODUCT ? 40 : 400, 256);
-    const float limit = folding == FOLD_PRODUCT ? 2.5F : limit_of(type); // such products stay near 1
+                  width = pick(bench, 1, combiner == COMBINE_PRODUCT ? 40 : 400, 256);
+    const float limit = combiner == COMBINE_PRODUCT ? 2.5F : limit_of(type); // such products stay near 1
     const Grid in = random_grid(bench, type, outputs * height, width, limit);
     const Grid out = blank_grid(bench, type, outputs, 1);
-    if (is_extreme(folding)) add_special_floats(bench, &in);
-    const Formula formula = fold_formula(bench, folding, type, (int)(height * width));
-    const Fold fold = {outputs,           1,        height, width,    in.data,
-                       height * in.pitch, in.pitch, 0,      out.data, out.pitch};
-    RUN(bench, outputs * height * width, bench->elements->fold_row[folding][type](&fold, &formula));
+    if (is_extreme(combiner)) add_special_floats(bench, &in);
+    const Params params = reduce_params(bench, combiner, type, (int)(height * width));
+    const TapGrid reduction = {outputs,           1,        height, width,    in.data,
+                               height * in.pitch, in.pitch, 0,      out.data, out.pitch};
+    RUN(bench, outputs * height * width, bench->elements->reduce_row[combiner][type](&reduction, &params));
     for (int64_t i = 0; i < outputs; i++)
         expect(bench, grid_value(&out, i, 0),
-               folded(folding, &fold, &formula, &in, i * height * width, width, 1),
+               reduced(combiner, &reduction, &params, &in, i * height * width, width, 1),
                type == TYPE_F32 ? 2e-6 : 0);
     record(bench, &out, type == TYPE_F32 ? 2e-6 : 0);
 }
@@ -290,12 +295,12 @@ static void check_move(const Bench *bench, int kind, int type) {
     const Grid in = kind == TRANSPOSE ? random_grid(bench, type, columns, rows, 128)
                                       : random_grid(bench, type, rows, kind == FILL ? 1 : columns, 128);
     const Grid out = blank_grid(bench, type, rows, columns);
-    const Block block = {rows, columns, (int)type_size(type), in.data, in.pitch, out.data, out.pitch};
+    const MatrixMove matrix = {rows, columns, (int)type_size(type), in.data, in.pitch, out.data, out.pitch};
     const ElementKernels *kernels = bench->elements;
     RUN(bench, rows * columns,
         (kind == COPY   ? kernels->copy
          : kind == FILL ? kernels->fill
-                        : kernels->transpose)(&block));
+                        : kernels->transpose)(&matrix));
     for (int y = 0; y < rows; y++)
         for (int x = 0; x < columns; x++)
             expect(bench, grid_value(&out, y, x),
@@ -307,8 +312,9 @@ static void check_reverse(const Bench *bench, int size, int type) {
     const int rows = pick(bench, 1, 5, 8), columns = pick(bench, SHORTEST_REVERSED / size, 70, 256);
     const Grid in = random_grid(bench, type, rows, columns, 128),
                out = blank_grid(bench, type, rows, columns);
-    const Block block = {rows, columns, size, in.data + (columns - 1L) * size, in.pitch, out.data, out.pitch};
-    RUN(bench, rows * columns, bench->elements->reverse(&block));
+    const MatrixMove matrix = {rows,     columns,  size,     in.data + (columns - 1L) * size,
+                               in.pitch, out.data, out.pitch};
+    RUN(bench, rows * columns, bench->elements->reverse(&matrix));
     for (int y = 0; y < rows; y++)
         for (int x = 0; x < columns; x++)
             expect(bench, grid_value(&out, y, x), grid_value(&in, y, columns - 1 - x), 0);
@@ -380,7 +386,7 @@ static void check_cells(const Bench *bench, int activation, int type) {
 }
 
 static void try_type(const ElementKernels *portable, Type type) {
-    static const char *const FOLDINGS[] = {"sum", "max", "min", "product", "squares", "long-sum"};
+    static const char *const COMBINERS[] = {"sum", "max", "min", "product", "squares", "long-sum"};
     const char *name = type_name(type);
     for (int function = 0; function < FN_COUNT; function++) {
         if (portable->map[function][type])
@@ -393,11 +399,11 @@ static void try_type(const ElementKernels *portable, Type type) {
             try_kernel(check_convert, type, to, "convert %s to %s", name, type_name(to));
         if (portable->cast[type][to]) try_kernel(check_cast, type, to, "cast %s to %s", name, type_name(to));
     }
-    for (int folding = 0; folding < FOLD_COUNT; folding++) {
-        if (portable->fold[folding][type])
-            try_kernel(check_fold, folding, type, "fold %s %s", FOLDINGS[folding], name);
-        if (portable->fold_row[folding][type])
-            try_kernel(check_fold_row, folding, type, "fold_row %s %s", FOLDINGS[folding], name);
+    for (int combiner = 0; combiner < COMBINER_COUNT; combiner++) {
+        if (portable->reduce[combiner][type])
+            try_kernel(check_reduce, combiner, type, "reduce %s %s", COMBINERS[combiner], name);
+        if (portable->reduce_row[combiner][type])
+            try_kernel(check_reduce_row, combiner, type, "reduce_row %s %s", COMBINERS[combiner], name);
     }
     if (type == TYPE_I32 || type == TYPE_I64) return;
     for (int largest = 0; largest < 2; largest++)

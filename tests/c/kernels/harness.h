@@ -11,6 +11,7 @@ typedef struct {
     const ProductKernels *products;
     const ElementKernels *elements;
     bool timing;
+    const Microkernel *microkernel; // under try_row
 } Bench;
 
 // `a` and `b` tell apart the kernels that share a check.
@@ -18,6 +19,9 @@ typedef void Check(const Bench *bench, int a, int b);
 
 // Checks, or times, one kernel on every instruction set. Its name is a printf format.
 void try_kernel(Check *check, int a, int b, const char *name, ...) __attribute__((format(printf, 4, 5)));
+// The same for one entry point of a row of a set's table. It has no twin, so the check uses `expect`.
+void try_row(Check *check, int a, int b, int set, const Microkernel *kernel, const char *suffix);
+void try_microkernel(int set, const Microkernel *kernel);
 void try_products(void);
 void try_elements(const ElementKernels *portable);
 

@@ -14,7 +14,7 @@ typedef struct {
     float alpha, multiplier;
     Rounding rounding;
     const uint8_t *table; // for look_up
-} Formula;
+} Params;
 
 typedef struct {
     const char *data;
@@ -30,30 +30,31 @@ typedef struct {
     int64_t to_pitch;
 } Map;
 
-typedef void (*MapKernel)(const Map *map, const Formula *formula);
+typedef void (*MapKernel)(const Map *map, const Params *params);
 
 typedef enum {
-    FOLD_SUM,
-    FOLD_MAX,
-    FOLD_MIN,
-    FOLD_PRODUCT,
-    FOLD_SQUARES,
-    FOLD_LONG_SUM, // in 64 bits: of quantised int16, or for the mean of int32 or int64, towards zero
-    FOLD_COUNT
-} Folding;
+    COMBINE_SUM,
+    COMBINE_MAX,
+    COMBINE_MIN,
+    COMBINE_PRODUCT,
+    COMBINE_SQUARES,
+    COMBINE_LONG_SUM, // in 64 bits: of quantised int16, or for the mean of int32 or int64, towards zero
+    COMBINER_COUNT
+} Combiner;
 
-// Each of `outputs` places folds a grid of height x width taps, then scales by the formula's multiplier. Of a
-// sum of squares it then takes the root. A maximum or minimum is only clamped, and NaN never wins. FOLD_SUM
-// of quantised values must fit 32 bits. int32 and int64 wrap round, and have no use for the formula.
+// Each of `outputs` places reduces a grid of height x width taps, then scales by the params' multiplier. Of a
+// sum of squares it then takes the root. A maximum or minimum is only clamped, and NaN never wins.
+// COMBINE_SUM of quantised values must fit 32 bits. int32 and int64 wrap round, and have no use for the
+// params.
 typedef struct {
     int64_t outputs, channels, height, width;
     const char *from;
     int64_t from_stride, row_stride, tap_stride;
     char *to;
     int64_t to_stride;
-} Fold;
+} TapGrid;
 
-typedef void (*FoldKernel)(const Fold *fold, const Formula *formula);
+typedef void (*ReduceKernel)(const TapGrid *grid, const Params *params);
 
 enum { FEWEST_SEARCHED = 16 }; // the lanes of the widest vector
 
@@ -78,7 +79,7 @@ typedef struct {
     int64_t from_pitch;
     char *to;
     int64_t to_pitch;
-} Block;
+} MatrixMove;
 
 // One row of an image, resampled along x: pixel i of `to` is made from the pixels of `from` that taps[i]
 // names. A tap's second pixel is never before its first.
@@ -121,22 +122,23 @@ typedef struct {
     // result is exact, and byte arithmetic takes only whole scales. Of the float kernels, FN_CLAMP and the
     // arithmetic of two values clamp.
     MapKernel map[FN_COUNT][KERNEL_TYPES];
-    MapKernel plain[FN_COUNT][KERNEL_TYPES]; // on stored integers, which wrap round; without the formula
+    MapKernel plain[FN_COUNT][KERNEL_TYPES];       // on stored integers, which wrap round; without the params
     MapKernel convert[KERNEL_TYPES][KERNEL_TYPES]; // [from][to]
     MapKernel cast[KERNEL_TYPES][KERNEL_TYPES];    // likewise; a cast to float32 is a conversion
     MapKernel blend[KERNEL_TYPES];                 // floats, by weight alpha, to the type
     MapKernel look_up;                             // bytes
 
-    FoldKernel fold[FOLD_COUNT][KERNEL_TYPES];     // a tap is `channels` adjacent elements, each folded apart
-    FoldKernel fold_row[FOLD_COUNT][KERNEL_TYPES]; // one channel, and the taps of a row are adjacent
+    ReduceKernel reduce[COMBINER_COUNT]
+                       [KERNEL_TYPES]; // a tap is `channels` adjacent elements, each reduced apart
+    ReduceKernel reduce_row[COMBINER_COUNT][KERNEL_TYPES]; // one channel, and the taps of a row are adjacent
 
     void (*search[KERNEL_TYPES])(const Search *lines);
 
-    void (*copy)(const Block *block);      // may read, and ignore, what lies between the rows of `from`
-    void (*fill)(const Block *block);      // a row of `from` is one element, to be repeated
-    void (*transpose)(const Block *block); // `from` has `columns` rows of `rows` elements
+    void (*copy)(const MatrixMove *matrix);      // may read, and ignore, what lies between the rows of `from`
+    void (*fill)(const MatrixMove *matrix);      // a row of `from` is one element, to be repeated
+    void (*transpose)(const MatrixMove *matrix); // `from` has `columns` rows of `rows` elements
     // Rows of `from` run backwards. They have at least SHORTEST_REVERSED bytes, in elements of at most 4.
-    void (*reverse)(const Block *block);
+    void (*reverse)(const MatrixMove *matrix);
 
     void (*pick)(const Resample *row);                      // the first of each tap; channels are bytes
     void (*interpolate[KERNEL_TYPES])(const Resample *row); // stored values to floats

@@ -1,12 +1,10 @@
-# Compiles the kernel sources once for each instruction set, over that set's vector header. An extension of a
-# set has only its own integer products. machine.c lists the same sets.
+# Compiles the kernel sources once for each instruction set, over that set's vector header. An extension has only
+# the files of micro/, which each say what sets they are for. machine.c lists the same sets.
 include(CheckCSourceCompiles)
 include(CheckSymbolExists)
-file(GLOB full_set CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
-set(matrices ${CMAKE_CURRENT_LIST_DIR}/gemm_amx.c)
-list(REMOVE_ITEM full_set ${matrices})
-set(gemm_integer ${CMAKE_CURRENT_LIST_DIR}/gemm_integer.c)
-set(extension ${gemm_integer} ${CMAKE_CURRENT_LIST_DIR}/depthwise_bytes.c)
+set(micro ${CMAKE_CURRENT_LIST_DIR}/micro)
+file(GLOB extension CONFIGURE_DEPENDS ${micro}/*.c)
+file(GLOB_RECURSE full_set CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
 
 function(add_kernels target isa kind header)
   add_library(${target} OBJECT ${${kind}})
@@ -14,13 +12,12 @@ function(add_kernels target isa kind header)
   target_compile_options(${target} PRIVATE ${ARGN} ${kernel_options})
 endfunction()
 
-# A set that the compiler or the assembler is too old for is left out.
-function(add_instruction_set isa kind header)
+# A set is left out if the compiler or the assembler is too old for its `probe`, a file of micro/.
+function(add_instruction_set isa kind header probe)
   set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
   set(CMAKE_REQUIRED_INCLUDES ${PROJECT_SOURCE_DIR}/src)
   set(CMAKE_REQUIRED_DEFINITIONS -DISA=${isa} -O0 -Werror=implicit-function-declaration ${ARGN})
-  list(GET ${kind} 0 probe)
-  check_c_source_compiles("#define VECTOR_HEADER \"${header}\"\n#include \"${probe}\"" CAN_BUILD_${isa})
+  check_c_source_compiles("#define VECTOR_HEADER \"${header}\"\n#include \"${micro}/${probe}\"" CAN_BUILD_${isa})
   if(CAN_BUILD_${isa})
     add_kernels(kernels_${isa} ${isa} ${kind} ${header} ${ARGN})
     set(objects ${objects} $<TARGET_OBJECTS:kernels_${isa}> PARENT_SCOPE)
@@ -32,7 +29,7 @@ function(add_instruction_set isa kind header)
 endfunction()
 
 set(CAN_BUILD_portable ON)
-add_instruction_set(portable full_set portable.h)
+add_instruction_set(portable full_set portable.h gemm_f32.c)
 # The compiler's target, which on a board with a 32-bit system is not the kernel's.
 check_symbol_exists(__x86_64__ "" TARGET_IS_X86_64)
 check_symbol_exists(__aarch64__ "" TARGET_IS_AARCH64)
@@ -44,16 +41,18 @@ if(TARGET_IS_X86_64)
     list(APPEND avx512 -mtune=icelake-server -mprefer-vector-width=512)
   endif()
   set(CAN_BUILD_avx2 ON)
-  add_instruction_set(avx2 full_set avx2.h ${avx2})
-  add_instruction_set(avxvnni extension avx2.h ${avx2} -mavxvnni -DDOT_GROUP=4)
-  add_instruction_set(avx512 full_set avx512.h ${avx512})
-  add_instruction_set(avx512vnni extension avx512.h ${avx512} -mavx512vnni -DDOT_GROUP=4)
-  add_instruction_set(amx matrices avx512.h ${avx512} -mavx512vnni -DDOT_GROUP=4)
+  add_instruction_set(avx2 full_set avx2.h gemm_f32.c ${avx2})
+  add_instruction_set(avxvnni extension avx2.h gemm_integer.c -DEXTENDS=avx2 ${avx2} -mavxvnni -DDOT_GROUP=4)
+  add_instruction_set(avx512 full_set avx512.h gemm_f32.c ${avx512})
+  add_instruction_set(avx512vnni extension avx512.h gemm_integer.c -DEXTENDS=avx512 ${avx512} -mavx512vnni
+                      -DDOT_GROUP=4)
+  add_instruction_set(amx extension avx512.h gemm_amx.c -DEXTENDS=avx512 ${avx512} -mavx512vnni -DDOT_GROUP=4
+                      -DAMX=1)
 elseif(TARGET_IS_AARCH64)
   set(CAN_BUILD_neon ON)
-  add_instruction_set(neon full_set neon.h)
-  add_instruction_set(dotprod extension neon.h -march=armv8.2-a+dotprod -DDOT_GROUP=4)
-  add_instruction_set(i8mm extension neon.h -march=armv8.2-a+dotprod+i8mm -DDOT_GROUP=8)
+  add_instruction_set(neon full_set neon.h gemm_f32.c)
+  add_instruction_set(dotprod extension neon.h gemm_integer.c -DEXTENDS=neon -march=armv8.2-a+dotprod -DDOT_GROUP=4)
+  add_instruction_set(i8mm extension neon.h gemm_i8mm.c -DEXTENDS=neon -march=armv8.2-a+dotprod+i8mm -DDOT_GROUP=8)
 endif()
 set_source_files_properties(src/backends/cpu/machine.c PROPERTIES COMPILE_DEFINITIONS "${built_sets}")
 
@@ -63,14 +62,16 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
     set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/${name}.c PROPERTIES COMPILE_OPTIONS
                                 "-fschedule-insns;-fsched-pressure")
   endforeach()
-  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/depthwise_bytes.c PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
+  set_source_files_properties(${micro}/depthwise_bytes.c PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
   # The unrolled GEMM loops fill all 16 registers of AVX2, and spill unless GCC keeps them in their written order.
   # Nor should it work out anew, after a loop, what the loop has left in its pointers.
   # Two sets have fewer copies between registers under the usual allocator.
   set(usual "$<IN_LIST:$<TARGET_PROPERTY:NAME>,kernels_avx512$<SEMICOLON>kernels_i8mm>")
   set(priority $<$<NOT:${usual}>:-fira-algorithm=priority>)
-  set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/gemm.c ${gemm_integer} PROPERTIES COMPILE_OPTIONS
+  set(in_order ${extension})
+  list(REMOVE_ITEM in_order ${micro}/depthwise_bytes.c ${micro}/gemm_amx.c)
+  set_source_files_properties(${in_order} PROPERTIES COMPILE_OPTIONS
                               "-fno-schedule-insns;-fno-tree-ter;-fno-tree-reassoc;-fno-tree-scev-cprop;${priority}")
 endif()
 
-set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/fold_long.c PROPERTIES COMPILE_OPTIONS "${vectorise}")
+set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/reduce_long.c PROPERTIES COMPILE_OPTIONS "${vectorise}")

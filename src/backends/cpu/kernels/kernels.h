@@ -8,28 +8,17 @@ typedef struct {
     ProductKernels products;
     ElementKernels elements;
     // Does nothing but independent multiply-adds, and says how many: the yardstick for the others.
-    int64_t (*peak)(int turns);
+    int64_t (*peak)(int rounds);
 } Kernels;
 
-// Each kernel source fills in its own entries.
+// Each source beside this header fills in its own entries. Those of micro/ are listed in micro/table.c.
 #define KERNEL_SOURCES(X)                                                                                    \
-    X(cells)                                                                                                 \
-    X(fold)                                                                                                  \
-    X(fold_long)                                                                                             \
-    X(map)                                                                                                   \
-    X(move)                                                                                                  \
-    X(rows)                                                                                                  \
-    X(search)                                                                                                \
-    X(transpose)                                                                                             \
-    X(gemm)                                                                                                  \
-    X(gemm_integer)                                                                                          \
-    X(operands)                                                                                              \
-    X(winograd)
+    X(cells) X(map) X(move) X(operands) X(reduce) X(reduce_long) X(rows) X(search) X(transpose) X(winograd)
 
 #ifdef ISA
 #include "backends/cpu/vector/vector.h"
 
 #define DECLARE_SOURCE(name) void PER_ISA(add_##name)(Kernels * kernels);
 KERNEL_SOURCES(DECLARE_SOURCE)
-DECLARE_SOURCE(depthwise_bytes) // part of gemm_integer, where a set has a dot product of bytes
+DECLARE_SOURCE(microkernels)
 #endif

@@ -67,7 +67,7 @@ INLINE void copy_few(char *to, const char *from, int bytes) {
     }
 }
 
-// Up to 7 bytes, put together in a register: a wide load would have to wait for narrow stores to finish.
+// Up to 7 bytes, put together in a register: a wide load would have to wait for narrow stores to epilogue.
 INLINE uint64_t load_few(const char *from, int bytes) {
     const uint8_t *at = (const uint8_t *)from;
     if (bytes < 4)
@@ -142,8 +142,8 @@ INLINE VecInt round_lanes(Type type, Vec scaled, const Rounding *rounding) {
 }
 
 // move.c's kernels, which others use too.
-void PER_ISA(copy_block)(const Block *given);
-void PER_ISA(fill_block)(const Block *block);
+void PER_ISA(copy_matrix)(const MatrixMove *given);
+void PER_ISA(fill_matrix)(const MatrixMove *matrix);
 
 // Runs the statements for each vector of a row: `i` is its first column and `count` its number of lanes.
 #define EACH_PART(columns, ...)                                                                              \

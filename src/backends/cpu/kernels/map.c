@@ -6,7 +6,7 @@ static __attribute__((noinline)) void library_sines(bool cosine, const float *x,
 }
 
 // Of `count` vectors, which the operands step past.
-INLINE void compute_vectors(Kind kind, Operands *in, int count, const Formula *formula, Vec results[]) {
+INLINE void compute_vectors(Kind kind, Operands *in, int count, const Params *params, Vec results[]) {
     const char *start = in->a;
     VecInt too_large = {0};
     UNROLL for (int v = 0; v < count; v++, in->a += in->a_stride, in->b += in->b_stride) {
@@ -14,8 +14,8 @@ INLINE void compute_vectors(Kind kind, Operands *in, int count, const Formula *f
             results[v] = (Vec)narrow_longs(kind.function, in->a, is_binary(kind) ? in->b : in->a);
             continue;
         }
-        const Vec a = load_operand(kind, in->a, formula, 0);
-        results[v] = compute(kind, a, is_binary(kind) ? load_operand(kind, in->b, formula, 1) : a, formula);
+        const Vec a = load_operand(kind, in->a, params, 0);
+        results[v] = compute(kind, a, is_binary(kind) ? load_operand(kind, in->b, params, 1) : a, params);
         too_large |= (VecInt)(LARGEST_ANGLE - vec_abs(a));
     }
     if ((kind.function == FN_SIN || kind.function == FN_COS) && vec_any_negative(too_large)) {
@@ -26,19 +26,19 @@ INLINE void compute_vectors(Kind kind, Operands *in, int count, const Formula *f
 }
 
 // Returns how many columns it has done.
-INLINE int64_t map_blocks(Kind kind, Operands *in, int64_t columns, char *to, const Formula *formula) {
-    const int64_t block = (int64_t)INTERLEAVE * lanes_of(kind);
+INLINE int64_t map_unrolled(Kind kind, Operands *in, int64_t columns, char *to, const Params *params) {
+    const int64_t matrix = (int64_t)INTERLEAVE * lanes_of(kind);
     int64_t i = 0;
-    for (; i + block <= columns; i += block) {
+    for (; i + matrix <= columns; i += matrix) {
         Vec results[INTERLEAVE];
-        compute_vectors(kind, in, INTERLEAVE, formula, results);
-        store_results(kind, to + i * element_size(kind.to), results, formula);
+        compute_vectors(kind, in, INTERLEAVE, params, results);
+        store_results(kind, to + i * element_size(kind.to), results, params);
     }
     return i;
 }
 
 // Of at least one vector.
-INLINE void map_row(Kind kind, Operands in, int64_t columns, char *to, const Formula *formula) {
+INLINE void map_row(Kind kind, Operands in, int64_t columns, char *to, const Params *params) {
     const int64_t lanes = lanes_of(kind), size = element_size(kind.to), last = columns - lanes;
     const bool unrolled = (size == 4 || kind.packed || element_size(kind.from) >= 4) && INTERLEAVE > 1;
     const bool has_tail = columns % lanes != 0;
@@ -47,21 +47,21 @@ INLINE void map_row(Kind kind, Operands in, int64_t columns, char *to, const For
     if (has_tail)
         compute_vectors(
             kind, &(Operands){in.a + last * (in.a_stride / lanes), in.b + last * (in.b_stride / lanes), 0, 0},
-            1, formula, &tail);
+            1, params, &tail);
     int64_t i = 0;
     const bool cheap = kind.function == FN_CONVERT || (kind.function >= FN_ADD && kind.function <= FN_MAX);
-    if (unrolled && cheap && kind.to == TYPE_F32 && formula->rounding.low == -INFINITY &&
-        formula->rounding.high == INFINITY) {
-        i = map_blocks((Kind){kind.function, kind.from, kind.to, .unbounded = true}, &in, columns, to,
-                       formula);
+    if (unrolled && cheap && kind.to == TYPE_F32 && params->rounding.low == -INFINITY &&
+        params->rounding.high == INFINITY) {
+        i = map_unrolled((Kind){kind.function, kind.from, kind.to, .unbounded = true}, &in, columns, to,
+                         params);
     } else if (unrolled) {
-        i = map_blocks(kind, &in, columns, to, formula);
+        i = map_unrolled(kind, &in, columns, to, params);
     }
     for (; i <= last; i += lanes) {
-        compute_vectors(kind, &in, 1, formula, &result);
-        store_result(kind, to + i * size, result, formula);
+        compute_vectors(kind, &in, 1, params, &result);
+        store_result(kind, to + i * size, result, params);
     }
-    if (has_tail) store_result(kind, to + last * size, tail, formula);
+    if (has_tail) store_result(kind, to + last * size, tail, params);
 }
 
 // A repeated value is spread over `spare`, so that the loop can load it like any other vector.
@@ -73,9 +73,9 @@ INLINE const char *row_start(Type type, const MapInput *input, int64_t row, VecI
     return (const char *)spare;
 }
 
-INLINE void map_rows(Kind kind, const Map *given, const Formula *numbers) {
+INLINE void map_rows(Kind kind, const Map *given, const Params *numbers) {
     const Map map = *given; // copies, which the stores cannot alias
-    const Formula formula = *numbers;
+    const Params params = *numbers;
     const int64_t lanes = lanes_of(kind);
     for (int64_t row = 0; row < map.rows; row++) {
         VecInt spare[2][2];
@@ -85,7 +85,7 @@ INLINE void map_rows(Kind kind, const Map *given, const Formula *numbers) {
             in = (Operands){row_start(kind.from, &map.in[0], row, spare[0]),
                             row_start(kind.from, &map.in[1], row, spare[1]), lanes * map.in[0].step,
                             lanes * map.in[1].step};
-        map_row(kind, in, map.columns, map.to + row * map.to_pitch, &formula);
+        map_row(kind, in, map.columns, map.to + row * map.to_pitch, &params);
     }
 }
 
@@ -106,12 +106,13 @@ typedef struct {
     int lanes, from_size, to_size;
 } Loop;
 
-enum { BATCH = 512 }; // elements, of up to 8 bytes
+enum { NARROW_BYTES = 1024, REPEATED_BYTES = 2048 }; // of the buffers below, which must fit a frame
+enum { REPEATED = 512 };                             // elements, at most
 
 // Rows shorter than a vector are copied end to end, and their results copied back.
-static void run_narrow(Loop loop, const Map *map, const Formula *formula) {
-    Vec buffers[2][2 * (BATCH / LANES + 1)], results[2 * BATCH / LANES];
-    const int64_t batch = BATCH / (int)map->columns;
+static __attribute__((noinline)) void run_narrow(Loop loop, const Map *map, const Params *params) {
+    Vec buffers[2][NARROW_BYTES / sizeof(Vec) + 2], results[NARROW_BYTES / sizeof(Vec)];
+    const int64_t batch = NARROW_BYTES / MAX(loop.from_size, loop.to_size) / (int)map->columns;
     for (int64_t first = 0; first < map->rows; first += batch) {
         const int64_t count = MIN(batch, map->rows - first), length = count * map->columns;
         Map joined = {.rows = 1, .columns = (length + loop.lanes - 1) & -loop.lanes, .to = (char *)results};
@@ -120,55 +121,55 @@ static void run_narrow(Loop loop, const Map *map, const Formula *formula) {
             const MapInput *in = &map->in[k];
             char *buffer = (char *)buffers[k];
             memset(buffer + length * loop.from_size, 0, 2 * sizeof(Vec));
-            (in->step ? PER_ISA(copy_block) : PER_ISA(fill_block))(
-                &(Block){count, map->columns, loop.from_size, in->data + first * in->pitch, in->pitch, buffer,
-                         map->columns * loop.from_size});
+            (in->step ? PER_ISA(copy_matrix) : PER_ISA(fill_matrix))(
+                &(MatrixMove){count, map->columns, loop.from_size, in->data + first * in->pitch, in->pitch,
+                              buffer, map->columns * loop.from_size});
         }
-        loop.rows(&joined, formula);
-        PER_ISA(copy_block)
-        (&(Block){count, map->columns, loop.to_size, joined.to, map->columns * loop.to_size,
-                  map->to + first * map->to_pitch, map->to_pitch});
+        loop.rows(&joined, params);
+        PER_ISA(copy_matrix)
+        (&(MatrixMove){count, map->columns, loop.to_size, joined.to, map->columns * loop.to_size,
+                       map->to + first * map->to_pitch, map->to_pitch});
     }
 }
 
 // Where one operand is the same short row for all, a few copies of it make several rows into one. Leaves in
 // `map` the rows that are still to do.
-static void run_repeating(Loop loop, Map *map, const Formula *formula) {
+static __attribute__((noinline)) void run_repeating(Loop loop, Map *map, const Params *params) {
     const int64_t bytes = map->columns * loop.from_size;
     const int k = map->in[1].pitch == 0;
-    if (map->columns > BATCH / 4 || map->rows * map->columns < 4L * BATCH || map->in[k].pitch ||
+    if (map->columns > REPEATED / 4 || map->rows * map->columns < 4L * REPEATED || map->in[k].pitch ||
         !map->in[k].step || map->in[!k].pitch != bytes || !map->in[!k].step ||
         map->to_pitch != map->columns * loop.to_size)
         return;
-    Vec copies[2 * BATCH / LANES];
-    const int64_t count = BATCH / (int)map->columns;
-    PER_ISA(copy_block)
-    (&(Block){count, map->columns, loop.from_size, map->in[k].data, 0, (char *)copies, bytes});
+    Vec copies[REPEATED_BYTES / sizeof(Vec)];
+    const int64_t count = MIN(REPEATED, REPEATED_BYTES / loop.from_size) / (int)map->columns;
+    PER_ISA(copy_matrix)
+    (&(MatrixMove){count, map->columns, loop.from_size, map->in[k].data, 0, (char *)copies, bytes});
     Map joined = {map->rows / count, count * map->columns, .to = map->to, count * map->to_pitch};
     joined.in[k] = (MapInput){(const char *)copies, 0, loop.from_size};
     joined.in[!k] = (MapInput){map->in[!k].data, count * bytes, loop.from_size};
-    loop.rows(&joined, formula);
+    loop.rows(&joined, params);
     map->rows -= joined.rows * count;
     map->in[!k].data += joined.rows * count * bytes;
     map->to += joined.rows * joined.to_pitch;
 }
 
 // What every kernel starts with.
-static __attribute__((noinline)) void run_rows(const Map *given, const Formula *formula, MapKernel rows,
+static __attribute__((noinline)) void run_rows(const Map *given, const Params *params, MapKernel rows,
                                                int lanes, int from_size, int to_size) {
     const Loop loop = {rows, lanes, from_size, to_size};
     Map map = flattened(given, to_size);
-    if (map.rows > 1) run_repeating(loop, &map, formula);
+    if (map.rows > 1) run_repeating(loop, &map, params);
     if (map.columns >= lanes)
-        rows(&map, formula);
+        rows(&map, params);
     else if (map.columns > 0)
-        run_narrow(loop, &map, formula);
+        run_narrow(loop, &map, params);
 }
 
-static void look_up(const Map *given, const Formula *formula) {
+static void look_up(const Map *given, const Params *params) {
     const Map map = flattened(given, 1);
     uint8_t table[256]; // a copy, which the stores cannot alias, can stay in registers
-    memcpy(table, formula->table, sizeof table);
+    memcpy(table, params->table, sizeof table);
     for (int64_t row = 0; row < map.rows; row++) {
         const uint8_t *from = (const uint8_t *)map.in[0].data + row * map.in[0].pitch;
         uint8_t *to = (uint8_t *)map.to + row * map.to_pitch;
@@ -207,12 +208,12 @@ static void look_up(const Map *given, const Formula *formula) {
     X(TYPE_F32, TYPE_F16) X(TYPE_I64, TYPE_I32)
 
 #define DEFINE(name, function, from, to, packed)                                                             \
-    static void name##_rows(const Map *map, const Formula *formula) {                                        \
-        map_rows((Kind){function, from, to, packed, false}, map, formula);                                   \
+    static void name##_rows(const Map *map, const Params *params) {                                        \
+        map_rows((Kind){function, from, to, packed, false}, map, params);                                   \
     }                                                                                                        \
-    static void name(const Map *map, const Formula *formula) {                                               \
+    static void name(const Map *map, const Params *params) {                                               \
         const int lanes = lanes_of((Kind){function, from, to, packed, false});                               \
-        run_rows(map, formula, name##_rows, lanes, element_size(from), element_size(to));                    \
+        run_rows(map, params, name##_rows, lanes, element_size(from), element_size(to));                    \
     }
 #define DEFINE_MAP(type, function)                                                                           \
     DEFINE(map_##function##_##type, function, type, (function) >= FN_EQUAL ? TYPE_BOOL : (type),             \

@@ -89,13 +89,13 @@ INLINE VecInt narrow_longs(Function function, const char *a, const char *b) {
 }
 
 // With whole scales. An int8 counts as 128 more, and so as a uint8.
-INLINE VecInt apply_to_bytes(Function function, Type type, VecByte a, VecByte b, const Formula *formula) {
-    const Rounding *rounding = &formula->rounding;
+INLINE VecInt apply_to_bytes(Function function, Type type, VecByte a, VecByte b, const Params *params) {
+    const Rounding *rounding = &params->rounding;
     const uint8_t flip = type == TYPE_I8 ? 0x80 : 0, offset = (uint8_t)(rounding->zero_point + flip);
-    const int16_t zeros[] = {(int16_t)(formula->zero_point[0] + flip),
-                             (int16_t)(formula->zero_point[1] + flip)};
-    const int16_t m = (int16_t)formula->scale[0],
-                  n = (int16_t)(function == FN_SUB ? -formula->scale[1] : formula->scale[1]);
+    const int16_t zeros[] = {(int16_t)(params->zero_point[0] + flip),
+                             (int16_t)(params->zero_point[1] + flip)};
+    const int16_t m = (int16_t)params->scale[0],
+                  n = (int16_t)(function == FN_SUB ? -params->scale[1] : params->scale[1]);
     const int32_t centre = function == FN_MUL ? 0 : m * zeros[0] + n * zeros[1];
     VecInt whole[4];
     Vec scaled[4];
@@ -103,7 +103,7 @@ INLINE VecInt apply_to_bytes(Function function, Type type, VecByte a, VecByte b,
         vec_multiply_bytes(a ^ flip, b ^ flip, zeros[0], zeros[1], whole);
     else
         vec_weigh_bytes(a ^ flip, b ^ flip, m, n, whole);
-    UNROLL for (int i = 0; i < 4; i++) scaled[i] = vec_from_int(whole[i] - centre) * formula->multiplier;
+    UNROLL for (int i = 0; i < 4; i++) scaled[i] = vec_from_int(whole[i] - centre) * params->multiplier;
     return clamp_stored(type, (VecInt)(vec_pack_bytes(scaled, offset) ^ flip), rounding);
 }
 
@@ -141,7 +141,7 @@ INLINE bool is_binary(Kind kind) {
     return kind.function >= FN_ADD;
 }
 
-// Whether the result is a real number, which the formula clamps or rounds.
+// Whether the result is a real number, which the params clamps or rounds.
 INLINE bool gives_reals(Kind kind) {
     return !kind.packed && !kind.unbounded && kind.to != TYPE_BOOL && kind.function != FN_CAST;
 }
@@ -151,39 +151,39 @@ INLINE int lanes_of(Kind kind) {
 }
 
 // Real values, or else the bits of integers.
-INLINE Vec load_operand(Kind kind, const char *from, const Formula *formula, int input) {
+INLINE Vec load_operand(Kind kind, const char *from, const Params *params, int input) {
     const VecInt stored = load_lanes(kind.packed ? TYPE_I32 : kind.from, from, LANES);
     if (kind.packed || kind.from == TYPE_F32 || kind.to == TYPE_BOOL) return (Vec)stored;
-    return vec_from_int(stored - formula->zero_point[input]) * formula->scale[input];
+    return vec_from_int(stored - params->zero_point[input]) * params->scale[input];
 }
 
 // All but the rounding.
-INLINE Vec compute(Kind kind, Vec a, Vec b, const Formula *formula) {
+INLINE Vec compute(Kind kind, Vec a, Vec b, const Params *params) {
     const Function function = kind.function;
     if (is_byte_arithmetic(function, kind.from))
-        return (Vec)apply_to_bytes(function, kind.from, (VecByte)a, (VecByte)b, formula);
+        return (Vec)apply_to_bytes(function, kind.from, (VecByte)a, (VecByte)b, params);
     if (kind.from == TYPE_I64) return (Vec)apply_to_longs(function, (VecLong)a, (VecLong)b);
     if (kind.packed) return (Vec)apply_to_integers(function, kind.from, (VecInt)a, (VecInt)b);
     if (function == FN_CAST) return (Vec)cast_lanes(kind.to, a);
     if (kind.to == TYPE_BOOL)
         return (Vec)(1 & (kind.from == TYPE_F32 ? COMPARE(function, a, b)
                                                 : COMPARE(function, (VecInt)a, (VecInt)b)));
-    const Vec result = apply(function, a, b, formula->alpha);
-    return kind.to == TYPE_F32 ? result : result * formula->multiplier;
+    const Vec result = apply(function, a, b, params->alpha);
+    return kind.to == TYPE_F32 ? result : result * params->multiplier;
 }
 
-INLINE void store_result(Kind kind, char *to, Vec result, const Formula *formula) {
+INLINE void store_result(Kind kind, char *to, Vec result, const Params *params) {
     const bool rounds = kind.to != TYPE_F32 || is_binary(kind) || kind.function <= FN_CLAMP;
     const VecInt stored =
-        gives_reals(kind) && rounds ? round_lanes(kind.to, result, &formula->rounding) : (VecInt)result;
+        gives_reals(kind) && rounds ? round_lanes(kind.to, result, &params->rounding) : (VecInt)result;
     store_lanes(kind.packed ? TYPE_I32 : kind.to, to, stored, LANES);
 }
 
-INLINE void store_results(Kind kind, char *to, const Vec results[INTERLEAVE], const Formula *formula) {
+INLINE void store_results(Kind kind, char *to, const Vec results[INTERLEAVE], const Params *params) {
     const int64_t bytes = (int64_t)lanes_of(kind) * element_size(kind.to);
-    const Rounding *rounding = &formula->rounding;
+    const Rounding *rounding = &params->rounding;
     if (bytes > LANES) {
-        UNROLL for (int v = 0; v < INTERLEAVE; v++) store_result(kind, to + v * bytes, results[v], formula);
+        UNROLL for (int v = 0; v < INTERLEAVE; v++) store_result(kind, to + v * bytes, results[v], params);
     } else if (gives_reals(kind)) {
         vec_round_bytes((uint8_t *)to, results, rounding->low, rounding->high, rounding->zero_point,
                         kind.to == TYPE_I8);

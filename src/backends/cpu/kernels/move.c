@@ -35,56 +35,57 @@ INLINE void copy_run(char *to, const char *from, int64_t bytes, int advance, int
     copy_piece(to + last, from + last * advance, piece);
 }
 
-INLINE void copy_rows(Block block, int64_t bytes, int piece) {
+INLINE void copy_rows(MatrixMove matrix, int64_t bytes, int piece) {
     enum { TOGETHER = 4 };
     int64_t row = 0;
-    for (; bytes == piece && row + TOGETHER <= block.rows; row += TOGETHER) {
+    for (; bytes == piece && row + TOGETHER <= matrix.rows; row += TOGETHER) {
         UNROLL for (int i = 0; i < TOGETHER; i++) copy_piece(
-            block.to + (row + i) * block.to_pitch, block.from + (row + i) * block.from_pitch, piece);
+            matrix.to + (row + i) * matrix.to_pitch, matrix.from + (row + i) * matrix.from_pitch, piece);
     }
-    for (; row < block.rows; row++)
-        copy_run(block.to + row * block.to_pitch, block.from + row * block.from_pitch, bytes, 1, piece);
+    for (; row < matrix.rows; row++)
+        copy_run(matrix.to + row * matrix.to_pitch, matrix.from + row * matrix.from_pitch, bytes, 1, piece);
 }
 
 // Rows that go end to end take one move each, wider than they are: the next row mends what it spills. Leaves
 // the last row, after which there may be nothing to read or write.
-INLINE void copy_spilling(Block *block, int64_t bytes, int piece) {
-    const int64_t pitch = block->from_pitch;
-    const char *from = block->from;
-    char *to = block->to;
+INLINE void copy_spilling(MatrixMove *matrix, int64_t bytes, int piece) {
+    const int64_t pitch = matrix->from_pitch;
+    const char *from = matrix->from;
+    char *to = matrix->to;
 #pragma GCC unroll 4
-    for (int64_t left = block->rows - 1; left > 0; left--, from += pitch, to += bytes)
+    for (int64_t left = matrix->rows - 1; left > 0; left--, from += pitch, to += bytes)
         copy_piece(to, from, piece);
-    *block = (Block){1, block->columns, block->size, from, 0, to, 0};
+    *matrix = (MatrixMove){1, matrix->columns, matrix->size, from, 0, to, 0};
 }
 
-void PER_ISA(copy_block)(const Block *given) {
-    Block rest = *given, *block = &rest;
-    const int64_t bytes = block->columns * block->size;
+void PER_ISA(copy_matrix)(const MatrixMove *given) {
+    MatrixMove rest = *given, *matrix = &rest;
+    const int64_t bytes = matrix->columns * matrix->size;
     const bool spills =
-        block->rows > 4 && block->to_pitch == bytes && block->from_pitch >= bytes && bytes & (bytes - 1);
+        matrix->rows > 4 && matrix->to_pitch == bytes && matrix->from_pitch >= bytes && bytes & (bytes - 1);
     if (spills && bytes < 16)
-        bytes < 4   ? copy_spilling(block, bytes, 4)
-        : bytes < 8 ? copy_spilling(block, bytes, 8)
-                    : copy_spilling(block, bytes, 16);
+        bytes < 4   ? copy_spilling(matrix, bytes, 4)
+        : bytes < 8 ? copy_spilling(matrix, bytes, 8)
+                    : copy_spilling(matrix, bytes, 16);
     if (bytes < LONG_RUN)
-        WITH_PIECE(bytes, copy_rows, *block, bytes);
+        WITH_PIECE(bytes, copy_rows, *matrix, bytes);
     else
-        for (int64_t row = 0; row < block->rows; row++)
-            memcpy(block->to + row * block->to_pitch, block->from + row * block->from_pitch, (size_t)bytes);
+        for (int64_t row = 0; row < matrix->rows; row++)
+            memcpy(matrix->to + row * matrix->to_pitch, matrix->from + row * matrix->from_pitch,
+                   (size_t)bytes);
 }
 
-INLINE void fill_rows(Block block, int64_t bytes, int piece) {
-    VecInt pattern = repeated(block.from, block.size);
-    for (int64_t row = 0; row < block.rows; row++) {
-        if (block.from_pitch) pattern = repeated(block.from + row * block.from_pitch, block.size);
-        copy_run(block.to + row * block.to_pitch, (const char *)&pattern, bytes, 0, piece);
+INLINE void fill_rows(MatrixMove matrix, int64_t bytes, int piece) {
+    VecInt pattern = repeated(matrix.from, matrix.size);
+    for (int64_t row = 0; row < matrix.rows; row++) {
+        if (matrix.from_pitch) pattern = repeated(matrix.from + row * matrix.from_pitch, matrix.size);
+        copy_run(matrix.to + row * matrix.to_pitch, (const char *)&pattern, bytes, 0, piece);
     }
 }
 
-void PER_ISA(fill_block)(const Block *block) {
-    const int64_t bytes = block->columns * block->size;
-    WITH_PIECE(bytes, fill_rows, *block, bytes);
+void PER_ISA(fill_matrix)(const MatrixMove *matrix) {
+    const int64_t bytes = matrix->columns * matrix->size;
+    WITH_PIECE(bytes, fill_rows, *matrix, bytes);
 }
 
 INLINE void pick_pixels(Resample row, int piece) {
@@ -168,8 +169,8 @@ EACH_TYPE(DEFINE_INTERPOLATE, interpolate)
 #define ADD_INTERPOLATE(type, name) kernels->elements.name[type] = name##_##type;
 
 void PER_ISA(add_move)(Kernels *kernels) {
-    kernels->elements.copy = PER_ISA(copy_block);
-    kernels->elements.fill = PER_ISA(fill_block);
+    kernels->elements.copy = PER_ISA(copy_matrix);
+    kernels->elements.fill = PER_ISA(fill_matrix);
     kernels->elements.pick = pick;
     EACH_TYPE(ADD_INTERPOLATE, interpolate)
 }

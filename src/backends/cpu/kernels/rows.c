@@ -3,7 +3,7 @@
 #include "backends/cpu/kernels/lanes.h"
 #include "backends/cpu/vector/functions.h"
 
-enum { GROUP = 4, BLOCK = INTERLEAVE * LANES };
+enum { GROUP = 4, UNROLLED = INTERLEAVE * LANES };
 
 INLINE Vec keep_lanes(Vec v, int count, float others) {
     return count >= LANES ? v : vec_select(lane_numbers() < count, v, vec_splat(others));
@@ -24,19 +24,19 @@ INLINE Vec load_scores(Scores scores, int i, int count) {
                       -INFINITY);
 }
 
-// The columns that make whole blocks of vectors, whose instructions overlap.
-INLINE int whole_blocks(int columns) {
-    return INTERLEAVE > 1 ? columns / BLOCK * BLOCK : 0;
+// The columns that make whole runs of INTERLEAVE vectors, whose instructions overlap.
+INLINE int unrolled_columns(int columns) {
+    return INTERLEAVE > 1 ? columns / UNROLLED * UNROLLED : 0;
 }
 
 INLINE float highest_score(Scores scores, int columns) {
     Vec highest = vec_splat(-INFINITY);
-    const int done = whole_blocks(columns);
-    for (int i = 0; i < done; i += BLOCK) {
-        Vec block = vec_splat(-INFINITY);
-        UNROLL for (int v = 0; v < INTERLEAVE; v++) block =
-            vec_max(load_scores(scores, i + v * LANES, LANES), block);
-        highest = vec_max(block, highest);
+    const int done = unrolled_columns(columns);
+    for (int i = 0; i < done; i += UNROLLED) {
+        Vec part = vec_splat(-INFINITY);
+        UNROLL for (int v = 0; v < INTERLEAVE; v++) part =
+            vec_max(load_scores(scores, i + v * LANES, LANES), part);
+        highest = vec_max(part, highest);
     }
     EACH_PART(columns - done, highest = vec_max(load_scores(scores, done + i, count), highest));
     return vec_highest(highest);
@@ -49,14 +49,14 @@ INLINE Vec exponential_at(Scores scores, int i, int count, float highest) {
 // Keeps the exponentials in `to`, unless that is NULL.
 INLINE float sum_exponentials(Scores scores, int columns, float highest, float *to) {
     Vec sum = {0};
-    const int done = whole_blocks(columns);
-    for (int i = 0; i < done; i += BLOCK) {
-        Vec block[INTERLEAVE];
-        UNROLL for (int v = 0; v < INTERLEAVE; v++) block[v] =
+    const int done = unrolled_columns(columns);
+    for (int i = 0; i < done; i += UNROLLED) {
+        Vec part[INTERLEAVE];
+        UNROLL for (int v = 0; v < INTERLEAVE; v++) part[v] =
             exponential_at(scores, i + v * LANES, LANES, highest);
         UNROLL for (int64_t v = 0; v < INTERLEAVE; v++) {
-            if (to) vec_store(to + i + v * LANES, block[v]);
-            sum += block[v];
+            if (to) vec_store(to + i + v * LANES, part[v]);
+            sum += part[v];
         }
     }
     EACH_PART(columns - done, {
@@ -68,9 +68,10 @@ INLINE float sum_exponentials(Scores scores, int columns, float highest, float *
 }
 
 INLINE void multiply_row(float *row, int columns, float factor) {
-    const int done = whole_blocks(columns);
-    for (int i = 0; i < done; i += BLOCK) {
-        UNROLL for (int v = 0; v < BLOCK; v += LANES) vec_store(row + i + v, vec_load(row + i + v) * factor);
+    const int done = unrolled_columns(columns);
+    for (int i = 0; i < done; i += UNROLLED) {
+        UNROLL for (int v = 0; v < UNROLLED; v += LANES)
+            vec_store(row + i + v, vec_load(row + i + v) * factor);
     }
     EACH_PART(columns - done,
               vec_store_some(row + done + i, vec_load_some(row + done + i, count) * factor, count));
@@ -147,22 +148,22 @@ static void log_softmax(const Rows *given) {
     }
 }
 
-// For each row of a group, the sum of its values, or of their squared distances from its centre.
-INLINE void sum_rows(const float *const from[GROUP], int columns, const float *centres, float sums[GROUP]) {
+// For each row of a group, the sum of its values, or of their squared distances from its mean.
+INLINE void sum_rows(const float *const from[GROUP], int columns, const float *means, float sums[GROUP]) {
     Vec sum[GROUP] = {{0}};
     EACH_PART(
         columns, UNROLL for (int r = 0; r < GROUP; r++) {
             const Vec x = vec_load_some(from[r] + i, count);
-            const Vec distance = centres ? keep_lanes(x - centres[r], count, 0) : x;
-            sum[r] = centres ? vec_fma(distance, distance, sum[r]) : sum[r] + x;
+            const Vec distance = means ? keep_lanes(x - means[r], count, 0) : x;
+            sum[r] = means ? vec_fma(distance, distance, sum[r]) : sum[r] + x;
         });
     UNROLL for (int r = 0; r < GROUP; r++) sums[r] = vec_total(sum[r]);
 }
 
-INLINE void scale_row(const float *from, float *to, int columns, float centre, float factor,
-                      const float *gain, const float *shift) {
+INLINE void scale_row(const float *from, float *to, int columns, float mean, float factor, const float *gain,
+                      const float *shift) {
     EACH_PART(columns, {
-        Vec x = (vec_load_some(from + i, count) - centre) * factor;
+        Vec x = (vec_load_some(from + i, count) - mean) * factor;
         if (gain) x *= vec_load_some(gain + i, count);
         if (shift) x += vec_load_some(shift + i, count);
         vec_store_some(to + i, x, count);
@@ -188,16 +189,16 @@ static void normalise(const Rows *given, Norm norm, float epsilon, const float *
     for (int64_t first = 0; first < rows.rows; first += GROUP) {
         const int group = (int)MIN(GROUP, rows.rows - first);
         const float *from[GROUP];
-        float centres[GROUP] = {0}, squares[GROUP];
+        float means[GROUP] = {0}, squares[GROUP];
         for (int r = 0; r < GROUP; r++) from[r] = rows.from + (first + MIN(r, group - 1)) * rows.from_pitch;
-        if (norm == NORM_LAYER) sum_rows(from, rows.columns, NULL, centres);
-        for (int r = 0; r < GROUP; r++) centres[r] /= (float)rows.columns;
-        sum_rows(from, rows.columns, centres, squares);
+        if (norm == NORM_LAYER) sum_rows(from, rows.columns, NULL, means);
+        for (int r = 0; r < GROUP; r++) means[r] /= (float)rows.columns;
+        sum_rows(from, rows.columns, means, squares);
         for (int r = 0; r < group; r++) {
             const float length =
                 sqrtf(norm == NORM_L2 ? squares[r] : squares[r] / (float)rows.columns + epsilon);
             const float factor = 1 / (norm == NORM_L2 ? MAX(length, epsilon) : length);
-            scale_row(from[r], rows.to + (first + r) * rows.to_pitch, rows.columns, centres[r], factor, gain,
+            scale_row(from[r], rows.to + (first + r) * rows.to_pitch, rows.columns, means[r], factor, gain,
                       shift);
         }
     }

@@ -1,12 +1,13 @@
-// The loop nest that every GEMM kernel shares. A tile is a few rows by a few vectors of accumulators; its
-// code is written once, and the compiler makes a copy for each size.
+// The loop over rows that the micro-kernels share. A register tile is `rows` x `vectors` accumulators: MR x
+// NR, or less at an edge. Its code is written once, with those sizes as constants, and the compiler makes a
+// copy for each.
 #pragma once
 
 #include "backends/cpu/kernels/kernels.h"
 
-enum { CACHE_LINE = 64, PANEL = PANEL_VECTORS * LANES, MAX_TILE_ROWS = TILE_ROWS(1) };
+enum { CACHE_LINE = 64, NR = NR_VECTORS * LANES, MAX_MR = MR_FOR(1) };
 
-#define EACH_ROW(r) UNROLL for (int r = 0; r < MAX_TILE_ROWS; r++) if (r < rows)
+#define EACH_ROW(r) UNROLL for (int r = 0; r < MAX_MR; r++) if (r < rows)
 #define EACH_VECTOR(v) UNROLL for (int v = 0; v < WIDE_VECTORS; v++) if (v < vectors)
 #define EACH_ACCUMULATOR(r, v)                                                                               \
     EACH_ROW (r)                                                                                             \
@@ -30,31 +31,33 @@ enum { CACHE_LINE = 64, PANEL = PANEL_VECTORS * LANES, MAX_TILE_ROWS = TILE_ROWS
         }                                                                                                    \
         break;
 
-// A turn of an inner loop takes four bytes of each row. Doing several at once leaves the core's front end
-// more room, which counts where it is narrow or shared with another thread.
-enum { TURNS = 4, TURNS_BYTES = 4 * TURNS };
+// A k-group is what one multiply takes of each row of A: four bytes, which are KR values. Doing several in
+// one iteration leaves the core's front end more room, which counts where it is narrow or shared with another
+// thread.
+enum { K_UNROLL = 4, K_UNROLL_BYTES = 4 * K_UNROLL };
 
-// Keeps the compiler from loading a turn's operands early, for which there are no registers.
-#define START_TURN() __asm__ volatile("" ::: "memory")
+// Keeps the compiler from loading the next k-group's operands early, for which there are no registers.
+#define KEEP_LOADS_HERE() __asm__ volatile("" ::: "memory")
 
 INLINE bool is_unrolled(int rows, int vectors) {
     (void)vectors;
-    return BY_LANE || (INTERLEAVE > 1 && rows == TILE_ROWS(vectors)) || rows == 1;
+    return BY_LANE || (INTERLEAVE > 1 && rows == MR_FOR(vectors)) || rows == 1;
 }
 
-// Fetches what Gemm has `ahead` a little on each turn of the inner loop, so that memory never waits for
-// arithmetic.
+// Walks through the Gemm's `prefetch`, a little with each k-group, so that memory works while the core
+// multiplies.
 typedef struct {
     const char *address;
     int64_t step;
-} Prefetch;
+} Prefetcher;
 
-// For turns that read `bytes` of weights. A short tile may be the only one, so it can fetch as much as it
-// reads. Tiles that take several turns at once can fetch half of that.
-INLINE void prefetch_turns(Prefetch *prefetch, int turns, int64_t bytes) {
-    UNROLL for (int i = 0; i < 4 * CACHE_LINE; i += CACHE_LINE) if (i < (turns > 1 ? bytes / 2 : bytes))
-        __builtin_prefetch(prefetch->address + i, 0, 2);
-    prefetch->address += turns * prefetch->step;
+// For an iteration of so many `groups`, which reads `bytes` of weights. A short tile may be the only one on
+// its panel, so it prefetches as much as it reads. Unrolled tiles come several to a panel, and prefetch half
+// of that.
+INLINE void prefetch_share(Prefetcher *prefetcher, int groups, int64_t bytes) {
+    UNROLL for (int i = 0; i < 4 * CACHE_LINE; i += CACHE_LINE) if (i < (groups > 1 ? bytes / 2 : bytes))
+        __builtin_prefetch(prefetcher->address + i, 0, 2);
+    prefetcher->address += groups * prefetcher->step;
 }
 
 // A tile's part of a table of rows. If GCC can see through this, it keeps each row's index on the stack.
@@ -70,20 +73,21 @@ INLINE void find_rows(const Gemm *gemm, const char **a, int first_row, int rows)
 }
 
 // A store that misses the cache holds up those behind it, and longest if another core has the line.
-INLINE void fetch_for_writing(const char *base, int64_t offset, int bytes) {
+INLINE void prefetch_for_writing(const char *base, int64_t offset, int bytes) {
     UNROLL for (int i = 0; i < WIDE_VECTORS * (int)sizeof(Vec); i += CACHE_LINE) if (i < bytes)
         __builtin_prefetch(base + (offset + i), 1);
 }
 
-INLINE void fetch_results(const Gemm *gemm, int first_row, int rows) {
-    const int bytes = gemm->cold_bytes;
+INLINE void prefetch_results(const Gemm *gemm, int first_row, int rows) {
+    const int bytes = gemm->prefetch_c_bytes;
     if (!bytes) return;
     const int32_t *c_rows = rows_from(gemm->c_rows, first_row);
-    EACH_ROW (r) fetch_for_writing(gemm->c, c_rows[r], bytes);
+    EACH_ROW (r) prefetch_for_writing(gemm->c, c_rows[r], bytes);
 }
 
 // `rows`, `vectors` and `variant` are constants.
-typedef void (*Tile)(const Gemm *gemm, Prefetch *prefetch, int first_row, int rows, int vectors, int variant);
+typedef void (*Tile)(const Gemm *gemm, Prefetcher *prefetcher, int first_row, int rows, int vectors,
+                     int variant);
 
 // GCC takes the short tiles for cold code, and on x86 would leave their pointers on the stack.
 #if defined(__x86_64__) && !defined(__clang__) && __GNUC__ >= 9
@@ -92,34 +96,35 @@ typedef void (*Tile)(const Gemm *gemm, Prefetch *prefetch, int first_row, int ro
 #define AS_IF_HOT(condition) (condition)
 #endif
 
-// `turn_length` is how many elements of a row one turn of the inner loop takes.
-INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int turn_length, int height) {
-    Prefetch prefetch = {gemm->weights, 0};
+// Covers the rows with tiles of `height`, which is MR, and then with shorter ones.
+INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int kr, int height) {
+    INVARIANT(gemm->rows >= 1 && gemm->segments >= 1 && gemm->length >= 1 && gemm->length % kr == 0);
+    Prefetcher prefetcher = {gemm->weights, 0};
     const float tiles = (float)divide_up(gemm->rows, height);
-    if (gemm->ahead.start)
-        prefetch = (Prefetch){gemm->ahead.start,
-                              (int64_t)((float)(gemm->ahead.bytes * turn_length) /
-                                            (tiles * (float)gemm->segments * (float)gemm->length) +
-                                        0.99F)};
+    if (gemm->prefetch.start)
+        prefetcher = (Prefetcher){gemm->prefetch.start,
+                                  (int64_t)((float)(gemm->prefetch.bytes * kr) /
+                                                (tiles * (float)gemm->segments * (float)gemm->length) +
+                                            0.99F)};
     int row = 0;
     // Too few accumulators cannot hide their latency, so a short last tile takes rows from the one before. A
     // narrow panel, of which a layer has at most one, makes do with half tiles and single rows: less code.
-    const bool narrow = vectors < PANEL_VECTORS;
+    const bool narrow = vectors < NR_VECTORS;
     const int spare = gemm->rows % height;
     const int whole =
         gemm->rows - spare - (!narrow && spare && spare < height - 2 && gemm->rows > height ? height : 0);
     for (; row < whole; row += height) {
-        fetch_results(gemm, row, height);
-        tile(gemm, &prefetch, row, height, vectors, variant);
+        prefetch_results(gemm, row, height);
+        tile(gemm, &prefetcher, row, height, vectors, variant);
     }
     while (AS_IF_HOT(row < gemm->rows)) {
         const int left = gemm->rows - row;
         int rows = left > height ? (left + 1) / 2 : left;
         if (narrow) rows = left >= height / 2 ? height / 2 : 1;
-        fetch_results(gemm, row, rows);
+        prefetch_results(gemm, row, rows);
         WITH_CONSTANT(size, height - 1, rows,
                       if (!narrow || size == 1 || size == height / 2)
-                          tile(gemm, &prefetch, row, size, vectors, variant));
+                          tile(gemm, &prefetcher, row, size, vectors, variant));
         row += rows;
     }
 }
@@ -127,11 +132,11 @@ INLINE void run_rows(const Gemm *gemm, Tile tile, int vectors, int variant, int 
 // Covers the rows with whole tiles and single rows alone: less code, for cheap tiles. The last tile overlaps
 // the one before, unless there is an addend, which may be the result itself.
 INLINE void cover_rows(const Gemm *gemm, Tile tile, int vectors, int variant) {
-    const int height = TILE_ROWS(vectors), last = gemm->rows - height;
-    const int end = last >= 0 && !gemm->finish.addend ? gemm->rows : last + 1;
+    const int height = MR_FOR(vectors), last = gemm->rows - height;
+    const int end = last >= 0 && !gemm->epilogue.addend ? gemm->rows : last + 1;
     int row = 0;
     for (; row < end; row += height) {
-        fetch_results(gemm, MIN(row + height, last), height);
+        prefetch_results(gemm, MIN(row + height, last), height);
         tile(gemm, NULL, MIN(row, last), height, vectors, variant);
     }
     for (; row < gemm->rows; row++) tile(gemm, NULL, row, 1, vectors, variant);
@@ -139,11 +144,11 @@ INLINE void cover_rows(const Gemm *gemm, Tile tile, int vectors, int variant) {
 
 INLINE void run_whole_tiles(const Gemm *gemm, Tile tile, int variant) {
     const int needed = (gemm->columns + LANES - 1) / LANES;
-    WITH_CONSTANT(vectors, PANEL_VECTORS, needed, cover_rows(gemm, tile, vectors, variant));
+    WITH_CONSTANT(vectors, NR_VECTORS, needed, cover_rows(gemm, tile, vectors, variant));
 }
 
-INLINE void run_tiles(const Gemm *gemm, Tile tile, int variant, int turn_length) {
+INLINE void run_tiles(const Gemm *gemm, Tile tile, int variant, int kr) {
+    INVARIANT(gemm->columns >= 1 && gemm->columns <= NR);
     const int needed = (gemm->columns + LANES - 1) / LANES;
-    WITH_CONSTANT(vectors, PANEL_VECTORS, needed,
-                  run_rows(gemm, tile, vectors, variant, turn_length, TILE_ROWS(vectors)));
+    WITH_CONSTANT(vectors, NR_VECTORS, needed, run_rows(gemm, tile, vectors, variant, kr, MR_FOR(vectors)));
 }

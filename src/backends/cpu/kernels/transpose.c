@@ -63,56 +63,56 @@ INLINE void store_hands(const Bytes hands[], char *to, int64_t pitch, int count,
 }
 
 // From adjacent pixels to a plane for each channel, two hands of each at a time.
-INLINE void split_channels(Block block, int channels, int size) {
+INLINE void split_channels(MatrixMove matrix, int channels, int size) {
     const int pixels = 2 * HAND / size;
-    for (int64_t first = 0; first < block.columns; first += pixels) {
-        const int64_t at = MIN(first, block.columns - pixels) * size;
+    for (int64_t first = 0; first < matrix.columns; first += pixels) {
+        const int64_t at = MIN(first, matrix.columns - pixels) * size;
         Bytes hands[HAND];
-        load_hands(hands, block.from + at * channels, HAND, 2 * channels, 1);
+        load_hands(hands, matrix.from + at * channels, HAND, 2 * channels, 1);
         UNROLL for (int rows = 1; rows < pixels; rows *= 2) riffle(hands, 2 * channels, size);
-        store_hands(hands, block.to + at, block.to_pitch, channels, 2);
+        store_hands(hands, matrix.to + at, matrix.to_pitch, channels, 2);
     }
 }
 
-INLINE void merge_channels(Block block, int channels, int size) {
+INLINE void merge_channels(MatrixMove matrix, int channels, int size) {
     const int pixels = 2 * HAND / size;
-    for (int64_t first = 0; first < block.rows; first += pixels) {
-        const int64_t at = MIN(first, block.rows - pixels) * size;
+    for (int64_t first = 0; first < matrix.rows; first += pixels) {
+        const int64_t at = MIN(first, matrix.rows - pixels) * size;
         Bytes hands[HAND];
-        load_hands(hands, block.from + at, block.from_pitch, channels, 2);
+        load_hands(hands, matrix.from + at, matrix.from_pitch, channels, 2);
         if (channels == 3) {
             UNROLL for (int length = 1; length < pixels; length *= 2) undo_riffle(hands, 2 * channels, size);
         } else {
             UNROLL for (int rows = 1; rows < channels; rows *= 2) riffle(hands, 2 * channels, size);
         }
-        store_hands(hands, block.to + at * channels, HAND, 2 * channels, 1);
+        store_hands(hands, matrix.to + at * channels, HAND, 2 * channels, 1);
     }
 }
 
-// Does nothing, and returns false, unless one side of the block is enough pixels of so many channels.
-INLINE bool transpose_channels(Block block, int channels, int size) {
+// Does nothing, and returns false, unless one side of the matrix is enough pixels of so many channels.
+INLINE bool transpose_channels(MatrixMove matrix, int channels, int size) {
     const int64_t pixel = (int64_t)channels * size;
-    if (MAX(block.rows, block.columns) < 2 * HAND / size) return false;
-    if (block.rows == channels && block.from_pitch == pixel)
-        split_channels(block, channels, size);
-    else if (block.columns == channels && block.to_pitch == pixel)
-        merge_channels(block, channels, size);
+    if (MAX(matrix.rows, matrix.columns) < 2 * HAND / size) return false;
+    if (matrix.rows == channels && matrix.from_pitch == pixel)
+        split_channels(matrix, channels, size);
+    else if (matrix.columns == channels && matrix.to_pitch == pixel)
+        merge_channels(matrix, channels, size);
     else
         return false;
     return true;
 }
 
 // For what no tile fits: the longer side makes the inner loop.
-INLINE void move_singly(Block block, int size) {
-    const bool wide = block.columns >= block.rows;
-    const int64_t length = wide ? block.columns : block.rows, lines = wide ? block.rows : block.columns;
-    const int64_t to_step = wide ? size : block.to_pitch, to_line = wide ? block.to_pitch : size;
-    const int64_t from_step = wide ? block.from_pitch : size, from_line = wide ? size : block.from_pitch;
+INLINE void move_singly(MatrixMove matrix, int size) {
+    const bool wide = matrix.columns >= matrix.rows;
+    const int64_t length = wide ? matrix.columns : matrix.rows, lines = wide ? matrix.rows : matrix.columns;
+    const int64_t to_step = wide ? size : matrix.to_pitch, to_line = wide ? matrix.to_pitch : size;
+    const int64_t from_step = wide ? matrix.from_pitch : size, from_line = wide ? size : matrix.from_pitch;
     const int64_t stretch = 256; // keeps what the lines share in the cache
     for (int64_t first = 0; first < length; first += stretch)
         for (int64_t line = 0; line < lines; line++) {
-            const char *from = block.from + line * from_line + first * from_step;
-            char *to = block.to + line * to_line + first * to_step;
+            const char *from = matrix.from + line * from_line + first * from_step;
+            char *to = matrix.to + line * to_line + first * to_step;
             int64_t left = MIN(stretch, length - first);
             for (; left >= 4; left -= 4, from += 4 * from_step, to += 4 * to_step) {
                 UNROLL for (int i = 0; i < 4; i++)
@@ -122,13 +122,13 @@ INLINE void move_singly(Block block, int size) {
         }
 }
 
-static void transpose_singly(const Block *block) {
-    switch (block->size) {
-    case 1: move_singly(*block, 1); break;
-    case 2: move_singly(*block, 2); break;
-    case 3: move_singly(*block, 3); break;
-    case 4: move_singly(*block, 4); break;
-    default: move_singly(*block, 8); break;
+static void transpose_singly(const MatrixMove *matrix) {
+    switch (matrix->size) {
+    case 1: move_singly(*matrix, 1); break;
+    case 2: move_singly(*matrix, 2); break;
+    case 3: move_singly(*matrix, 3); break;
+    case 4: move_singly(*matrix, 4); break;
+    default: move_singly(*matrix, 8); break;
     }
 }
 
@@ -151,24 +151,24 @@ INLINE void transpose_tile(Type type, const char *from, int64_t from_pitch, char
 }
 
 // A band of columns at a time, one cache line wide, so that every line is written whole.
-INLINE bool transpose_tiles(Block block, Type type) {
+INLINE bool transpose_tiles(MatrixMove matrix, Type type) {
     const int64_t size = element_size(type), band = 64 / size, side = tile_side(type);
-    if (block.rows < side || block.columns < side) return false;
-    for (int64_t first = 0; first < block.columns; first += band)
-        for (int64_t r = 0; r < block.rows; r += side)
-            for (int64_t c = first; c < MIN(first + band, block.columns); c += side) {
-                const int64_t row = MIN(r, block.rows - side), column = MIN(c, block.columns - side);
-                transpose_tile(type, block.from + column * block.from_pitch + row * size, block.from_pitch,
-                               block.to + row * block.to_pitch + column * size, block.to_pitch);
+    if (matrix.rows < side || matrix.columns < side) return false;
+    for (int64_t first = 0; first < matrix.columns; first += band)
+        for (int64_t r = 0; r < matrix.rows; r += side)
+            for (int64_t c = first; c < MIN(first + band, matrix.columns); c += side) {
+                const int64_t row = MIN(r, matrix.rows - side), column = MIN(c, matrix.columns - side);
+                transpose_tile(type, matrix.from + column * matrix.from_pitch + row * size, matrix.from_pitch,
+                               matrix.to + row * matrix.to_pitch + column * size, matrix.to_pitch);
             }
     return true;
 }
 
-INLINE bool transpose_vectors(Block block, Type type) {
+INLINE bool transpose_vectors(MatrixMove matrix, Type type) {
     const int size = element_size(type);
-    if ((size < 8 && transpose_tiles(block, type)) || transpose_channels(block, 2, size)) return true;
+    if ((size < 8 && transpose_tiles(matrix, type)) || transpose_channels(matrix, 2, size)) return true;
     return (size == 1 || size == 4) &&
-           (transpose_channels(block, 3, size) || transpose_channels(block, 4, size));
+           (transpose_channels(matrix, 3, size) || transpose_channels(matrix, 4, size));
 }
 
 // Four rows of four elements of 3 bytes, which travel as words. Reads and writes 4 bytes more in each row.
@@ -184,27 +184,28 @@ INLINE void transpose_triples_tile(const char *from, int64_t from_pitch, char *t
 }
 
 // The tiles stop two elements short of each edge, and what comes after a tile mends what it spills.
-INLINE bool transpose_triples(Block block) {
-    const int64_t rows = (block.rows - 2) / 4 * 4, columns = (block.columns - 2) / 4 * 4;
+INLINE bool transpose_triples(MatrixMove matrix) {
+    const int64_t rows = (matrix.rows - 2) / 4 * 4, columns = (matrix.columns - 2) / 4 * 4;
     if (!rows || !columns || !SHUFFLES_BYTES) return false;
     for (int64_t r = 0; r < rows; r += 4)
         for (int64_t c = 0; c < columns; c += 4)
-            transpose_triples_tile(block.from + c * block.from_pitch + r * 3, block.from_pitch,
-                                   block.to + r * block.to_pitch + c * 3, block.to_pitch);
-    transpose_singly(&(Block){rows, block.columns - columns, 3, block.from + columns * block.from_pitch,
-                              block.from_pitch, block.to + columns * 3, block.to_pitch});
-    transpose_singly(&(Block){block.rows - rows, block.columns, 3, block.from + rows * 3, block.from_pitch,
-                              block.to + rows * block.to_pitch, block.to_pitch});
+            transpose_triples_tile(matrix.from + c * matrix.from_pitch + r * 3, matrix.from_pitch,
+                                   matrix.to + r * matrix.to_pitch + c * 3, matrix.to_pitch);
+    transpose_singly(&(MatrixMove){rows, matrix.columns - columns, 3,
+                                   matrix.from + columns * matrix.from_pitch, matrix.from_pitch,
+                                   matrix.to + columns * 3, matrix.to_pitch});
+    transpose_singly(&(MatrixMove){matrix.rows - rows, matrix.columns, 3, matrix.from + rows * 3,
+                                   matrix.from_pitch, matrix.to + rows * matrix.to_pitch, matrix.to_pitch});
     return true;
 }
 
-static void transpose(const Block *block) {
-    const bool done = block->size == 1   ? transpose_vectors(*block, TYPE_U8)
-                      : block->size == 2 ? transpose_vectors(*block, TYPE_I16)
-                      : block->size == 3 ? transpose_triples(*block)
-                      : block->size == 4 ? transpose_vectors(*block, TYPE_F32)
-                                         : transpose_vectors(*block, TYPE_I64);
-    if (!done) transpose_singly(block);
+static void transpose(const MatrixMove *matrix) {
+    const bool done = matrix->size == 1   ? transpose_vectors(*matrix, TYPE_U8)
+                      : matrix->size == 2 ? transpose_vectors(*matrix, TYPE_I16)
+                      : matrix->size == 3 ? transpose_triples(*matrix)
+                      : matrix->size == 4 ? transpose_vectors(*matrix, TYPE_F32)
+                                          : transpose_vectors(*matrix, TYPE_I64);
+    if (!done) transpose_singly(matrix);
 }
 
 // Narrow elements are exchanged within words, and then the words are.
@@ -234,26 +235,26 @@ INLINE void reverse_piece(char *to, const char *from, int size, int piece) {
     memcpy(to, &words, HAND);
 }
 
-INLINE void reverse_rows(Block block, int size, int piece) {
-    const int64_t last = block.columns * size - piece;
-    for (int64_t row = 0; row < block.rows;
-         row++, block.from += block.from_pitch, block.to += block.to_pitch) {
-        const char *end = block.from + size - piece;
+INLINE void reverse_rows(MatrixMove matrix, int size, int piece) {
+    const int64_t last = matrix.columns * size - piece;
+    for (int64_t row = 0; row < matrix.rows;
+         row++, matrix.from += matrix.from_pitch, matrix.to += matrix.to_pitch) {
+        const char *end = matrix.from + size - piece;
 #pragma GCC unroll 2
-        for (int64_t at = 0; at < last; at += piece) reverse_piece(block.to + at, end - at, size, piece);
-        reverse_piece(block.to + last, end - last, size, piece);
+        for (int64_t at = 0; at < last; at += piece) reverse_piece(matrix.to + at, end - at, size, piece);
+        reverse_piece(matrix.to + last, end - last, size, piece);
     }
 }
 
-static void reverse(const Block *block) {
-    if (block->columns * block->size < (int)sizeof(Vec))
-        reverse_rows(*block, block->size, HAND);
-    else if (block->size == 4)
-        reverse_rows(*block, 4, sizeof(Vec));
-    else if (block->size == 2)
-        reverse_rows(*block, 2, sizeof(Vec));
+static void reverse(const MatrixMove *matrix) {
+    if (matrix->columns * matrix->size < (int)sizeof(Vec))
+        reverse_rows(*matrix, matrix->size, HAND);
+    else if (matrix->size == 4)
+        reverse_rows(*matrix, 4, sizeof(Vec));
+    else if (matrix->size == 2)
+        reverse_rows(*matrix, 2, sizeof(Vec));
     else
-        reverse_rows(*block, 1, sizeof(Vec));
+        reverse_rows(*matrix, 1, sizeof(Vec));
 }
 
 void PER_ISA(add_transpose)(Kernels *kernels) {

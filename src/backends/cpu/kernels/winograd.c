@@ -4,7 +4,7 @@
 // On integers the result is exact. G is scaled to whole numbers, which for each axis multiplies Y by 2 (m =
 // 2) or by 24 = 3 * 8 (m = 4). Sums wrap modulo 2^32, where 3 has an inverse, so only the power of two costs
 // range. Bt magnifies 9-bit inputs at most 100 times and G the weights 144 times, so both can stay in int16.
-#include "backends/cpu/kernels/finish_integer.h"
+#include "backends/cpu/kernels/epilogue_integer.h"
 
 #define EACH(i, count) UNROLL for (int i = 0; i < MAX_SPAN; i++) if (i < (count))
 
@@ -65,7 +65,7 @@ INLINE int span(int m) {
 // Transforms a grid of vectors, and runs STORE for each row y of the `result`. LOAD reads the vector at
 // (y, x) of the columns from `first` to `last`; the others are zero. The columns go through `middle`, which
 // is too large for the registers; unless made to store it at once, GCC spills it and copies it there.
-#define TRANSFORM_GRID(Vector, transform, in_rows, in_columns, out_rows, first, last, LOAD, STORE)           \
+#define TRANSFORMAT_GRID(Vector, transform, in_rows, in_columns, out_rows, first, last, LOAD, STORE)         \
     do {                                                                                                     \
         Vector middle[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], result[MAX_SPAN];                                 \
         EACH (x, in_columns) {                                                                               \
@@ -101,12 +101,12 @@ INLINE void transform_input(int down, int across, bool exact, const WinogradInpu
         char *run = tile.to + channel * (int64_t)sizeof(Vec) / step;
 #define PIXEL (tile.rows[y] + (start + x * tile.pixel_stride))
         if (exact)
-            TRANSFORM_GRID(VecShort, input_shorts, span(down), span(across), span(down), tile.first,
-                           tile.last, (vec_widen_i8((const int8_t *)PIXEL) & mask) - zero_point,
-                           STORE_POSITIONS);
+            TRANSFORMAT_GRID(VecShort, input_shorts, span(down), span(across), span(down), tile.first,
+                             tile.last, (vec_widen_i8((const int8_t *)PIXEL) & mask) - zero_point,
+                             STORE_POSITIONS);
         else
-            TRANSFORM_GRID(Vec, input_floats, span(down), span(across), span(down), tile.first, tile.last,
-                           vec_load((const float *)PIXEL), STORE_POSITIONS);
+            TRANSFORMAT_GRID(Vec, input_floats, span(down), span(across), span(down), tile.first, tile.last,
+                             vec_load((const float *)PIXEL), STORE_POSITIONS);
     }
 }
 
@@ -121,9 +121,9 @@ INLINE void transform_weights(int down, int across, bool exact, const char *taps
     const int rows = down == 1 ? 1 : 3;
     for (int64_t at = 0; at < bytes; at += sizeof(Vec)) {
         if (exact)
-            TRANSFORM_GRID(VecShort, weight_shorts, rows, 3, span(down), 0, 3, TAP, STORE_USED_POSITIONS);
+            TRANSFORMAT_GRID(VecShort, weight_shorts, rows, 3, span(down), 0, 3, TAP, STORE_USED_POSITIONS);
         else
-            TRANSFORM_GRID(Vec, weight_floats, rows, 3, span(down), 0, 3, TAP, STORE_USED_POSITIONS);
+            TRANSFORMAT_GRID(Vec, weight_floats, rows, 3, span(down), 0, 3, TAP, STORE_USED_POSITIONS);
     }
 }
 
@@ -134,19 +134,19 @@ typedef struct {
 } ResultRow;
 
 INLINE void store_floats(const WinogradOutput *band, int m, Vec row[MAX_SPAN], ResultRow at) {
-    const Finish *finish = &band->finish;
+    const Epilogue *epilogue = &band->epilogue;
     EACH (x, m) row[x] += vec_load((const float *)band->bias + at.column);
-    if (finish->addend) {
-        const float *addend = finish->addend + at.pixel * finish->addend_pitch + at.column;
-        const int64_t stride = band->pixel_step * finish->addend_pitch;
+    if (epilogue->addend) {
+        const float *addend = epilogue->addend + at.pixel * epilogue->addend_pitch + at.column;
+        const int64_t stride = band->pixel_step * epilogue->addend_pitch;
         EACH (x, m)
             if (x < at.width) row[x] += vec_load_some(addend + x * stride, at.lanes);
     }
-    if (finish->slope)
-        EACH (x, m) row[x] = vec_prelu(row[x], vec_load(finish->slope + at.column));
-    if (finish->clamps)
-        EACH (x, m) row[x] = vec_clamp(row[x], vec_splat(finish->low), vec_splat(finish->high));
-    if (finish->hard_swish)
+    if (epilogue->slope)
+        EACH (x, m) row[x] = vec_prelu(row[x], vec_load(epilogue->slope + at.column));
+    if (epilogue->clamps)
+        EACH (x, m) row[x] = vec_clamp(row[x], vec_splat(epilogue->low), vec_splat(epilogue->high));
+    if (epilogue->hard_swish)
         EACH (x, m) row[x] = vec_hard_swish(row[x]);
     char *to = band->to + at.pixel * band->pitch + at.column * sizeof(float);
     const int64_t stride = band->pixel_step * band->pitch;
@@ -162,7 +162,7 @@ INLINE VecInt exact_sum(int down, int across, VecBits scaled) {
 
 INLINE void store_dequantised(const WinogradOutput *band, int down, int m, const VecBits row[MAX_SPAN],
                               ResultRow at) {
-    const Vec scale = vec_load(band->finish.multipliers + at.column) * *band->scale;
+    const Vec scale = vec_load(band->epilogue.multipliers + at.column) * *band->scale;
     Vec values[MAX_SPAN];
     EACH (x, m) values[x] = vec_from_int(exact_sum(down, m, row[x])) * scale;
     store_floats(band, m, values, at);
@@ -171,8 +171,8 @@ INLINE void store_dequantised(const WinogradOutput *band, int down, int m, const
 INLINE void store_integers(const WinogradOutput *band, int down, int m, const VecBits row[MAX_SPAN],
                            ResultRow at) {
     const VecInt bias = vec_load_i32((const int32_t *)band->bias + at.column);
-    const Vec multiplier = vec_load(band->finish.multipliers + at.column);
-    const Rounding rounding = band->finish.rounding;
+    const Vec multiplier = vec_load(band->epilogue.multipliers + at.column);
+    const Rounding rounding = band->epilogue.rounding;
     char *to = band->to + at.pixel * band->pitch + at.column;
     const int64_t stride = band->pixel_step * band->pitch;
     EACH (x, m) {
@@ -196,13 +196,13 @@ INLINE void transform_vector(int down, int across, bool exact, const WinogradOut
     EACH (y, span(down)) __asm__("" : "+r"(rows[y])); // or GCC keeps an offset for each position on the stack
 
     if (exact)
-        TRANSFORM_GRID(VecBits, output_integers, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
-                       if (y >= place.height) break;
-                       if (dequantises) store_dequantised(band, down, across, result, RESULT_ROW);
-                       else store_integers(band, down, across, result, RESULT_ROW));
+        TRANSFORMAT_GRID(VecBits, output_integers, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
+                         if (y >= place.height) break;
+                         if (dequantises) store_dequantised(band, down, across, result, RESULT_ROW);
+                         else store_integers(band, down, across, result, RESULT_ROW));
     else
-        TRANSFORM_GRID(Vec, output_floats, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
-                       if (y < place.height) store_floats(band, across, result, RESULT_ROW));
+        TRANSFORMAT_GRID(Vec, output_floats, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
+                         if (y < place.height) store_floats(band, across, result, RESULT_ROW));
 }
 
 INLINE void transform_output(int down, int across, bool exact, const WinogradOutput *given) {
@@ -214,7 +214,7 @@ INLINE void transform_output(int down, int across, bool exact, const WinogradOut
             const char *next = band.to + band.places[i + 1].pixel * band.pitch;
             EACH (y, down)
                 EACH (x, across)
-                    fetch_for_writing(next, (y * band.row_step + x * band.pixel_step) * band.pitch, bytes);
+                    prefetch_for_writing(next, (y * band.row_step + x * band.pixel_step) * band.pitch, bytes);
         }
         for (int column = 0; column < band.columns; column += LANES) {
             const char *products = band.products + band.product_rows[i] + column * sizeof(float);

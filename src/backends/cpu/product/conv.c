@@ -41,41 +41,36 @@ void geometry_transpose(Geometry *geometry) {
                            1,         row.channels,    row.x,      POINT_WINDOW};
 }
 
-Ahead geometry_next_band(const Geometry *geometry, const Work *work) {
+Prefetch geometry_next_band(const Geometry *geometry, const Work *work) {
     const WindowAxis *y = &geometry->y;
     const int64_t row_bytes =
         geometry->in_width * geometry->pixel_pitch * (int64_t)type_size(geometry->input->type);
     const int64_t first = work->first_row * y->stride - y->pad + window_cover(y, work->rows);
-    if (first < 0 || first >= geometry->in_height) return (Ahead){0};
-    return (Ahead){(const char *)geometry->input->data +
-                       (work->image * geometry->in_height + first) * row_bytes,
-                   MIN(work->rows * y->stride, geometry->in_height - first) * row_bytes};
+    if (first < 0 || first >= geometry->in_height) return (Prefetch){0};
+    return (Prefetch){(const char *)geometry->input->data +
+                          (work->image * geometry->in_height + first) * row_bytes,
+                      MIN(work->rows * y->stride, geometry->in_height - first) * row_bytes};
 }
 
 static bool is_padded(const WindowAxis *axis, int64_t inputs, int64_t outputs) {
     return axis->pad || window_cover(axis, outputs) > inputs;
 }
 
-// Adjacent taps that follow each other both in the band and in the filter become one segment.
-static bool lay_out_segments(Planner *planner, Conv *conv, Filter *filter, int64_t element_bytes) {
+// The taps of a window's row become one segment, if they follow each other both in the band and in the
+// filter.
+static bool merge_taps(Planner *planner, const Conv *conv, Filter *filter) {
     const Geometry *geometry = &conv->geometry;
-    int32_t *in_band = PLANNER_NEW(planner, int32_t, filter->segments);
-    int64_t *in_filter = PLANNER_NEW(planner, int64_t, filter->segments);
-    if (!in_band || !in_filter) return false;
-    if ((double)window_extent(&geometry->y) * (double)conv->row_bytes > INT32_MAX)
-        return FAIL(planner->error, "the rows under one window are larger than 2 GB");
-    const bool merge = conv->tap_step.x == filter->length * element_bytes && geometry->x.size > 1 &&
-                       filter->segments_at[1] - filter->segments_at[0] == filter->length * filter->k_stride;
-    const int step = merge ? geometry->x.size : 1;
-    for (int tap = 0; tap < filter->segments; tap += step) {
-        in_filter[tap / step] = filter->segments_at[tap];
-        in_band[tap / step] =
-            (int32_t)(tap / geometry->x.size * conv->tap_step.y + tap % geometry->x.size * conv->tap_step.x);
-    }
-    filter->segments /= step;
-    filter->length *= step;
-    filter->segments_at = in_filter;
-    conv->segments = in_band;
+    const int taps = geometry->x.size;
+    const int64_t pixel = conv->staged ? geometry->channels : geometry->pixel_pitch;
+    if (taps == 1 || pixel != filter->length || (geometry->x.dilation != 1 && !conv->by_windows) ||
+        filter->segments_at[1] - filter->segments_at[0] != filter->length * filter->k_stride)
+        return true;
+    int64_t *merged = PLANNER_NEW(planner, int64_t, geometry->y.size);
+    if (!merged) return false;
+    for (int64_t row = 0; row < geometry->y.size; row++) merged[row] = filter->segments_at[row * taps];
+    filter->segments = geometry->y.size;
+    filter->length *= taps;
+    filter->segments_at = merged;
     return true;
 }
 
@@ -96,23 +91,28 @@ static void set_steps(Conv *conv) {
 
 bool conv_init(Planner *planner, Conv *conv, Layer layer, const Geometry *geometry, const Filter *filter) {
     const Arithmetic arithmetic = node_arithmetic(layer.nodes[0]);
-    const int64_t element_bytes =
-        operand_form(&planner_machine(planner)->kernels.products, layer.nodes[0], filter, USE_GEMM).size;
-    *conv = (Conv){.geometry = *geometry};
-    conv->staged = arithmetic != MATH_FLOAT ||
-                   is_padded(&geometry->y, geometry->in_height, geometry->height) ||
-                   is_padded(&geometry->x, geometry->in_width, geometry->width);
-    conv->pixel_bytes = (conv->staged ? geometry->channels : geometry->pixel_pitch) * element_bytes;
-    conv->row_bytes = geometry_padded_width(geometry) * conv->pixel_bytes;
-    conv->by_windows = arithmetic == MATH_DYNAMIC && quantises_each_row(layer.nodes[0]);
-    set_steps(conv);
-    if (arithmetic == MATH_DYNAMIC && !conv->by_windows) {
-        conv->ranges = planner_alloc(planner, geometry->images, sizeof *conv->ranges);
-        if (!conv->ranges) return false;
-    }
+    *conv = (Conv){.geometry = *geometry,
+                   .staged = arithmetic != MATH_FLOAT ||
+                             is_padded(&geometry->y, geometry->in_height, geometry->height) ||
+                             is_padded(&geometry->x, geometry->in_width, geometry->width),
+                   .by_windows = arithmetic == MATH_DYNAMIC && quantises_each_row(layer.nodes[0])};
     Filter merged = *filter;
-    return lay_out_segments(planner, conv, &merged, element_bytes) &&
-           linear_init(planner, &conv->linear, layer, &merged, USE_GEMM);
+    if (!merge_taps(planner, conv, &merged) ||
+        !linear_init(planner, &conv->linear, layer, &merged, PRODUCT_GEMM, 0))
+        return false;
+    conv->staged |= !(conv->linear.kernel->abilities & CAN_READ_IN_PLACE);
+    conv->pixel_bytes =
+        (conv->staged ? geometry->channels : geometry->pixel_pitch) * conv->linear.operand.size;
+    conv->row_bytes = geometry_padded_width(geometry) * conv->pixel_bytes;
+    if ((double)window_extent(&geometry->y) * (double)conv->row_bytes > INT32_MAX)
+        return FAIL(planner->error, "the rows under one window are larger than 2 GB");
+    set_steps(conv);
+    conv->segments = pixel_offsets(planner, merged.segments, merged.segments / geometry->y.size,
+                                   conv->tap_step.x, conv->tap_step.y);
+    if (!conv->segments) return false;
+    if (arithmetic != MATH_DYNAMIC || conv->by_windows) return true;
+    conv->ranges = planner_alloc(planner, geometry->images, sizeof *conv->ranges);
+    return conv->ranges != NULL;
 }
 
 bool conv_init_node(Planner *planner, Conv *conv, Layer layer, const Geometry *geometry) {
@@ -128,9 +128,9 @@ bool conv_set_band(Planner *planner, Conv *conv, int64_t rows, size_t *scratch) 
         conv->staging =
             reserve(scratch, conv->by_windows ? rows * conv->window_step.y
                                               : window_cover(&geometry->y, rows) * conv->row_bytes);
-    if (conv->linear.epilogue.arithmetic == MATH_DYNAMIC) {
+    if (conv->linear.post.arithmetic == MATH_DYNAMIC) {
         conv->scales = reserve(scratch, rows * geometry->width * (int64_t)sizeof(float));
-        conv->centres = reserve(scratch, rows * geometry->width * (int64_t)sizeof(int32_t));
+        conv->zero_points = reserve(scratch, rows * geometry->width * (int64_t)sizeof(int32_t));
     }
     conv->rows = pixel_offsets(planner, rows * geometry->width, geometry->width, conv->window_step.x,
                                conv->window_step.y);
@@ -142,25 +142,26 @@ Workload conv_workload(const Planner *planner, const Conv *conv) {
     const Machine *machine = planner_machine(planner);
     const Geometry *geometry = &conv->geometry;
     const Linear *linear = &conv->linear;
-    const int tile = linear->kernels->tile_rows;
     const int64_t in_row = conv->window_step.y;
-    const int64_t out_row = geometry->width * (int64_t)linear->epilogue.columns *
-                            (int64_t)type_size(linear->epilogue.output->type);
+    const int64_t out_row =
+        geometry->width * (int64_t)linear->post.columns * (int64_t)type_size(linear->post.output->type);
     // Every panel reads the whole band. Weights that stay in L2 allow thin bands, which stay in L1; others
     // should come from further away as few times as possible.
-    const int64_t fitting = linear->light ? machine->l1 / (in_row + out_row) : machine->l2 / 2 / in_row;
+    const int64_t fitting =
+        linear->resident ? machine->l1 / (in_row + out_row) : band_bytes(machine) / in_row;
     const int64_t halo =
         conv->staged && !conv->by_windows ? window_extent(&geometry->y) / geometry->y.stride - 1 : 0;
-    const int64_t least = divide_up(4L * tile, geometry->width);
-    return (Workload){.images = geometry->images,
-                      .height = geometry->height,
-                      .most_rows = MAX(fitting, MAX(2 * least, 2 * halo)),
-                      .least_rows = least,
-                      .unit = geometry->width == 1 ? linear->tile_rows : 1,
-                      .panels = linear->panel_count,
-                      .prefer_slices =
-                          linear->bytes > geometry->images * geometry->height * (in_row + out_row),
-                      .cycles = linear_cycles(linear, geometry->images * geometry->height * geometry->width)};
+    const int64_t least =
+        divide_up((int64_t)machine->tuning.gemm.least_band_tiles * linear->kernels->mr, geometry->width);
+    return (Workload){
+        .images = geometry->images,
+        .height = geometry->height,
+        .most_rows = MAX(fitting, MAX(2 * least, 2 * halo)),
+        .least_rows = least,
+        .unit = geometry->width == 1 ? linear->kernel->mr : 1,
+        .panels = linear->panel_count,
+        .prefer_slices = linear->bytes > geometry->images * geometry->height * (in_row + out_row),
+        .cycles = linear_cycles(planner, linear, geometry->images * geometry->height * geometry->width)};
 }
 
 void conv_refresh(const Conv *conv) {
@@ -175,33 +176,6 @@ void conv_refresh(const Conv *conv) {
     }
 }
 
-float quantise_dynamic(const ProductKernels *kernels, const Node *node, const float range[2],
-                       const float *values, int64_t count, int16_t *to) {
-    const DynamicGrid grid = dynamic_grid(node->asymmetric_inputs, range[0], range[1]);
-    kernels->quantise(values, count, grid.multiplier, &grid.rounding, to);
-    return grid.scale;
-}
-
-DynamicGrid byte_grid(const float range[2], int32_t centre) {
-    DynamicGrid grid = dynamic_grid(true, range[0], range[1]);
-    if (isfinite(grid.rounding.low))
-        grid.rounding.zero_point = centre + INT8_MIN - (int32_t)grid.rounding.low;
-    return grid;
-}
-
-static DynamicGrid operand_grid(const Linear *linear, const float range[2]) {
-    return linear->operand.form == FORM_BYTES ? byte_grid(range, linear->operand.centre)
-                                              : dynamic_grid(true, range[0], range[1]);
-}
-
-static void quantise_operand(const Linear *linear, const DynamicGrid *grid, const char *from, int64_t count,
-                             void *to) {
-    if (linear->operand.form == FORM_BYTES)
-        linear->kernels->quantise_bytes((const float *)from, count, grid->multiplier, &grid->rounding, to);
-    else
-        linear->kernels->quantise((const float *)from, count, grid->multiplier, &grid->rounding, to);
-}
-
 // `grid` is NULL unless the range is dynamic. Padding comes after the pixels before it, as staging may
 // overrun by part of a vector.
 static void stage_band(const Conv *conv, const Band *band, int64_t top, const DynamicGrid *grid,
@@ -214,57 +188,49 @@ static void stage_band(const Conv *conv, const Band *band, int64_t top, const Dy
     const int64_t together = inside == conv->row_bytes ? last - first : 1,
                   pixels = together * geometry->in_width;
     const int64_t pitch = geometry->pixel_pitch * (int64_t)type_size(geometry->input->type);
-    const int centre = grid ? grid->rounding.zero_point : linear->operand.centre;
+    const int zero_point = grid ? grid->rounding.zero_point : linear->operand.zero_point;
     char *padding = staging;
     for (int64_t row = first; row < last; row += together) {
         const char *from = band->image_data + (top + row) * geometry->in_width * pitch;
         char *to = staging + row * conv->row_bytes + left;
-        memset(padding, centre, (size_t)(to - padding));
+        memset(padding, zero_point, (size_t)(to - padding));
         if (grid)
-            quantise_operand(linear, grid, from, pixels * geometry->channels, to);
+            quantise_operand(linear->kernels, &linear->operand, grid, (const float *)from,
+                             pixels * geometry->channels, to);
         else
             stage_operand(
-                linear->kernels, &linear->operand, geometry->input,
-                (Stage){pixels, geometry->channels, from, pitch, to, .to_pitch = conv->pixel_bytes});
+                &linear->operand, geometry->input,
+                (Staging){pixels, geometry->channels, from, pitch, to, .to_pitch = conv->pixel_bytes});
         padding = to + together * inside;
     }
-    memset(padding, centre, (size_t)(staging + rows * conv->row_bytes - padding));
+    memset(padding, zero_point, (size_t)(staging + rows * conv->row_bytes - padding));
 }
 
 static void note_grid(const Conv *conv, char *scratch, int64_t row, const DynamicGrid *grid) {
     ((float *)(scratch + conv->scales))[row] = grid->scale;
-    ((int32_t *)(scratch + conv->centres))[row] = grid->rounding.zero_point;
+    ((int32_t *)(scratch + conv->zero_points))[row] = grid->rounding.zero_point;
 }
 
 static void quantise_image(const Conv *conv, const Band *band, int64_t top, char *scratch) {
-    const DynamicGrid grid = operand_grid(&conv->linear, conv->ranges[band->image]);
+    const DynamicGrid grid = operand_grid(&conv->linear.operand, true, conv->ranges[band->image]);
     stage_band(conv, band, top, &grid, scratch + conv->staging);
     for (int64_t row = 0; row < band->rows * conv->geometry.width; row++)
         note_grid(conv, scratch, row, &grid);
 }
 
-// Gives each row of a matrix its own range. Finding the range, making the grid and quantising each wait for
-// the one before, so a few rows go through them together.
-static void quantise_rows(const Conv *conv, const Band *band, char *scratch) {
-    enum { GROUP = 4 };
+static void quantise_pixels(const Conv *conv, const Band *band, char *scratch) {
     const Geometry *geometry = &conv->geometry;
-    const int64_t pitch = geometry->pixel_pitch, depth = geometry->channels,
-                  rows = band->rows * geometry->width;
-    for (int64_t first = 0; first < rows; first += GROUP) {
-        const float *values =
-            (const float *)band->image_data + (band->first_row * geometry->width + first) * pitch;
-        const int64_t group = MIN(GROUP, rows - first);
-        float ranges[GROUP][2] = {{0}};
-        DynamicGrid grids[GROUP];
-        for (int64_t r = 0; r < group; r++)
-            conv->linear.kernels->range(values + r * pitch, depth, &ranges[r][0], &ranges[r][1]);
-        for (int64_t r = 0; r < group; r++) grids[r] = operand_grid(&conv->linear, ranges[r]);
-        for (int64_t r = 0; r < group; r++) {
-            quantise_operand(&conv->linear, &grids[r], (const char *)(values + r * pitch), depth,
-                             scratch + conv->staging + (first + r) * conv->pixel_bytes);
-            note_grid(conv, scratch, first + r, &grids[r]);
-        }
-    }
+    quantise_rows(conv->linear.kernels, &conv->linear.operand,
+                  &(DynamicRows){.rows = band->rows * geometry->width,
+                                 .length = geometry->channels,
+                                 .from = (const float *)band->image_data +
+                                         band->first_row * geometry->width * geometry->pixel_pitch,
+                                 .from_pitch = geometry->pixel_pitch,
+                                 .to = scratch + conv->staging,
+                                 .to_pitch = conv->pixel_bytes,
+                                 .asymmetric = true,
+                                 .scales = (float *)(scratch + conv->scales),
+                                 .zero_points = (int32_t *)(scratch + conv->zero_points)});
 }
 
 // Taps of one row of a window that are adjacent in the image; or, if `values` is NULL, one tap of padding.
@@ -297,12 +263,12 @@ static void quantise_windows(const Conv *conv, const Band *band, char *scratch) 
             if (run.values)
                 conv->linear.kernels->range(run.values, run.taps * geometry->channels, range, range + 1);
         }
-        const DynamicGrid grid = operand_grid(&conv->linear, range);
+        const DynamicGrid grid = operand_grid(&conv->linear.operand, true, range);
         for (int64_t tap = 0; tap < taps; tap += run.taps) {
             run = tap_run(geometry, band, pixel, tap);
             char *to = scratch + conv->staging + conv->rows[pixel] + tap * conv->pixel_bytes;
             if (run.values)
-                quantise_operand(&conv->linear, &grid, (const char *)run.values,
+                quantise_operand(conv->linear.kernels, &conv->linear.operand, &grid, run.values,
                                  run.taps * geometry->channels, to);
             else
                 memset(to, grid.rounding.zero_point, (size_t)conv->pixel_bytes);
@@ -311,7 +277,8 @@ static void quantise_windows(const Conv *conv, const Band *band, char *scratch) 
     }
 }
 
-Operand conv_operand(const Conv *conv, Band band, char *scratch) {
+Operand conv_operand(const Conv *conv, Band band, const Work *work) {
+    char *scratch = work->scratch;
     const Geometry *geometry = &conv->geometry;
     const Linear *linear = &conv->linear;
     const int64_t top = band.first_row * geometry->y.stride - geometry->y.pad;
@@ -319,7 +286,7 @@ Operand conv_operand(const Conv *conv, Band band, char *scratch) {
         if (conv->ranges)
             quantise_image(conv, &band, top, scratch);
         else if (conv->by_windows && geometry_is_pointwise(geometry))
-            quantise_rows(conv, &band, scratch);
+            quantise_pixels(conv, &band, scratch);
         else if (conv->by_windows)
             quantise_windows(conv, &band, scratch);
         else
@@ -331,8 +298,9 @@ Operand conv_operand(const Conv *conv, Band band, char *scratch) {
         .segments = conv->segments,
         .count = (int)(band.rows * geometry->width),
         .group_stride = (int64_t)(geometry->channels / linear->filter.groups) * linear->operand.size,
+        .workspace = work->workspace,
         .scales = (const float *)(scratch + conv->scales),
-        .centres = (const int32_t *)(scratch + conv->centres)};
+        .zero_points = (const int32_t *)(scratch + conv->zero_points)};
     sum_rows(linear, &operand, &conv->sums, scratch);
     return operand;
 }

@@ -1,11 +1,17 @@
 // Convolution as a matrix product whose rows are read in place. A band of the input is copied only if it
 // needs padding, widening or quantising; after that, each output pixel is an offset and each window row a
-// segment.
+// segment. For a 3 x 3 window over pixels of C channels, K is three segments of 3 C:
+//
+//        a_rows[r]
+//        v
+//      . a a a . . .    a_segments[0]
+//      . b b b . . .    a_segments[1]      row r of A  =  a a a b b b c c c
+//      . c c c . . .    a_segments[2]
 #pragma once
 
+#include "backends/cpu/product/dynamic.h"
 #include "backends/cpu/product/schedule.h"
 #include "backends/cpu/product/zero_points.h"
-#include "backends/scalar.h"
 
 // A window sliding over a stack of images. A matrix is one image, a pixel wide.
 typedef struct {
@@ -39,7 +45,7 @@ bool geometry_is_pointwise(const Geometry *geometry);
 // A single row of pixels becomes a column, which bands can cut. The memory is the same.
 void geometry_transpose(Geometry *geometry);
 // The input that the band below reads, and this one does not.
-Ahead geometry_next_band(const Geometry *geometry, const Work *work);
+Prefetch geometry_next_band(const Geometry *geometry, const Work *work);
 
 typedef struct {
     Linear linear;
@@ -53,7 +59,7 @@ typedef struct {
         int64_t y, x;
     } tap_step, window_step; // in bytes
     const int32_t *rows, *segments;
-    int64_t staging, scales, centres; // offsets in the thread's scratch
+    int64_t staging, scales, zero_points; // offsets in the thread's scratch
     RowSums sums;
     float (*ranges)[2]; // of each image, in dynamic range
 } Conv;
@@ -84,10 +90,4 @@ static inline Band conv_band(const Conv *conv, const Work *work, int64_t first_r
                   first_row, rows, work->same_band};
 }
 
-Operand conv_operand(const Conv *conv, Band band, char *scratch);
-
-// Quantises `count` floats within `range` as the node asks, to FORM_SHORTS, and gives their scale.
-float quantise_dynamic(const ProductKernels *kernels, const Node *node, const float range[2],
-                       const float *values, int64_t count, int16_t *to);
-// The grid for values in `range` as bytes that start at `centre` - 128.
-DynamicGrid byte_grid(const float range[2], int32_t centre);
+Operand conv_operand(const Conv *conv, Band band, const Work *work);

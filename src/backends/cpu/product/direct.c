@@ -11,8 +11,8 @@ typedef struct {
 static void direct_task(const void *state, const Work *work) {
     const Direct *direct = state;
     const Conv *conv = &direct->conv;
-    Operand operand = conv_operand(conv, conv_band(conv, work, work->first_row, work->rows), work->scratch);
-    if (conv->linear.light) operand.next = geometry_next_band(&conv->geometry, work);
+    Operand operand = conv_operand(conv, conv_band(conv, work, work->first_row, work->rows), work);
+    if (conv->linear.resident) operand.next = geometry_next_band(&conv->geometry, work);
     const int64_t first_pixel =
         (work->image * conv->geometry.height + work->first_row) * conv->geometry.width;
     linear_to_output(&conv->linear, &operand, work->first_panel, work->last_panel, first_pixel,
@@ -26,7 +26,7 @@ static bool direct_run(const Step *step, const Run *run) {
     return true;
 }
 
-bool direct_build(Planner *planner, Step *step) {
+bool direct_build(Planner *planner, const ProductKernels *kernels, Step *step) {
     const Node *node = step->nodes[0];
     Geometry geometry = node_geometry(node);
     const bool pointwise = geometry_is_pointwise(&geometry);
@@ -39,8 +39,7 @@ bool direct_build(Planner *planner, Step *step) {
     }
 
     Direct *direct = PLANNER_NEW(planner, Direct, 1);
-    if (!direct ||
-        !conv_init_node(planner, &direct->conv, (Layer){step->nodes, .count = step->node_count}, &geometry))
+    if (!direct || !conv_init_node(planner, &direct->conv, step_layer(kernels, step), &geometry))
         return false;
     const Workload work = conv_workload(planner, &direct->conv);
     if (!schedule_init(planner, &direct->schedule, &work) ||

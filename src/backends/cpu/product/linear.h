@@ -1,22 +1,21 @@
-// A linear layer in any arithmetic: packed weights and an epilogue, applied to rows one panel at a time.
-// Convolutions, depthwise convolutions and matrix products differ only in where their rows are.
+// A linear layer in any arithmetic: a micro-kernel, its packed weights and the post-ops, applied to rows one
+// panel at a time. Convolutions, depthwise convolutions and matrix products differ only in where their rows
+// are.
 #pragma once
 
-#include "backends/cpu/product/epilogue.h"
-#include "backends/cpu/product/filter.h"
-
-// Rows of results that a buffer holds: few, so that what follows overlaps with the next product.
-enum { CHUNK_ROWS = 24 };
+#include "backends/cpu/packing/packer.h"
+#include "backends/cpu/product/post_ops.h"
 
 // Serves as no bias, and as the offset of a lone segment.
-extern const int32_t PANEL_OF_ZEROS[MAX_PANEL];
+extern const int32_t PANEL_OF_ZEROS[MAX_NR];
 
-// How a kernel wants its left-hand side. `centre` stands for real zero.
+// A tensor's values as a micro-kernel wants them for A.
 typedef struct {
-    Form form;
-    int size; // of an element
-    int32_t centre;
-} OperandForm;
+    Format format;
+    int size;           // of an element
+    int32_t zero_point; // the byte that stands for real zero; 0 in the other formats
+    StageFunction *stage;
+} OperandFormat;
 
 typedef struct {
     int column, columns, group;
@@ -25,64 +24,65 @@ typedef struct {
 
 typedef struct {
     const ProductKernels *kernels;
-    GemmKernel kernel;
+    const Microkernel *kernel;
     Filter filter;
-    Packing packing;
-    OperandForm operand;
+    OperandFormat operand;
     Panel *panels;
     int panel_count;
-    int width, tile_rows; // of the widest panel
-    int length;           // of a packed segment
-    int output_size;      // of an element
-    bool takes_one_row;   // by the kernel of that name
-    bool light;           // its weights stay in L2
-    bool shared;          // between threads, so that another core may hold the lines that results go to
-    int64_t bytes;        // of all the panels
-    const char *packed;   // set by linear_keep_weights
-    int32_t bias_centre;  // the operand's, unless the bias has taken it off already
-    // NULL, or a panel one vector wide in which every weight is the filter's excess.
-    const int8_t *excess;
-    Epilogue epilogue;
+    int length;         // of a packed segment
+    int output_size;    // of an element
+    double row_cycles;  // an estimate
+    bool takes_gemv;    // for a single row
+    bool resident;      // its weights stay in L2
+    bool shared;        // between threads, so that another core may hold the lines that results go to
+    int64_t bytes;      // of all the panels
+    const char *packed; // set by linear_keep_weights
+    // For the zero-point correction:
+    int32_t zero_point_to_correct; // the operand's, unless the bias has taken it off already
+    const int8_t *offsets; // NULL, or a panel one vector wide in which every weight is the filter's offset
+    PostOps post;
     int chunk_rows;             // of results, in a buffer one panel wide
     const int32_t *buffer_rows; // their offsets
 } Linear;
 
-// The left-hand side: see Gemm.
+// Some rows of A: see Gemm.
 typedef struct {
     const char *data;
     const int32_t *rows, *segments;
     int count;
     int64_t group_stride;
-    const char *panel;       // NULL, or the panel's weights where the layer keeps none
-    const float *scales;     // of each row, in dynamic range
-    const int32_t *centres;  // likewise
-    const int32_t *row_bias; // set by sum_rows
-    Ahead next;              // the input of the next band, if the weights need no fetching
+    const char *panel;          // NULL, or the panel's weights where the layer keeps none
+    const float *scales;        // of each row, in dynamic range
+    const int32_t *zero_points; // likewise
+    const int32_t *row_bias;    // set by sum_rows
+    Workspace *workspace;
+    Prefetch next; // the input of the next band, if the weights need no fetching
 } Operand;
 
-// Where some panels' results go. The caller applies the epilogue's chain to a tensor, on whole rows; results
+// Where some panels' results go. The caller applies the chain to a tensor, on whole rows; results
 // that stay inside the step get it here.
 typedef struct {
     char *data; // at their first column
     const int32_t *rows;
-    int64_t first_row;        // in the layer's output
-    const OperandForm *inner; // if they stay inside the step, as the operand of its next layer
+    int64_t first_row;          // in the layer's output
+    const OperandFormat *inner; // if they stay inside the step, as the operand of its next layer
 } Sink;
 
-typedef enum {
-    USE_GEMM,
-    USE_DEPTHWISE,   // multiplies lane by lane
-    USE_TRANSFORMED, // the caller changes the packed weights, so integers need all 16 bits
-} Use;
+// What fast math allows a micro-kernel: see Microkernel.error.
+static inline float allowed_error(const Planner *planner) {
+    return planner->options->fast_math ? 2e-5F : 0;
+}
 
-// Whether a float product is so narrow that the dots kernel beats the GEMM.
-bool dots_pay(const ProductKernels *kernels, int columns, int segments, int length);
-OperandForm operand_form(const ProductKernels *kernels, const Node *node, const Filter *filter, Use use);
-// Converts rows of `tensor`'s values; the stage's type and zero point are set here.
-void stage_operand(const ProductKernels *kernels, const OperandForm *form, const Tensor *tensor, Stage stage);
+// The node's product with these weights, as the table of micro-kernels is asked about it.
+Problem node_problem(const Planner *planner, const Node *node, const Filter *filter, ProductKind kind,
+                     unsigned needs);
+OperandFormat operand_format(const Microkernel *kernel, const Tensor *input);
+// Converts rows of `tensor`'s values; the staging's type and zero point are set here.
+void stage_operand(const OperandFormat *format, const Tensor *tensor, Staging staging);
 
-// The weights are not packed yet.
-bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *filter, Use use);
+// Chooses a micro-kernel with the abilities that the caller `needs`. The weights are not packed yet.
+bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *filter, ProductKind kind,
+                 unsigned needs);
 // Packs constant weights, or makes room for linear_refresh to pack others.
 bool linear_keep_weights(Planner *planner, Linear *linear);
 // Call before each run: it reads the weights and the bias if they are not constant.
@@ -97,15 +97,22 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
 void linear_to_output(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
                       int64_t first_row, const int32_t *output_rows);
 // The chain alone, on those panels' columns of the output.
-void linear_chain(const Linear *linear, int first_panel, int last_panel, int64_t first_row, int64_t rows);
+void linear_chain(const Linear *linear, int first_panel, int last_panel, int64_t first_row, int64_t rows,
+                  Workspace *workspace);
 
-// Estimates of one core's time: for one row, `length` deep, times one vector of columns; for a layer's rows.
-double vector_cycles(const ProductKernels *kernels, Form form, double length);
-double linear_cycles(const Linear *linear, int64_t rows);
+// Estimates of one core's time: for one row of a problem, with its epilogue; for some rows of a layer.
+double row_cycles(const Planner *planner, const ProductKernels *kernels, const Microkernel *kernel,
+                  const Problem *problem);
+double linear_cycles(const Planner *planner, const Linear *linear, int64_t rows);
+
+// Such a layer computes whole panels, and gives nothing but bytes.
+static inline bool linear_is_byte_depthwise(const Linear *linear) {
+    return linear->kernel->kind == PRODUCT_DEPTHWISE && linear->operand.format == FORMAT_BYTES;
+}
 
 // The columns that results inside a step must have room for, so that the kernel can store whole vectors.
 static inline int linear_room(const Linear *linear, int columns) {
-    const int unit = linear->packing == PACK_TAPS ? linear->kernels->panel : linear->kernels->lanes;
+    const int unit = linear_is_byte_depthwise(linear) ? linear->kernel->nr : linear->kernel->lanes;
     return (columns + unit - 1) & -unit;
 }
 

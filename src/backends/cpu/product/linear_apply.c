@@ -1,4 +1,5 @@
-// Applies a linear layer to rows: straight from the kernel where its finish is enough, else through a buffer.
+// Applies a linear layer to rows: straight from the kernel where its epilogue is enough, else through a
+// buffer.
 #include "backends/cpu/product/linear.h"
 #include "backends/cpu/product/zero_points.h"
 
@@ -7,24 +8,27 @@
 enum { SAFE_PRODUCTS = 256 }; // of an int16 and a 9-bit weight, that cannot overflow an int32
 
 // Runs any chain over results in the buffer, and moves them on to an inner sink.
-static void chain_into(const Linear *linear, const Panel *panel, const Gemm *gemm, const Sink *sink) {
-    const Tensor *output = linear->epilogue.output;
+static void chain_into(const Linear *linear, const Panel *panel, const Gemm *gemm, const Sink *sink,
+                       Workspace *workspace) {
+    const Tensor *output = linear->post.output;
     const int64_t pitch = gemm->c_rows[1];
-    if (linear->epilogue.chain)
-        chain_apply(linear->epilogue.chain,
+    if (linear->post.chain)
+        chain_apply(linear->post.chain,
                     &(Patch){gemm->c, pitch / (int64_t)type_size(output->type), sink->first_row, gemm->rows,
-                             panel->column, panel->columns});
+                             panel->column, panel->columns},
+                    workspace);
     stage_operand(
-        linear->kernels, sink->inner, output,
-        (Stage){gemm->rows, panel->columns, gemm->c, pitch, .to = sink->data, .to_rows = sink->rows});
+        sink->inner, output,
+        (Staging){gemm->rows, panel->columns, gemm->c, pitch, .to = sink->data, .to_rows = sink->rows});
 }
 
 // Sums in int64, from runs of products that are short enough for int32.
-static void apply_int16(const Linear *linear, const Panel *panel, const Gemm *whole, const Sink *sink) {
-    const int stride = linear->kernels->panel;
+static void apply_int16(const Linear *linear, const Panel *panel, const Gemm *whole, const Sink *sink,
+                        int64_t *totals) {
+    INVARIANT(linear->operand.format == FORMAT_SHORTS && whole->rows <= CHUNK_ROWS);
+    const int stride = linear->kernel->nr;
     const int64_t element_bytes = panel->bytes / ((int64_t)whole->segments * whole->length);
     const int together = MAX(SAFE_PRODUCTS / whole->length, 1);
-    int64_t totals[CHUNK_ROWS * MAX_PANEL];
     memset(totals, 0, (size_t)whole->rows * stride * sizeof *totals);
     for (int segment = 0; segment < whole->segments; segment += together) {
         for (int first = 0; first < whole->length; first += SAFE_PRODUCTS) {
@@ -36,79 +40,78 @@ static void apply_int16(const Linear *linear, const Panel *panel, const Gemm *wh
             part.a_segments += segment;
             part.weights =
                 (const char *)whole->weights + ((int64_t)segment * whole->length + first) * element_bytes;
-            linear->kernel(&part);
+            linear->kernel->run(&part);
             for (int row = 0; row < whole->rows; row++)
                 for (int c = 0; c < panel->columns; c++)
                     totals[row * stride + c] += ((const int32_t *)part.c)[row * stride + c];
         }
     }
-    const int64_t *bias = (const int64_t *)linear->epilogue.bias + panel->column;
+    const int64_t *bias = (const int64_t *)linear->post.bias + panel->column;
     for (int row = 0; row < whole->rows; row++) {
         int16_t *to = (int16_t *)(sink->data + sink->rows[row]);
         for (int c = 0; c < panel->columns; c++) {
             const int64_t sum = (int64_t)((uint64_t)totals[row * stride + c] + (uint64_t)bias[c]);
-            to[c] = (int16_t)round_to(&whole->finish.rounding, (float)sum * whole->finish.multipliers[c]);
+            to[c] = (int16_t)round_to(&whole->epilogue.rounding, (float)sum * whole->epilogue.multipliers[c]);
         }
     }
 }
 
-// For results that need more than the kernel's own finish.
+// For results that need more than the kernel's own epilogue.
 static void apply_in_chunks(const Linear *linear, const Panel *panel, Gemm *gemm, const Operand *operand,
                             const Sink *sink) {
-    _Alignas(BUFFER_ALIGNMENT) int32_t buffer[CHUNK_ROWS * MAX_PANEL];
     const int chunk = linear->chunk_rows;
-    Finish *finish = &gemm->finish;
+    Epilogue *epilogue = &gemm->epilogue;
     for (int row = 0; row < operand->count; row += gemm->rows) {
         const int left = operand->count - row;
         gemm->rows = left <= chunk ? left : left < chunk * 3 / 2 ? chunk / 2 : chunk;
         gemm->a_rows = operand->rows + row;
-        gemm->c = (char *)buffer;
+        gemm->c = (char *)operand->workspace->chunk;
         gemm->c_rows = linear->buffer_rows;
         if (operand->row_bias) gemm->row_bias = operand->row_bias + row;
         const Sink part = {sink->data, sink->rows + row, sink->first_row + row, sink->inner};
         if (sink->inner) {
-            linear->kernel(gemm);
-            chain_into(linear, panel, gemm, &part);
+            linear->kernel->run(gemm);
+            chain_into(linear, panel, gemm, &part, operand->workspace);
         } else {
-            apply_int16(linear, panel, gemm, &part);
+            apply_int16(linear, panel, gemm, &part, operand->workspace->totals);
         }
-        if (finish->addend) finish->addend += gemm->rows * finish->addend_pitch;
-        gemm->ahead.start = NULL;
+        if (epilogue->addend) epilogue->addend += gemm->rows * epilogue->addend_pitch;
+        gemm->prefetch.start = NULL;
     }
 }
 
 // A share of the next band, if that is named; else the next panel.
-static Ahead look_ahead(const Linear *linear, const Operand *operand, int panel) {
+static Prefetch next_prefetch(const Linear *linear, const Operand *operand, int panel) {
     if (operand->next.start) {
         const int64_t share = operand->next.bytes / linear->panel_count;
-        return (Ahead){operand->next.start + panel * share, share};
+        return (Prefetch){operand->next.start + panel * share, share};
     }
-    if (operand->panel || (linear->light && operand->count == 1)) return (Ahead){0};
+    if (operand->panel || (linear->resident && operand->count == 1)) return (Prefetch){0};
     const Panel *next = &linear->panels[panel + 1 < linear->panel_count ? panel + 1 : 0];
-    return (Ahead){linear->packed + next->offset, next->bytes};
+    return (Prefetch){linear->packed + next->offset, next->bytes};
 }
 
-// Whether the kernel's own finish gives what the sink wants.
-static bool finishes_in_kernel(const Linear *linear, const OperandForm *inner) {
-    if (!inner) return linear->epilogue.arithmetic != MATH_INT16;
-    return !linear->epilogue.chain && (linear->packing != PACK_TAPS || inner->form == FORM_BYTES);
+// Whether the kernel's own epilogue gives what the sink wants.
+static bool epilogue_suffices(const Linear *linear, const OperandFormat *inner) {
+    if (!inner) return linear->post.arithmetic != MATH_INT16;
+    return !linear->post.chain && (!linear_is_byte_depthwise(linear) || inner->format == FORMAT_BYTES);
 }
 
-// Takes the whole panels, moves the sink past them, and gives the next panel.
-static int apply_to_one_row(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
-                            Gemm *gemm, Sink *sink) {
-    const Epilogue *epilogue = &linear->epilogue;
+// For a single row. Takes the whole panels, moves the sink past them, and gives the next panel.
+static int apply_gemv(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
+                      Gemm *gemm, Sink *sink) {
+    const PostOps *post = &linear->post;
     const Panel *first = &linear->panels[first_panel];
-    if (linear->panels[last_panel - 1].columns < linear->kernels->panel) last_panel--;
-    gemm->columns = (last_panel - first_panel) * linear->kernels->panel;
+    if (linear->panels[last_panel - 1].columns < linear->kernel->nr) last_panel--;
+    gemm->columns = (last_panel - first_panel) * linear->kernel->nr;
     gemm->a = operand->data + operand->rows[0] + operand->segments[0];
     gemm->weights = linear->packed + first->offset;
-    gemm->bias = (const float *)epilogue->bias + first->column;
+    gemm->bias = (const float *)post->bias + first->column;
     gemm->c = sink->data + sink->rows[0];
-    gemm->ahead.start = linear->light ? NULL : linear->packed;
-    if (epilogue->arithmetic != MATH_DYNAMIC) gemm->finish.row_centres = &linear->bias_centre;
-    epilogue_aim(epilogue, sink->first_row, first->column, &gemm->finish);
-    linear->kernels->one_row(gemm);
+    gemm->prefetch.start = linear->resident ? NULL : linear->packed;
+    if (post->arithmetic != MATH_DYNAMIC) gemm->epilogue.row_zero_points = &linear->zero_point_to_correct;
+    post_ops_aim(post, sink->first_row, first->column, &gemm->epilogue);
+    linear->kernel->gemv(gemm);
     sink->data += (int64_t)gemm->columns * linear->output_size;
     return last_panel;
 }
@@ -116,28 +119,29 @@ static int apply_to_one_row(const Linear *linear, const Operand *operand, int fi
 // Sets the members of `gemm` one by one: clearing it would take longer than a small product.
 void linear_apply(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
                   const Sink *sink) {
-    const Epilogue *epilogue = &linear->epilogue;
-    const bool finishes = finishes_in_kernel(linear, sink->inner),
-               dynamic = epilogue->arithmetic == MATH_DYNAMIC;
-    const bool has_room = finishes && sink->inner && epilogue->arithmetic == MATH_INT8;
+    INVARIANT(0 <= first_panel && first_panel < last_panel && last_panel <= linear->panel_count);
+    const PostOps *post = &linear->post;
+    const bool suffices = epilogue_suffices(linear, sink->inner), dynamic = post->arithmetic == MATH_DYNAMIC;
+    const bool has_room = suffices && sink->inner && post->arithmetic == MATH_INT8;
     const int size = sink->inner ? sink->inner->size : linear->output_size;
     Sink part = *sink;
-    uint32_t bias[MAX_PANEL];
+    uint32_t bias[MAX_NR];
     Gemm gemm;
     gemm.segments = linear->filter.segments;
     gemm.length = linear->length;
     gemm.a_segments = operand->segments;
     gemm.c_segments = NULL;
+    gemm.scratch = operand->workspace->gemm;
     gemm.row_bias = operand->row_bias;
-    gemm.finish = epilogue->finish;
-    gemm.finish.row_scales = operand->scales;
-    gemm.finish.row_centres = operand->centres;
-    if (finishes && sink->inner) {
-        gemm.finish.form = sink->inner->form;
-        gemm.finish.rounding.zero_point = sink->inner->centre;
+    gemm.epilogue = post->epilogue;
+    gemm.epilogue.row_scales = operand->scales;
+    gemm.epilogue.row_zero_points = operand->zero_points;
+    if (suffices && sink->inner) {
+        gemm.epilogue.format = sink->inner->format;
+        gemm.epilogue.rounding.zero_point = sink->inner->zero_point;
     }
-    if (operand->count == 1 && linear->takes_one_row && !sink->inner && !operand->panel)
-        first_panel = apply_to_one_row(linear, operand, first_panel, last_panel, &gemm, &part);
+    if (operand->count == 1 && linear->takes_gemv && !sink->inner && !operand->panel)
+        first_panel = apply_gemv(linear, operand, first_panel, last_panel, &gemm, &part);
     for (int i = first_panel; i < last_panel; i++) {
         const Panel *panel = &linear->panels[i];
         gemm.rows = operand->count;
@@ -145,19 +149,19 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
         gemm.a = operand->data + panel->group * operand->group_stride;
         gemm.a_rows = operand->rows;
         gemm.weights = operand->panel ? operand->panel : linear->packed + panel->offset;
-        gemm.bias = dynamic ? PANEL_OF_ZEROS : (const int32_t *)epilogue->bias + panel->column;
-        gemm.finish.column_sums = column_sums(linear, panel, gemm.weights);
+        gemm.bias = dynamic ? PANEL_OF_ZEROS : (const int32_t *)post->bias + panel->column;
+        gemm.epilogue.column_sums = column_sums(linear->kernel, gemm.weights, panel->bytes, panel->columns);
         gemm.c = part.data;
         gemm.c_rows = part.rows;
-        gemm.ahead = look_ahead(linear, operand, i);
-        gemm.cold_bytes = finishes && linear->shared && !sink->inner ? panel->columns * size : 0;
-        epilogue_aim(epilogue, sink->first_row, panel->column, &gemm.finish);
-        if (linear->bias_centre) {
-            centre_bias(linear, panel, gemm.weights, gemm.bias, bias);
+        gemm.prefetch = next_prefetch(linear, operand, i);
+        gemm.prefetch_c_bytes = suffices && linear->shared && !sink->inner ? panel->columns * size : 0;
+        post_ops_aim(post, sink->first_row, panel->column, &gemm.epilogue);
+        if (linear->zero_point_to_correct) {
+            correct_bias(linear, panel, gemm.weights, gemm.bias, bias);
             gemm.bias = bias;
         }
-        if (finishes)
-            linear->kernel(&gemm);
+        if (suffices)
+            linear->kernel->run(&gemm);
         else
             apply_in_chunks(linear, panel, &gemm, operand, &part);
         part.data += (int64_t)panel->columns * size;
@@ -166,16 +170,17 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
 
 void linear_to_output(const Linear *linear, const Operand *operand, int first_panel, int last_panel,
                       int64_t first_row, const int32_t *output_rows) {
-    const Tensor *output = linear->epilogue.output;
+    const Tensor *output = linear->post.output;
     char *data = (char *)output->data +
                  (first_row * output->pitch + linear->panels[first_panel].column) * linear->output_size;
     linear_apply(linear, operand, first_panel, last_panel,
                  &(Sink){.data = data, .rows = output_rows, .first_row = first_row});
-    linear_chain(linear, first_panel, last_panel, first_row, operand->count);
+    linear_chain(linear, first_panel, last_panel, first_row, operand->count, operand->workspace);
 }
 
-void linear_chain(const Linear *linear, int first_panel, int last_panel, int64_t first_row, int64_t rows) {
+void linear_chain(const Linear *linear, int first_panel, int last_panel, int64_t first_row, int64_t rows,
+                  Workspace *workspace) {
     const Panel *first = &linear->panels[first_panel], *last = &linear->panels[last_panel - 1];
-    chain_output(linear->epilogue.chain, linear->epilogue.output, first_row, rows, first->column,
-                 last->column + last->columns - first->column);
+    chain_output(linear->post.chain, linear->post.output, first_row, rows, first->column,
+                 last->column + last->columns - first->column, workspace);
 }

@@ -7,6 +7,7 @@
 
 typedef struct {
     const Node *node;
+    Product product; // the node's, or the same as one tall matrix
     Conv conv;
     Schedule schedule;
     int64_t gathered, panel; // offsets in the thread's scratch
@@ -21,7 +22,7 @@ static inline void gather(const Product *product, const char *from, int64_t rows
 }
 
 static Operand left_operand(const Matmul *matmul, const Work *work) {
-    const Product *product = &matmul->node->product;
+    const Product *product = &matmul->product;
     const Tensor *a = matmul->node->inputs[0];
     const size_t size = type_size(a->type);
     const int64_t first =
@@ -36,14 +37,14 @@ static Operand left_operand(const Matmul *matmul, const Work *work) {
             gather(product, band.image_data, work->rows, to, size);
         band.image_data = to;
     }
-    return conv_operand(&matmul->conv, band, work->scratch);
+    return conv_operand(&matmul->conv, band, work);
 }
 
 static void matmul_task(const void *state, const Work *work) {
     const Matmul *matmul = state;
-    const Product *product = &matmul->node->product;
+    const Product *product = &matmul->product;
     const Linear *linear = &matmul->conv.linear;
-    const Tensor *output = linear->epilogue.output;
+    const Tensor *output = linear->post.output;
     const int64_t first =
         matrix_offset(&product->batch, &product->c, work->image) + work->first_row * product->c.row;
     const int64_t first_row = work->image * product->m + work->first_row;
@@ -58,7 +59,7 @@ static void matmul_task(const void *state, const Work *work) {
         linear_apply(linear, &operand, panel, panel + 1,
                      &(Sink){.data = to, .rows = matmul->output_rows, .first_row = first_row});
     }
-    linear_chain(linear, work->first_panel, work->last_panel, first_row, work->rows);
+    linear_chain(linear, work->first_panel, work->last_panel, first_row, work->rows, work->workspace);
 }
 
 static bool matmul_run(const Step *step, const Run *run) {
@@ -83,10 +84,12 @@ static bool matmul_joins(const Planner *planner, const Step *step, const Node *n
 }
 
 static bool matmul_build(Planner *planner, Step *step) {
-    static const int64_t ONE_SEGMENT = 0;
-    Node *node = step->nodes[0];
-    if (product_is_degenerate(node)) return CPU_REF.build(planner, step);
-    Product *product = &node->product;
+    const Node *node = step->nodes[0];
+    if (product_is_degenerate(node)) return hand_to_reference(planner, step);
+    Matmul *matmul = PLANNER_NEW(planner, Matmul, 1);
+    if (!matmul) return false;
+    *matmul = (Matmul){.node = node, .product = node->product};
+    Product *product = &matmul->product;
     const bool one_right = is_evenly_stacked(&product->batch, &product->b, 0);
     if (one_right && shape_count(&product->batch) * product->m <= INT32_MAX &&
         is_evenly_stacked(&product->batch, &product->a, product->m * product->a.row) &&
@@ -104,30 +107,20 @@ static bool matmul_build(Planner *planner, Step *step) {
                                product->k,
                                POINT_WINDOW,
                                POINT_WINDOW};
-    const Filter filter = {.tensor = node->inputs[1],
-                           .groups = 1,
-                           .columns = product->n,
-                           .segments = 1,
-                           .length = product->k,
-                           .column_stride = product->b.column,
-                           .k_stride = product->b.row,
-                           .segments_at = &ONE_SEGMENT,
-                           .channels = product->n};
-    Matmul *matmul = PLANNER_NEW(planner, Matmul, 1);
-    if (!matmul || !conv_init(planner, &matmul->conv, (Layer){step->nodes, .count = step->node_count},
-                              &geometry, &filter))
+    const Filter filter =
+        matrix_filter(node->inputs[1], product->n, product->k, product->b.column, product->b.row);
+    if (!conv_init(planner, &matmul->conv, step_layer(product_kernels(planner), step), &geometry, &filter))
         return false;
-    matmul->node = node;
     Linear *linear = &matmul->conv.linear;
     Workload work = conv_workload(planner, &matmul->conv);
     if (one_right && filter.tensor->constant) {
         if (!linear_keep_weights(planner, linear)) return false;
     } else {
-        matmul->panel = reserve(&step->thread_scratch, packed_bytes(linear->kernels, &filter, linear->packing,
-                                                                    linear->panels->columns));
+        matmul->panel =
+            reserve(&step->thread_scratch, panel_bytes(linear->kernel, &filter, linear->panels->columns));
         work.most_rows =
-            MAX(work.most_rows, planner_machine(planner)->l2 / 2 / (product->k * (int64_t)sizeof(float)));
-        work.least_rows = 128; // each band packs the panels again
+            MAX(work.most_rows, band_bytes(planner_machine(planner)) / (product->k * (int64_t)sizeof(float)));
+        work.least_rows = planner_tuning(planner)->gemm.repacking_band_rows;
     }
     if (!schedule_init(planner, &matmul->schedule, &work)) return false;
     const int64_t rows = matmul->schedule.band_rows;

@@ -1,7 +1,8 @@
 // Chooses the algorithm for convolutions and fully connected layers.
 #include "backends/cpu/product/product.h"
 
-bool product_supports(const Node *node, Error *reason) {
+bool product_supports(const Machine *machine, const Node *node, Error *reason) {
+    (void)machine;
     if (node_arithmetic(node) == MATH_NONE)
         return FAIL(reason, "no vector kernel for %s by %s", type_name(node->inputs[0]->type),
                     type_name(node->inputs[1]->type));
@@ -36,7 +37,7 @@ bool product_joins_elementwise(const Planner *planner, const Step *step, const N
 
 static bool conv_joins(const Planner *planner, const Step *step, const Node *next) {
     return product_joins_elementwise(planner, step, next) ||
-           (!product_is_degenerate(step->nodes[0]) && block_joins(planner, step, next) &&
+           (!product_is_degenerate(step->nodes[0]) && bottleneck_joins(planner, step, next) &&
             !product_is_degenerate(next));
 }
 
@@ -53,22 +54,20 @@ bool product_takes_pitch(const Step *step, const Tensor *tensor) {
            (first->op != OP_FULLY_CONNECTED || tensor_columns(tensor) == tensor_columns(first->inputs[1]));
 }
 
-static bool is_block(const Step *step) {
+static bool is_bottleneck(const Step *step) {
     for (int i = 0; i < step->node_count; i++)
-        if (block_takes_depthwise(step->nodes[i])) return true;
+        if (bottleneck_takes_depthwise(step->nodes[i])) return true;
     return false;
 }
 
-static bool conv_build(Planner *planner, Step *step) {
-    if (product_is_degenerate(step->nodes[0])) return CPU_REF.build(planner, step);
-    if (is_block(step)) return block_build(planner, step);
-    Tiling tiling;
-    return tiling_choose(planner, step->nodes[0], &tiling) ? winograd_build(planner, step, &tiling)
-                                                           : direct_build(planner, step);
+static bool multiplies_bytes(const ProductKernels *kernels) {
+    for (int i = 0; i < kernels->microkernels.count; i++)
+        if (kernels->microkernels.rows[i].a_format == FORMAT_BYTES) return true;
+    return false;
 }
 
 // Whether narrow vectors would spare the step enough idle lanes. Wide ones still serve a dot product of
-// bytes, and the dots kernel.
+// bytes, and the micro-kernel whose vectors run along k.
 static bool suits_narrow_vectors(const Machine *machine, const Step *step) {
     const int lanes = machine->narrow.products.lanes;
     double narrow = 0, wide = 0;
@@ -78,35 +77,35 @@ static bool suits_narrow_vectors(const Machine *machine, const Step *step) {
         const int columns = tensor_columns(node->outputs[0]);
         const bool wide_pays = node_arithmetic(node) == MATH_FLOAT
                                    ? columns <= lanes / 2
-                                   : machine->kernels.products.gemm_i8 != NULL;
+                                   : multiplies_bytes(&machine->kernels.products);
         if (wide_pays && node->op != OP_DEPTHWISE) return false;
         const double products =
             (double)tensor_rows(node->outputs[0]) * (double)tensor_count(node->inputs[1]) / columns;
         narrow += products * (double)round_up(columns, lanes);
         wide += products * (double)round_up(columns, 2L * lanes);
     }
-    return wide > narrow * (machine->splits_vectors ? 1.08 : 1.9);
+    return wide > narrow * machine->tuning.vectors.narrow_lanes_ratio;
 }
 
 // Winograd's input transform has a lane for each channel, so an image's three fill a narrow vector better.
-static bool may_transform_narrowly(const Machine *machine, const Step *step) {
+// That pays where wide vectors take longer.
+static bool may_transform_narrowly(const Machine *machine, const Node *node) {
+    return machine->tuning.vectors.wide_cycles_factor > 1 && node_arithmetic(node) == MATH_FLOAT &&
+           tensor_columns(node->inputs[0]) <= machine->narrow.products.lanes;
+}
+
+static bool conv_build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
-    return machine->splits_vectors && node_arithmetic(node) == MATH_FLOAT && !product_is_degenerate(node) &&
-           tensor_columns(node->inputs[0]) <= machine->narrow.products.lanes && !is_block(step);
-}
-
-static bool conv_build_at_best_width(Planner *planner, Step *step) {
-    const Machine *wide = planner_machine(planner);
-    const bool suits = suits_narrow_vectors(wide, step);
-    if (!suits && !may_transform_narrowly(wide, step)) return conv_build(planner, step);
-    Machine *machine = PLANNER_NEW(planner, Machine, 1);
-    if (!machine) return false;
-    *machine = *wide;
-    machine->kernels.products = wide->narrow.products;
-    Planner narrow = *planner;
-    narrow.device = machine;
+    if (product_is_degenerate(node)) return hand_to_reference(planner, step);
+    const Machine *machine = planner_machine(planner);
+    const ProductKernels *narrow = &machine->narrow.products,
+                         *kernels = suits_narrow_vectors(machine, step) ? narrow : &machine->kernels.products;
+    if (is_bottleneck(step)) return bottleneck_build(planner, kernels, step);
     Tiling tiling;
-    return conv_build(suits || tiling_choose(&narrow, step->nodes[0], &tiling) ? &narrow : planner, step);
+    if (may_transform_narrowly(machine, node) && tiling_choose(planner, narrow, node, &tiling))
+        return winograd_build(planner, narrow, step, &tiling);
+    return tiling_choose(planner, kernels, node, &tiling) ? winograd_build(planner, kernels, step, &tiling)
+                                                          : direct_build(planner, kernels, step);
 }
 
-const CpuOp CPU_CONV = {product_supports, conv_joins, product_takes_pitch, conv_build_at_best_width};
+const CpuOp CPU_CONV = {product_supports, conv_joins, product_takes_pitch, conv_build};

@@ -5,16 +5,16 @@
 #include "backends/walk.h"
 
 // Parts of their CpuOps.
-bool product_supports(const Node *node, Error *reason);
+bool product_supports(const Machine *machine, const Node *node, Error *reason);
 // Whether an operand is empty or the window is far larger than the image. CpuRef's loops run these.
 bool product_is_degenerate(const Node *node);
 bool product_joins_elementwise(const Planner *planner, const Step *step, const Node *next);
 bool product_takes_pitch(const Step *step, const Tensor *tensor);
 
 // The algorithms for a step that starts with a convolution, depthwise or fully connected node.
-bool direct_build(Planner *planner, Step *step);
-bool winograd_build(Planner *planner, Step *step, const Tiling *tiling);
+bool direct_build(Planner *planner, const ProductKernels *kernels, Step *step);
+bool winograd_build(Planner *planner, const ProductKernels *kernels, Step *step, const Tiling *tiling);
 // Whether the node suits the depthwise kernel.
-bool block_takes_depthwise(const Node *node);
-bool block_joins(const Planner *planner, const Step *step, const Node *next);
-bool block_build(Planner *planner, Step *step);
+bool bottleneck_takes_depthwise(const Node *node);
+bool bottleneck_joins(const Planner *planner, const Step *step, const Node *next);
+bool bottleneck_build(Planner *planner, const ProductKernels *kernels, Step *step);

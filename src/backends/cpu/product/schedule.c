@@ -1,10 +1,5 @@
 #include "backends/cpu/product/schedule.h"
 
-// Each thread has several tasks, so that a fast core can take work from a slow one. More of them shorten the
-// wait for the last, so there are more slices where each is worth its start. Thinner bands cost what they
-// gain.
-enum { FEWEST_TASKS = 4, MOST_TASKS = 12, TASK_CYCLES = 12000 };
-
 // A thread's last task, on a cache line of its own.
 struct Cursor {
     _Alignas(BUFFER_ALIGNMENT) uint64_t run;
@@ -18,18 +13,23 @@ typedef struct {
     const void *state;
 } Job;
 
+// Each thread has several tasks, so that a fast core can take work from a slow one. More of them shorten the
+// wait for the last, so there are more slices where each is worth its start. Thinner bands cost what they
+// gain.
 bool schedule_init(Planner *planner, Schedule *schedule, const Workload *work) {
+    const Tuning *tuning = planner_tuning(planner);
+    const int fewest = tuning->threads.fewest_tasks;
     const int64_t threads = threads_for(planner, work->cycles), units = divide_up(work->height, work->unit);
     int64_t bands = divide_up(units, MAX(work->most_rows / work->unit, 1)), slices = 1;
     if (threads > 1) {
-        const double worth = work->cycles / (double)(threads * TASK_CYCLES);
-        const int64_t wanted = threads * (int64_t)CLAMP(worth, FEWEST_TASKS, MOST_TASKS);
+        const double worth = work->cycles / ((double)threads * tuning->threads.task_cycles);
+        const int64_t wanted = threads * (int64_t)CLAMP(worth, fewest, tuning->threads.most_tasks);
         const int64_t possible = MIN(work->height / MAX(work->least_rows, 1), units);
         if (!work->prefer_slices || work->panels < threads)
-            bands = MAX(bands, MIN(divide_up(threads * FEWEST_TASKS, work->images), possible));
+            bands = MAX(bands, MIN(divide_up(threads * fewest, work->images), possible));
         // With rows of its own, a thread reads what it wrote in the step before, and not another core's
         // cache.
-        else if (worth >= FEWEST_TASKS && possible * work->images >= threads)
+        else if (worth >= fewest && possible * work->images >= threads)
             bands = MAX(bands, divide_up(threads, work->images));
         const int64_t even = round_up(bands, threads);
         if (work->images == 1 && bands > 1 && even <= units) bands = even;
@@ -67,7 +67,8 @@ static void run_task(const void *context, int index, int thread) {
                        .same_band = current && cursor->band == band,
                        .next_band = current && cursor->band == band - 1 && in_image && schedule->slices == 1,
                        .thread = thread,
-                       .scratch = thread_scratch(job->run, thread)};
+                       .scratch = step_scratch(job->run, thread),
+                       .workspace = thread_workspace(job->run, thread)};
     *cursor = (struct Cursor){schedule->run, band};
     job->task(job->state, &work);
 }

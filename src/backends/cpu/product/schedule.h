@@ -29,6 +29,7 @@ typedef struct {
     bool next_band; // or on the band just above, and the same panels
     int thread;
     char *scratch;
+    Workspace *workspace;
 } Work;
 
 bool schedule_init(Planner *planner, Schedule *schedule, const Workload *work);

@@ -1,7 +1,7 @@
 #include "backends/cpu/product/tile_filter.h"
 
 static bool has_floats(const TileFilter *filter) {
-    return filter->linear.operand.form == FORM_FLOATS;
+    return filter->linear.operand.format == FORMAT_REAL;
 }
 
 static int64_t part_bytes(const TileFilter *filter, const Panel *panel) {
@@ -18,7 +18,7 @@ void tile_filter_multiply(const TileFilter *filter, const Panel *panel, Gemm gem
     char *products = gemm.c;
     gemm.columns = (int)round_up(panel->columns, filter->linear.kernels->lanes);
     gemm.bias = PANEL_OF_ZEROS;
-    gemm.ahead.start = filter->packed + panel_offset(filter, panel);
+    gemm.prefetch.start = filter->packed + panel_offset(filter, panel);
     for (int i = 0; i < filter->stretch_count; i++) {
         const Stretch *stretch = &filter->stretches[i];
         gemm.segments = stretch->count;
@@ -28,10 +28,10 @@ void tile_filter_multiply(const TileFilter *filter, const Panel *panel, Gemm gem
             gemm.c_segments = filter->product_segments + stretch->first;
         else
             gemm.c = products + filter->product_segments[stretch->first];
-        gemm.weights = gemm.ahead.start;
-        gemm.ahead.bytes = bytes * stretch->count * stretch->parts;
-        gemm.ahead.start += gemm.ahead.bytes;
-        filter->linear.kernel(&gemm);
+        gemm.weights = gemm.prefetch.start;
+        gemm.prefetch.bytes = bytes * stretch->count * stretch->parts;
+        gemm.prefetch.start += gemm.prefetch.bytes;
+        filter->linear.kernel->run(&gemm);
     }
 }
 
@@ -75,7 +75,8 @@ static void add_segment(const Machine *machine, TileFilter *filter, int position
     // The weights of one call are used again for each few tiles, and should stay in L1.
     Stretch *last = &filter->stretches[MAX(filter->stretch_count - 1, 0)];
     if (has_floats(filter) && last->parts == parts &&
-        part_bytes(filter, filter->linear.panels) * parts * last->count < machine->l1 / 4)
+        (double)(part_bytes(filter, filter->linear.panels) * parts * last->count) <
+            (double)machine->l1 * machine->tuning.memory.winograd_share_of_l1)
         last->count++;
     else
         filter->stretches[filter->stretch_count++] = (Stretch){segment, 1, parts};
@@ -107,34 +108,35 @@ static int piece_tap(const TileAxis *axis, const Piece *piece, int i) {
 typedef struct {
     const TileFilter *filter;
     char *taps; // of one panel, and after them a tap of zeros
-} Packer;
+} Transformer;
 
-static void pack_part(const Packer *packer, const TilePart *part, int64_t bytes, char *to) {
-    const TileFilter *filter = packer->filter;
-    const int64_t width = filter->axes[!filter->turned].window.size;
+static void pack_part(const Transformer *transformer, const TilePart *part, int64_t bytes, char *to) {
+    const TileFilter *filter = transformer->filter;
+    const int64_t width = filter->axes[!filter->transposed].window.size;
     const char *zeros =
-        packer->taps + filter->linear.filter.segments * part_bytes(filter, filter->linear.panels);
+        transformer->taps + filter->linear.filter.segments * part_bytes(filter, filter->linear.panels);
     const char *taps[3][3];
     for (int i = 0; i < 3; i++) {
         for (int j = 0; j < 3; j++) {
             const int outer = piece_tap(&filter->axes[OUTER], &part->pieces[OUTER], i),
                       inner = piece_tap(&filter->axes[INNER], &part->pieces[INNER], j);
-            const int64_t tap = filter->turned ? inner * width + outer : outer * width + inner;
-            taps[i][j] = outer < 0 || inner < 0 ? zeros : packer->taps + tap * bytes;
+            const int64_t tap = filter->transposed ? inner * width + outer : outer * width + inner;
+            taps[i][j] = outer < 0 || inner < 0 ? zeros : transformer->taps + tap * bytes;
         }
     }
     filter->transforms->weights(taps, bytes, to, part->in_panel);
 }
 
 static void pack_panels(const void *context, void *packed) {
-    const Packer *packer = context;
-    const TileFilter *filter = packer->filter;
+    const Transformer *transformer = context;
+    const TileFilter *filter = transformer->filter;
     const Linear *linear = &filter->linear;
     for (const Panel *panel = linear->panels; panel < linear->panels + linear->panel_count; panel++) {
-        filter_pack(linear->kernels, &linear->filter, linear->packing, panel->column, panel->columns,
-                    packer->taps);
+        pack_panel(
+            &(PanelSource){linear->kernels, linear->kernel, &linear->filter, panel->column, panel->columns},
+            transformer->taps);
         for (int i = 0; i < filter->part_count; i++)
-            pack_part(packer, &filter->parts[i], part_bytes(filter, panel),
+            pack_part(transformer, &filter->parts[i], part_bytes(filter, panel),
                       (char *)packed + panel_offset(filter, panel));
     }
 }
@@ -142,31 +144,30 @@ static void pack_panels(const void *context, void *packed) {
 static bool pack_weights(Planner *planner, TileFilter *filter) {
     const Linear *linear = &filter->linear;
     const size_t taps_bytes = (size_t)((linear->filter.segments + 1L) * part_bytes(filter, linear->panels));
-    const Packer packer = {filter, buffer_alloc(taps_bytes)};
-    if (!packer.taps) return OUT_OF_MEMORY(planner->error);
-    uint64_t layout = layout_mix(filter_layout(linear->kernels, &linear->filter, linear->packing),
-                                 2 * linear->width + filter->turned);
+    const Transformer transformer = {filter, buffer_alloc(taps_bytes)};
+    if (!transformer.taps) return OUT_OF_MEMORY(planner->error);
+    uint64_t layout = layout_mix(packed_layout(linear->kernel, &linear->filter), filter->transposed);
     for (const TileAxis *axis = filter->axes; axis < filter->axes + 2; axis++)
         layout = layout_mix(layout_mix(layout_mix(layout, axis->m), axis->window.stride), axis->window.size);
     filter->bytes = linear->bytes / linear->filter.segments * filter->panel_parts;
-    filter->packed =
-        planner_pack(planner, linear->filter.tensor, layout, (size_t)filter->bytes, pack_panels, &packer);
-    buffer_free(packer.taps, taps_bytes);
+    filter->packed = planner_pack(planner, linear->filter.tensor, layout, (size_t)filter->bytes, pack_panels,
+                                  &transformer);
+    buffer_free(transformer.taps, taps_bytes);
     return filter->packed != NULL;
 }
 
 bool tile_filter_init(Planner *planner, TileFilter *filter, Layer layer, const Tiling *tiling) {
     const Machine *machine = planner_machine(planner);
-    const ProductKernels *kernels = &machine->kernels.products;
-    const bool turned = tiling->x.m == 1;
+    const ProductKernels *kernels = layer.kernels;
+    const bool transposed = tiling->x.m == 1;
     *filter = (TileFilter){
         .transforms = &kernels->winograd[node_arithmetic(layer.nodes[0]) != MATH_FLOAT][tiling->shape],
-        .turned = turned,
-        .axes = {turned ? tiling->x : tiling->y, turned ? tiling->y : tiling->x},
+        .transposed = transposed,
+        .axes = {transposed ? tiling->x : tiling->y, transposed ? tiling->y : tiling->x},
         .positions = tiling->y.span * tiling->x.span};
     Filter plain;
     if (!node_filter(planner, &plain, layer.nodes[0]) ||
-        !linear_init(planner, &filter->linear, layer, &plain, USE_TRANSFORMED) ||
+        !linear_init(planner, &filter->linear, layer, &plain, PRODUCT_GEMM, CAN_WINOGRAD) ||
         !find_parts(planner, filter))
         return false;
 

@@ -1,10 +1,16 @@
 // A filter in Winograd's domain. A transformed tile is one long row with a segment for each position, and a
 // segment holds the channels of each part that uses the position. A panel of weights has the same order.
+//
+// A window of 5 taps has the parts a, of three taps, and b, of two, which has no use for the last position:
+//
+//     position       0       1       2       3       4      5
+//     a tile's row   a b  |  a b  |  a b  |  a b  |  a b  |  a       a letter is all input channels
+//                    <---------- one stretch ----------->   <->
 #pragma once
 
 #include "backends/cpu/product/tiling.h"
 
-// The kernels always transform their inner axis, so a tile of 4 x 1 is turned for them.
+// The kernels always transform their inner axis, so a tile of 4 x 1 is transposed for them.
 enum { OUTER, INNER };
 
 // A piece of each axis.
@@ -23,7 +29,7 @@ typedef struct {
 typedef struct {
     Linear linear; // its weights are packed here, in place of its own
     const WinogradKernels *transforms;
-    bool turned;
+    bool transposed;
     TileAxis axes[2];
     int positions;
     bool has_idle; // positions that no part uses, whose products are never written

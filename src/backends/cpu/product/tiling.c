@@ -49,47 +49,52 @@ static AxisWork axis_work(const TileAxis *axis) {
     return work;
 }
 
-// Large weights come from main memory on every run, at a few bytes a cycle, and partly behind the arithmetic.
+// Large weights come from L3 or main memory on every run, partly behind the arithmetic.
 static double with_fetching(const Machine *machine, double cycles, double weight_bytes) {
-    return hypot(cycles, weight_bytes / (weight_bytes > 8.0 * (double)machine->l2 ? 4 : 12));
+    const Tuning *tuning = &machine->tuning;
+    const bool from_dram = weight_bytes > tuning->memory.l3_in_l2s * (double)machine->l2;
+    return hypot(cycles, weight_bytes / (from_dram ? tuning->memory.dram_bytes_per_cycle
+                                                   : tuning->memory.l3_bytes_per_cycle));
 }
 
-static double direct_cycles(const Machine *machine, const Node *node) {
-    const ProductKernels *kernels = &machine->kernels.products;
-    const Tensor *weights = node->inputs[1];
-    const int columns = weights->shape.dim[0], segments = weights->shape.dim[1];
-    const int64_t length = tensor_count(weights) / columns;
-    const double pixels = (double)tensor_rows(node->outputs[0]),
-                 vectors = (double)divide_up(columns, kernels->lanes);
-    const Form form = weights->type == TYPE_F32 ? FORM_FLOATS : kernels->gemm_i8 ? FORM_BYTES : FORM_SHORTS;
-    const bool dots =
-        form == FORM_FLOATS && dots_pay(kernels, columns, segments, (int)MIN(length / segments, INT32_MAX));
-    const double cycles =
-        (pixels + 1) * vectors *
-        vector_cycles(kernels, form, (double)length * (dots ? 1.5 * columns / kernels->lanes : 1));
-    return with_fetching(machine, cycles,
-                         (double)tensor_count(weights) * (weights->type == TYPE_F32 ? 4 : 1));
+// The convolution as a GEMM, with a segment for each row of its window.
+static Problem conv_problem(const Planner *planner, const Node *node, unsigned needs) {
+    const int32_t *dim = node->inputs[1]->shape.dim;
+    Filter filter = matrix_filter(node->inputs[1], dim[0], dim[2] * dim[3], 0, 1);
+    filter.segments = dim[1];
+    return node_problem(planner, node, &filter, PRODUCT_GEMM, needs);
 }
 
-double tiling_cycles(const Planner *planner, const Node *node, const Tiling *tiling) {
-    const Machine *machine = planner_machine(planner);
-    const ProductKernels *kernels = &machine->kernels.products;
-    const bool exact = node_arithmetic(node) != MATH_FLOAT;
+static double direct_cycles(const Planner *planner, const ProductKernels *kernels, const Node *node) {
+    const Problem problem = conv_problem(planner, node, 0);
+    const Microkernel *kernel = microkernel_choose(&kernels->microkernels, &problem);
+    const double rows = (double)tensor_rows(node->outputs[0]) + 1; // a last tile is seldom full
+    return with_fetching(planner_machine(planner), rows * row_cycles(planner, kernels, kernel, &problem),
+                         (double)tensor_bytes(node->inputs[1]));
+}
+
+double tiling_cycles(const Planner *planner, const ProductKernels *kernels, const Node *node,
+                     const Tiling *tiling) {
+    const Tuning *tuning = planner_tuning(planner);
+    const Problem problem = conv_problem(planner, node, CAN_WINOGRAD);
+    const Microkernel *kernel = microkernel_choose(&kernels->microkernels, &problem);
     const AxisWork y = axis_work(&tiling->y), x = axis_work(&tiling->x);
     const int lanes = kernels->lanes, channels = tensor_columns(node->inputs[0]);
     const double tiles = (double)node->inputs[0]->shape.dim[0] * (double)(tiling->y.tiles * tiling->x.tiles);
-    const double in_vectors = (double)divide_up(channels, exact ? 2 * lanes : lanes);
-    const double out_vectors = (double)divide_up(tensor_columns(node->outputs[0]), lanes);
-    const double length = y.products * x.products * (double)round_up(channels, exact ? 2 : 1);
+    const double in_vectors =
+        (double)divide_up((int64_t)channels * kernel->a_size, lanes * (int64_t)sizeof(float));
+    const double out_vectors = (double)divide_up(problem.columns, lanes);
+    const double length = y.products * x.products * (double)round_up(channels, kernel->kr);
     if (length > MAX_TILE_VALUES) return INFINITY;
 
     const double positions = tiling->y.span * tiling->x.span, weights = length * out_vectors;
-    const double products =
-        MAX(tiles + 1, 4) * weights * (exact ? kernels->i16_cycles : kernels->float_cycles);
-    // In plain operations: finding and transforming each piece's pixels; storing and transforming the sums.
+    const double products = MAX(tiles + 1, tuning->winograd.least_rows) * weights * kernel->cycles;
     const double operations =
-        y.pieces * x.pieces * (300 + 12 * positions * in_vectors) + 16 * positions * out_vectors;
-    return with_fetching(machine, products, weights * lanes * (exact ? 2 : 4)) +
+        y.pieces * x.pieces *
+            (tuning->winograd.piece_operations + tuning->winograd.input_operations * positions * in_vectors) +
+        tuning->winograd.output_operations * positions * out_vectors;
+    return with_fetching(planner_machine(planner), products,
+                         weights * lanes * kernel->packer->weight_bits / 8) +
            tiles * operations * kernels->plain_cycles;
 }
 
@@ -101,7 +106,7 @@ static bool exact_for_weights(Planner *planner, const Node *node, TileShape shap
     const int64_t limit = (1L << SPARE_BITS[shape]) / 255;
     const int32_t zero_point = filter.tensor->quant.zero_point - (filter.tensor->type == TYPE_U8 ? 128 : 0);
     const int64_t largest = 128 + labs(zero_point);
-    if (!filter_fits_bytes(&filter) && filter.tensor->quant.channels > 1) return false;
+    if (filter_levels(&filter) != VALUES_8_BIT && filter.tensor->quant.channels > 1) return false;
     if (shape == TILE_4X4 && largest * 144 > INT16_MAX) return false;
     return largest * filter.segments * filter.length < limit || filter_largest_sum(&filter) < limit;
 }
@@ -117,15 +122,15 @@ static bool may_transform(const Planner *planner, const Node *node) {
            (arithmetic == MATH_FLOAT && planner->options->fast_math && !node->needs_direct_sums);
 }
 
-bool tiling_choose(Planner *planner, const Node *node, Tiling *tiling) {
+bool tiling_choose(Planner *planner, const ProductKernels *kernels, const Node *node, Tiling *tiling) {
     static const int TILES[][2] = {{4, 4}, {2, 2}, {1, 4}, {4, 1}};
     if (!may_transform(planner, node)) return false;
-    // Transformed weights take more memory and more time to pack, so a small gain is none.
-    const double worthwhile = 0.9 * direct_cycles(planner_machine(planner), node);
+    const double worthwhile =
+        planner_tuning(planner)->winograd.worthwhile_share * direct_cycles(planner, kernels, node);
     double best = worthwhile;
     for (int i = 0; i < COUNT_OF(TILES); i++) {
         const Tiling other = tiling_of(node, TILES[i][0], TILES[i][1]);
-        const double cycles = tiling_cycles(planner, node, &other);
+        const double cycles = tiling_cycles(planner, kernels, node, &other);
         if (cycles < best &&
             (node_arithmetic(node) == MATH_FLOAT || exact_for_weights(planner, node, other.shape))) {
             best = cycles;

@@ -16,7 +16,7 @@ typedef struct {
     const Tensor *output;
     Part *parts;
     int part_count, phases_y, phases_x; // in each part
-    void (*copy)(const Block *block);
+    void (*copy)(const MatrixMove *matrix);
     Chain *chain;
     Schedule schedule;
     int64_t results; // offset in the thread's scratch
@@ -43,8 +43,8 @@ static void scatter(const Transposed *t, const Part *part, const Work *work) {
             const char *from = work->scratch + t->results +
                                (y * part->conv.geometry.width + first) * result_bytes +
                                (py * t->phases_x + px) * bytes;
-            t->copy(
-                &(Block){last - first, (int64_t)bytes, 1, from, result_bytes, to, window->x.stride * pitch});
+            t->copy(&(MatrixMove){last - first, (int64_t)bytes, 1, from, result_bytes, to,
+                                  window->x.stride * pitch});
         }
     }
 }
@@ -53,8 +53,8 @@ static void transposed_task(const void *state, const Work *work) {
     const Transposed *t = state;
     for (const Part *part = t->parts; part < t->parts + t->part_count; part++) {
         const Linear *linear = &part->conv.linear;
-        const Operand operand = conv_operand(
-            &part->conv, conv_band(&part->conv, work, work->first_row, work->rows), work->scratch);
+        const Operand operand =
+            conv_operand(&part->conv, conv_band(&part->conv, work, work->first_row, work->rows), work);
         linear_apply(linear, &operand, 0, linear->panel_count,
                      &(Sink){.data = work->scratch + t->results, .rows = t->result_rows});
         scatter(t, part, work);
@@ -65,7 +65,7 @@ static void transposed_task(const void *state, const Work *work) {
                   last = MIN((work->first_row + work->rows) * y->stride - y->pad, dim[1]);
     if (last > first)
         chain_output(t->chain, t->output, (work->image * dim[1] + first) * dim[2], (last - first) * dim[2], 0,
-                     dim[3]);
+                     dim[3], work->workspace);
 }
 
 static bool transposed_run(const Step *step, const Run *run) {
@@ -132,7 +132,7 @@ static bool lay_out(Planner *planner, Transposed *t, Step *step) {
     work.panels = 1;
     work.cycles *= t->part_count;
     if (!schedule_init(planner, &t->schedule, &work)) return false;
-    for (int i = 0; i < t->part_count; i++) { // the parts run in turn, so they share their scratch
+    for (int i = 0; i < t->part_count; i++) { // the parts run one after another, so they share their scratch
         size_t scratch = 0;
         if (!conv_set_band(planner, &t->parts[i].conv, t->schedule.band_rows, &scratch)) return false;
         step->thread_scratch = MAX(step->thread_scratch, scratch);
@@ -146,7 +146,7 @@ static bool lay_out(Planner *planner, Transposed *t, Step *step) {
 
 static bool transposed_build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
-    if (product_is_degenerate(node)) return CPU_REF.build(planner, step);
+    if (product_is_degenerate(node)) return hand_to_reference(planner, step);
     const WindowAxis *y = &node->window.y, *x = &node->window.x;
     Transposed *t = PLANNER_NEW(planner, Transposed, 1);
     if (!t) return false;
@@ -161,7 +161,8 @@ static bool transposed_build(Planner *planner, Step *step) {
     if (!t->parts) return false;
     for (int i = 0; i < t->part_count; i++) {
         t->parts[i] = (Part){.y = i / across, .x = i % across};
-        if (!init_part(planner, t, &t->parts[i], (Layer){step->nodes, .count = 1})) return false;
+        if (!init_part(planner, t, &t->parts[i], (Layer){product_kernels(planner), step->nodes, .count = 1}))
+            return false;
     }
     if (step->node_count > 1) {
         t->chain = chain_build(planner, node->outputs[0], step->nodes + 1, step->node_count - 1);
@@ -173,10 +174,10 @@ static bool transposed_build(Planner *planner, Step *step) {
     return lay_out(planner, t, step);
 }
 
-static bool transposed_supports(const Node *node, Error *reason) {
+static bool transposed_supports(const Machine *machine, const Node *node, Error *reason) {
     if ((int64_t)node->window.y.stride * node->window.x.stride > MAX_PHASES)
         return FAIL(reason, "the strides are too large");
-    return product_supports(node, reason);
+    return product_supports(machine, node, reason);
 }
 
 const CpuOp CPU_TRANSPOSE_CONV = {transposed_supports, product_joins_elementwise, product_takes_pitch,

@@ -100,7 +100,7 @@ static void transform_band(const Winograd *w, const Work *work, TilePlace *place
         const int64_t image = row / y->tiles, top = axis_tile_start(y, row % y->tiles);
         for (int64_t left = axis_tile_start(x, column); column < x->tiles && i < work->rows;
              left = next_start(x, ++column, left), i++) {
-            const int64_t at[2] = {w->filter.turned ? left : top, w->filter.turned ? top : left};
+            const int64_t at[2] = {w->filter.transposed ? left : top, w->filter.transposed ? top : left};
             places[i] = (TilePlace){(image * y->outputs + top) * x->outputs + left,
                                     tile_outputs(&w->filter.axes[OUTER], at[OUTER]),
                                     tile_outputs(&w->filter.axes[INNER], at[INNER])};
@@ -110,21 +110,21 @@ static void transform_band(const Winograd *w, const Work *work, TilePlace *place
 }
 
 static void output_panel(const Winograd *w, const Work *work, const Panel *panel, const TilePlace *places) {
-    const Epilogue *epilogue = &w->filter.linear.epilogue;
-    w->filter.transforms->output(&(WinogradOutput){
-        .tiles = (int)work->rows,
-        .columns = panel->columns,
-        .products = work->scratch + w->products,
-        .product_rows = w->product_rows,
-        .position_stride = w->filter.product_bytes,
-        .places = places,
-        .row_step = w->out_strides[OUTER] * w->filter.axes[OUTER].window.dilation,
-        .pixel_step = w->out_strides[INNER] * w->filter.axes[INNER].window.dilation,
-        .to = (char *)epilogue->output->data + panel->column * type_size(epilogue->output->type),
-        .pitch = pitch_bytes(epilogue->output),
-        .bias = (const float *)epilogue->bias + panel->column,
-        .scale = w->input == &w->levels ? &w->levels.quant.scale : NULL,
-        .finish = epilogue_finish(epilogue, 0, panel->column)});
+    const PostOps *post = &w->filter.linear.post;
+    w->filter.transforms->output(
+        &(WinogradOutput){.tiles = (int)work->rows,
+                          .columns = panel->columns,
+                          .products = work->scratch + w->products,
+                          .product_rows = w->product_rows,
+                          .position_stride = w->filter.product_bytes,
+                          .places = places,
+                          .row_step = w->out_strides[OUTER] * w->filter.axes[OUTER].window.dilation,
+                          .pixel_step = w->out_strides[INNER] * w->filter.axes[INNER].window.dilation,
+                          .to = (char *)post->output->data + panel->column * type_size(post->output->type),
+                          .pitch = pitch_bytes(post->output),
+                          .bias = (const float *)post->bias + panel->column,
+                          .scale = w->input == &w->levels ? &w->levels.quant.scale : NULL,
+                          .epilogue = post_ops_at(post, 0, panel->column)});
 }
 
 // Runs the chain over pixel (y, x) of each tile, and with it the rest of that row if those are adjacent.
@@ -134,18 +134,20 @@ static void chain_pixels(const Winograd *w, const Work *work, const TilePlace *p
     const int64_t offset = y * tiling->y.window.dilation * tiling->x.outputs + x * step;
     int64_t first = 0, last = 0;
     for (const TilePlace *place = places; place < places + work->rows; place++) {
-        const int height = w->filter.turned ? place->width : place->height,
-                  width = w->filter.turned ? place->height : place->width;
+        const int height = w->filter.transposed ? place->width : place->height,
+                  width = w->filter.transposed ? place->height : place->width;
         if (y >= height || x >= width) continue;
         if (place->pixel + offset != last) {
             if (first < last)
-                linear_chain(&w->filter.linear, work->first_panel, work->last_panel, first, last - first);
+                linear_chain(&w->filter.linear, work->first_panel, work->last_panel, first, last - first,
+                             work->workspace);
             first = last = place->pixel + offset;
         }
         last += step == 1 ? width : 1;
     }
     if (first < last)
-        linear_chain(&w->filter.linear, work->first_panel, work->last_panel, first, last - first);
+        linear_chain(&w->filter.linear, work->first_panel, work->last_panel, first, last - first,
+                     work->workspace);
 }
 
 static int64_t product_row_bytes(const Winograd *w) {
@@ -164,10 +166,11 @@ static void winograd_task(const void *state, const Work *work) {
                                     .a = work->scratch + w->inputs,
                                     .a_rows = w->input_rows,
                                     .c = work->scratch + w->products,
-                                    .c_rows = w->product_rows});
+                                    .c_rows = w->product_rows,
+                                    .scratch = work->workspace->gemm});
         output_panel(w, work, &w->filter.linear.panels[panel], places);
     }
-    for (int y = 0; w->filter.linear.epilogue.chain && y < w->tiling.y.m; y++)
+    for (int y = 0; w->filter.linear.post.chain && y < w->tiling.y.m; y++)
         for (int x = 0; x < (w->tiling.x.window.dilation == 1 ? 1 : w->tiling.x.m); x++)
             chain_pixels(w, work, places, y, x);
 }
@@ -177,7 +180,7 @@ static void quantise_input(Winograd *w, const Node *node, void *levels) {
     const float *values = node->inputs[0]->data;
     float range[2] = {0, 0};
     kernels->range(values, w->input_bytes, &range[0], &range[1]);
-    const DynamicGrid grid = byte_grid(range, 0);
+    const DynamicGrid grid = operand_grid(&(OperandFormat){.format = FORMAT_BYTES}, true, range);
     kernels->quantise_bytes(values, w->input_bytes, grid.multiplier, &grid.rounding, levels);
     w->levels.data = levels;
     w->levels.quant.scale = grid.scale;
@@ -188,7 +191,7 @@ static void quantise_input(Winograd *w, const Node *node, void *levels) {
 static bool winograd_run(const Step *step, const Run *run) {
     Winograd *w = step->state;
     if (w->input == &w->levels) quantise_input(w, step->nodes[0], run->shared_scratch);
-    epilogue_refresh(&w->filter.linear.epilogue);
+    post_ops_refresh(&w->filter.linear.post);
     schedule_run(&w->schedule, run, winograd_task, w);
     return true;
 }
@@ -196,20 +199,22 @@ static bool winograd_run(const Step *step, const Run *run) {
 static bool lay_out_bands(Planner *planner, Winograd *w, Step *step) {
     const Machine *machine = planner_machine(planner);
     const Linear *linear = &w->filter.linear;
-    const int tile_rows = linear->kernels->tile_rows;
+    const Tuning *tuning = &machine->tuning;
+    const int64_t mr = linear->kernels->mr, thin = tuning->winograd.thin_band_tiles * mr;
     const int64_t tiles = w->input->shape.dim[0] * w->tiling.y.tiles * w->tiling.x.tiles;
     const int64_t product_bytes = product_row_bytes(w);
-    const int64_t fitting = machine->l2 / 2 / (w->filter.row_bytes + product_bytes);
-    const bool light = w->filter.bytes <= machine->l2 / 4;
+    const int64_t fitting = band_bytes(machine) / (w->filter.row_bytes + product_bytes);
+    const bool resident = stays_in_l2(machine, w->filter.bytes);
     const Workload work = {.images = 1,
                            .height = tiles,
-                           .most_rows = light ? 2L * (MAX_POSITIONS / w->filter.positions) * tile_rows
-                                              : MAX(fitting, 5L * tile_rows),
-                           .least_rows = 2L * tile_rows,
-                           .unit = tiles > 10L * tile_rows ? linear->tile_rows : 1,
+                           .most_rows = resident ? thin * (MAX_POSITIONS / w->filter.positions)
+                                                 : MAX(fitting, tuning->winograd.streaming_band_tiles * mr),
+                           .least_rows = thin,
+                           .unit =
+                               tiles > tuning->winograd.rounded_beyond_tiles * mr ? linear->kernel->mr : 1,
                            .panels = linear->panel_count,
                            .prefer_slices = w->filter.bytes > tiles * w->filter.row_bytes,
-                           .cycles = tiling_cycles(planner, step->nodes[0], &w->tiling)};
+                           .cycles = tiling_cycles(planner, linear->kernels, step->nodes[0], &w->tiling)};
     if (!schedule_init(planner, &w->schedule, &work)) return false;
     const int64_t band = w->schedule.band_rows;
     w->places = reserve(&step->thread_scratch, band * (int64_t)sizeof(TilePlace));
@@ -230,7 +235,7 @@ static bool make_padding(Planner *planner, Winograd *w) {
     return w->padding != NULL;
 }
 
-bool winograd_build(Planner *planner, Step *step, const Tiling *tiling) {
+bool winograd_build(Planner *planner, const ProductKernels *kernels, Step *step, const Tiling *tiling) {
     static const char *const NAMES[] = {
         [TILE_1X4] = "winograd 1x4", [TILE_2X2] = "winograd 2x2", [TILE_4X4] = "winograd 4x4"};
     Winograd *w = PLANNER_NEW(planner, Winograd, 1);
@@ -244,9 +249,8 @@ bool winograd_build(Planner *planner, Step *step, const Tiling *tiling) {
     }
     w->pitch = pitch_bytes(w->input);
     w->input_bytes = (int64_t)tensor_bytes(w->input);
-    if (!tile_filter_init(planner, &w->filter, (Layer){step->nodes, .count = step->node_count}, tiling))
-        return false;
-    const int y = w->filter.turned ? INNER : OUTER;
+    if (!tile_filter_init(planner, &w->filter, step_layer(kernels, step), tiling)) return false;
+    const int y = w->filter.transposed ? INNER : OUTER;
     w->in_strides[y] = tiling->x.inputs;
     w->out_strides[y] = tiling->x.outputs;
     step->kernel = NAMES[tiling->shape];

@@ -6,9 +6,9 @@
 enum { LANES = 8 };
 // 6 x 2 accumulators, 2 vectors of weights and a broadcast leave one register for an integer product. Floats
 // need none, so 4 x 3 fit, with fewer loads.
-#define PANEL_VECTORS 2
+#define NR_VECTORS 2
 #define WIDE_VECTORS 3
-#define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : 12 / (vectors))
+#define MR_FOR(vectors) ((vectors) == 1 ? 8 : 12 / (vectors))
 #if !defined(__clang__) && !DOT_GROUP
 #define STILL_NEEDED(v) __asm__ volatile("" : : "x"(v))
 #endif

@@ -6,8 +6,8 @@
 
 enum { LANES = 16 };
 // Each row needs a pointer, so it is the general registers that limit the height.
-#define PANEL_VECTORS 2
-#define TILE_ROWS(vectors) 8
+#define NR_VECTORS 2
+#define MR_FOR(vectors) 8
 #if !defined(__clang__) && !DOT_GROUP && defined(__AVX512F__)
 #define STILL_NEEDED(v) __asm__ volatile("" : : "v"(v))
 #endif

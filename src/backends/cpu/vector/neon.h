@@ -6,8 +6,8 @@
 
 enum { LANES = 4 };
 // 5 x 4 accumulators, a register for each row and 4 of weights leave three spare.
-#define PANEL_VECTORS 4
-#define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : 5)
+#define NR_VECTORS 4
+#define MR_FOR(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : 5)
 #define BY_LANE 1
 #define KEEP_WHOLE(v) __asm__ volatile("" : "+w"(v))
 // GCC loads a memcpy's 16 bytes as an integer, which costs an addition for the address and often a move.

@@ -1,19 +1,10 @@
 // Vectors in plain C, for any processor.
 #pragma once
 
-// Built for size, a source shares one loop among its types and functions, where it would have a copy for
-// each.
-#ifdef __OPTIMIZE_SIZE__
-#undef INLINE
-#define INLINE static inline
-#undef UNROLL
-#define UNROLL
-#endif
-
 enum { LANES = 4 };
-// A panel of weights is up to PANEL_VECTORS wide, and a tile over `vectors` of them has this many rows.
-#define PANEL_VECTORS 2
-#define TILE_ROWS(vectors) 4
+// NR, in vectors, and the MR of a register tile that is so many `vectors` wide.
+#define NR_VECTORS 2
+#define MR_FOR(vectors) 4
 // Whether a multiply can take one lane of a register as its operand, in place of a broadcast from memory.
 #define BY_LANE 0
 // Whether one instruction puts 16 bytes in any order. The default is 1.

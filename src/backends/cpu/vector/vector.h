@@ -26,11 +26,28 @@
 #define DOT_GROUP 0
 #endif
 
+// A full set has every kernel. An extension has only micro-kernels, and the build names the set that it
+// EXTENDS.
+#ifdef EXTENDS
+#define FULL_SET 0
+#define FOR_FULL_SET(name) PASTE(name, EXTENDS)
+#else
+#define FULL_SET 1
+#define FOR_FULL_SET(name) PER_ISA(name)
+#endif
+
+#ifndef AMX
+#define AMX 0
+#endif
+
 #include VECTOR_HEADER
+
+// Whether the set multiplies pairs of int16 in a way of its own. Of the extensions, only VNNI does.
+#define HAS_OWN_PAIRS (FULL_SET || (DOT_GROUP && !BY_LANE && !AMX))
 
 // The float GEMM may take wider panels than the other products.
 #ifndef WIDE_VECTORS
-#define WIDE_VECTORS PANEL_VECTORS
+#define WIDE_VECTORS NR_VECTORS
 #endif
 
 #ifndef SHUFFLES_BYTES
@@ -51,7 +68,7 @@
 #define COPY_VECTOR(to, from) memcpy(to, from, sizeof(Vec))
 #endif
 
-// Kernel sources are compiled once for each set: PER_ISA(add_gemm) is add_gemm_avx2, and so on.
+// Kernel sources are compiled once for each set: PER_ISA(gemm_f32) is gemm_f32_avx2, and so on.
 #define PASTE_(name, isa) name##_##isa
 #define PASTE(name, isa) PASTE_(name, isa)
 #define PER_ISA(name) PASTE(name, ISA)

@@ -112,7 +112,7 @@ kernel void run(PARAMETERS) {
 #if INTEGERS
             result *= multipliers[quad_of[q]];
 #endif
-            FINISH(result, row, group * group_outputs + before, n)
+            EPILOGUE(result, row, group * group_outputs + before, n)
         }
     }
 }

@@ -17,5 +17,5 @@ kernel void run(PARAMETERS) {
 #if INTEGERS
     result = rint(result) - out_zero;
 #endif
-    FINISH(result, row, c, n)
+    EPILOGUE(result, row, c, n)
 }

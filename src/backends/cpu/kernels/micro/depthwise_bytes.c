@@ -1,11 +1,18 @@
 // 8-bit depthwise convolution by a dot product of bytes. That instruction sums the four bytes of a lane, so
 // four taps are first interleaved, channel by channel. Packing the results undoes the order that this leaves
 // the channels in.
-#include "backends/cpu/kernels/finish_integer.h"
+//
+//     tap 0    a0 b0 c0 d0 ...
+//     tap 1    a1 b1 c1 d1 ...    becomes    a0 a1 a2 a3 | b0 b1 b2 b3 | ...
+//     tap 2    a2 b2 c2 d2 ...                 lane 0        lane 1
+//     tap 3    a3 b3 c3 d3 ...
+#include "backends/cpu/kernels/epilogue_integer.h"
 
-#if DOT_GROUP
+#if DOT_GROUP == 4 && !AMX
+enum { MAX_TAPS = 64 };
+
 // A vector holds a panel of one pixel, or of two.
-enum { PIXELS = 4 / PANEL_VECTORS, TILE = 4, TILE_VECTORS = TILE / PIXELS };
+enum { PIXELS = 4 / NR_VECTORS, TILE = 4, TILE_VECTORS = TILE / PIXELS };
 
 #define EACH_QUARTER(i) UNROLL for (int i = 0; i < 4; i++)
 #define EACH_IN_TILE(t) UNROLL for (int t = 0; t < TILE_VECTORS; t++)
@@ -14,13 +21,13 @@ typedef VecInt Quarters[4];
 
 // The layer's numbers, in the order of the interleaved channels.
 typedef struct {
-    Quarters weights[2][MAX_BYTE_TAPS / 4], bias;
+    Quarters weights[2][MAX_TAPS / 4], bias;
     Vec multipliers[4];
-    int64_t taps[MAX_BYTE_TAPS];
+    int64_t taps[MAX_TAPS];
 } Prepared;
 
 INLINE VecInt load_pixels(const char *first, const char *last) {
-#if PANEL_VECTORS == 2
+#if NR_VECTORS == 2
     return vec_load_halves(first, last);
 #else
     (void)last;
@@ -39,16 +46,16 @@ INLINE void spread_channels(void *quarters, const void *values) {
     enum { CHUNK = 16, CHUNKS = sizeof(Vec) / CHUNK };
     UNROLL for (int64_t i = 0; i < 4L * CHUNKS; i++)
         memcpy((char *)quarters + i * CHUNK,
-               (const char *)values + (i % CHUNKS * 4 + i / CHUNKS) * CHUNK % (4L * PANEL), CHUNK);
+               (const char *)values + (i % CHUNKS * 4 + i / CHUNKS) * CHUNK % (4L * NR), CHUNK);
 }
 
 static void prepare(const Gemm *gemm, Prepared *layer) {
     const int groups = (gemm->segments + 3) / 4;
     const char *weights = gemm->weights;
     for (int term = 0; term < gemm->length; term++) {
-        for (int group = 0; group < groups; group++, weights += 4L * PANEL) {
+        for (int group = 0; group < groups; group++, weights += 4L * NR) {
             Quarters w;
-            EACH_QUARTER (i) w[i] = load_pixels(weights + i * PANEL, weights + i * PANEL);
+            EACH_QUARTER (i) w[i] = load_pixels(weights + i * NR, weights + i * NR);
             interleave(w);
             EACH_QUARTER (i) layer->weights[term][group][i] = w[i];
         }
@@ -56,7 +63,7 @@ static void prepare(const Gemm *gemm, Prepared *layer) {
     for (int tap = 0; tap < 4 * groups; tap++)
         layer->taps[tap] = gemm->a_segments[MIN(tap, gemm->segments - 1)];
     spread_channels(layer->bias, gemm->bias);
-    spread_channels(layer->multipliers, gemm->finish.multipliers);
+    spread_channels(layer->multipliers, gemm->epilogue.multipliers);
 }
 
 // The constants that a tile's code is made for.
@@ -71,7 +78,7 @@ INLINE void add_taps(Quarters *sums, const Prepared *layer, const char *const *a
     const int64_t *taps = layer->taps + 4 * group;
     EACH_IN_TILE (t) {
 #ifdef __clang__
-        START_TURN(); // or it keeps the weights in registers, and spills sums
+        KEEP_LOADS_HERE(); // or it keeps the weights in registers, and spills sums
 #endif
         const char *first = a[t * PIXELS], *last = a[t * PIXELS + PIXELS - 1];
         Quarters x;
@@ -96,7 +103,7 @@ INLINE void add_window(Quarters *sums, const Prepared *layer, const char *const 
 
 // The last tile overlaps the one before, or repeats the last row.
 INLINE void run_pixels(const Gemm *gemm, const Prepared *layer, int terms) {
-    const Rounding rounding = gemm->finish.rounding;
+    const Rounding rounding = gemm->epilogue.rounding;
     const int count = MIN(gemm->rows, TILE);
     int32_t few[TILE];
     for (int r = 0; r < TILE; r++) few[r] = gemm->a_rows[MIN(r, count - 1)];
@@ -108,36 +115,39 @@ INLINE void run_pixels(const Gemm *gemm, const Prepared *layer, int terms) {
         Quarters sums[TILE_VECTORS];
         EACH_IN_TILE (t)
             EACH_QUARTER (i) sums[t][i] = layer->bias[i];
-        if (PIXELS == 2 && a_rows[1] - a_rows[0] == PANEL && a_rows[3] - a_rows[2] == PANEL)
+        if (PIXELS == 2 && a_rows[1] - a_rows[0] == NR && a_rows[3] - a_rows[2] == NR)
             add_window(sums, layer, a, gemm->segments, (Variant){terms, true});
         else
             add_window(sums, layer, a, gemm->segments, (Variant){terms, false});
 
-        char spare[TILE * PANEL];
-        const ByteRows to = byte_rows(gemm, first, count == TILE ? PANEL : 0, spare);
+        char spare[TILE * NR];
+        const ByteRows to = byte_rows(gemm, first, count == TILE ? NR : 0, spare);
         EACH_IN_TILE (t) {
             Vec scaled[4];
             EACH_QUARTER (i) scaled[i] = scale_below(sums[t][i], layer->multipliers[i], &rounding);
             const VecByte bytes = pack_scaled(scaled, &rounding);
             UNROLL for (int i = 0; i < PIXELS; i++)
-                vec_store_piece(to.c + to.rows[t * PIXELS + i], bytes, i, PANEL);
+                vec_store_piece(to.c + to.rows[t * PIXELS + i], bytes, i, NR);
         }
         if (to.c == spare) copy_ragged_rows(gemm, spare, first, count);
     }
 }
 
-static void depthwise_bytes(const Gemm *gemm) {
-    Prepared prepared, *layer = &prepared;
+void PER_ISA(depthwise_bytes)(const Gemm *gemm) {
+    _Static_assert(sizeof(Prepared) <= GEMM_SCRATCH_BYTES, "the layer fits the scratch");
+    INVARIANT(gemm->segments <= MAX_TAPS && gemm->epilogue.format == FORMAT_BYTES);
+    Prepared *layer = gemm->scratch;
     prepare(gemm, layer);
-    __asm__("" : "+r"(layer)); // tools/inner_loops.py takes reads by the stack pointer for spills
-    const Gemm own = *gemm;    // which no store of bytes can change
+    const Gemm own = *gemm; // which no store of bytes can change
     if (gemm->length == 1)
         run_pixels(&own, layer, 1);
     else
         run_pixels(&own, layer, 2);
 }
 
-void PER_ISA(add_depthwise_bytes)(Kernels *kernels) {
-    kernels->products.depthwise_bytes = depthwise_bytes;
+// It computes whole panels, however few of their columns count.
+double PER_ISA(depthwise_bytes_cost)(const Microkernel *kernel, const Problem *problem) {
+    if (problem->segments > MAX_TAPS) return INFINITY;
+    return (double)round_up(problem->columns, kernel->nr) / LANES * problem->segments;
 }
 #endif

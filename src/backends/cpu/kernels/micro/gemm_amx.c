@@ -1,13 +1,13 @@
-// gemm_i8 on AMX, whose registers are matrices of up to 16 rows of 64 bytes. A panel's weights already have
-// the layout that it multiplies by. Products that would leave it mostly idle stay with VNNI.
-#include "backends/cpu/kernels/finish_integer.h"
+// The GEMM of bytes on AMX, whose registers are matrices of up to 16 rows of 64 bytes. A panel's weights
+// already have the layout that it multiplies by. Products that would leave it mostly idle stay with VNNI.
+#include "backends/cpu/kernels/epilogue_integer.h"
 
-void add_gemm_integer_avx512vnni(Kernels *kernels);
+#if AMX
 void gemm_i8_avx512vnni(const Gemm *gemm);
 
 // A step multiplies two strips of rows by both vectors of a panel. Registers 0 to 3 hold the sums, 4 and 5
 // the strips, and 6 and 7 the weights.
-enum { STRIP_ROWS = 16, STEP_BYTES = 64, SUM_BYTES = PANEL * sizeof(int32_t) };
+enum { STRIP_ROWS = 16, STEP_BYTES = 64, SUM_BYTES = NR * sizeof(int32_t) };
 
 typedef struct {
     _Alignas(CACHE_LINE) uint8_t palette;
@@ -64,7 +64,7 @@ static bool plan_loads(const Gemm *gemm, Loads *loads, Strips *first) {
     enum { SET_UP_CYCLES = 450, STORE_CYCLES = 200, STEP_CYCLES = 64 };
     const int64_t length = (int64_t)gemm->segments * gemm->length,
                   vnni_cycles = gemm->rows * (length / DOT_GROUP);
-    if (gemm->columns <= LANES || gemm->rows < MAX_TILE_ROWS || gemm->finish.form == FORM_SUMS ||
+    if (gemm->columns <= LANES || gemm->rows < MAX_MR || gemm->epilogue.format == FORMAT_SUMS ||
         vnni_cycles < SET_UP_CYCLES + STORE_CYCLES ||
         length / DOT_GROUP * 2 * STRIP_ROWS <= STORE_CYCLES + STEP_CYCLES)
         return false;
@@ -89,7 +89,7 @@ INLINE void configure(const Loads *loads) {
 }
 
 INLINE void multiply_strips(const Gemm *gemm, const Loads *loads, const char *const strips[2],
-                            Prefetch *prefetch) {
+                            Prefetcher *prefetcher) {
     AMX_ZERO(0);
     AMX_ZERO(1);
     AMX_ZERO(2);
@@ -97,7 +97,7 @@ INLINE void multiply_strips(const Gemm *gemm, const Loads *loads, const char *co
     const char *weights = gemm->weights;
     for (int segment = 0; segment < gemm->segments; segment++) {
         const int64_t start = gemm->a_segments[segment], end = start + gemm->length;
-        for (int64_t at = start; at < end; at += loads->depth, weights += (int64_t)loads->depth * PANEL) {
+        for (int64_t at = start; at < end; at += loads->depth, weights += (int64_t)loads->depth * NR) {
             AMX_LOAD(4, strips[0] + at, loads->pitch);
             AMX_LOAD(6, weights, SUM_BYTES);
             AMX_MULTIPLY(0, 4, 6);
@@ -106,39 +106,39 @@ INLINE void multiply_strips(const Gemm *gemm, const Loads *loads, const char *co
             AMX_LOAD(5, strips[1] + at, loads->pitch);
             AMX_MULTIPLY(2, 5, 6);
             AMX_MULTIPLY(3, 5, 7);
-            for (int64_t i = 0; i < prefetch->step; i += CACHE_LINE)
-                __builtin_prefetch(prefetch->address + i, 0, 2);
-            prefetch->address += prefetch->step;
+            for (int64_t i = 0; i < prefetcher->step; i += CACHE_LINE)
+                __builtin_prefetch(prefetcher->address + i, 0, 2);
+            prefetcher->address += prefetcher->step;
         }
     }
 }
 
-typedef VecInt RowOfSums[PANEL_VECTORS];
+typedef VecInt RowOfSums[NR_VECTORS];
 
-INLINE void finish_rows(const Gemm *gemm, RowOfSums *stored, const Strips *found, int first, int rows) {
-    const int vectors = PANEL_VECTORS, first_row = found->first_row + first;
+INLINE void epilogue_of_rows(const Gemm *gemm, RowOfSums *stored, const Strips *found, int first, int rows) {
+    const int vectors = NR_VECTORS, first_row = found->first_row + first;
     IntegerSums sums;
-    fetch_results(gemm, first_row, rows);
+    prefetch_results(gemm, first_row, rows);
     EACH_ACCUMULATOR (r, v)
         sums[r][v] = vec_add_wrapping(stored[found->places[first + r]][v],
                                       vec_load_i32((const int32_t *)gemm->bias + v * LANES));
     add_row_bias(gemm, sums, first_row, rows, vectors);
-    store_in_form(gemm, sums, first_row, rows, vectors, gemm->finish.form);
+    store_in_format(gemm, sums, first_row, rows, vectors, gemm->epilogue.format);
 }
 
-static __attribute__((noinline)) void finish_strips(const Gemm *gemm, const Strips *found) {
-    RowOfSums stored[2 * STRIP_ROWS];
+static __attribute__((noinline)) void epilogue_of_strips(const Gemm *gemm, const Strips *found) {
+    _Static_assert(sizeof(RowOfSums[2 * STRIP_ROWS]) <= GEMM_SCRATCH_BYTES, "the sums fit the scratch");
+    RowOfSums *stored = gemm->scratch;
     AMX_STORE(0, &stored[0][0], SUM_BYTES);
     AMX_STORE(1, &stored[0][1], SUM_BYTES);
     AMX_STORE(2, &stored[STRIP_ROWS][0], SUM_BYTES);
     AMX_STORE(3, &stored[STRIP_ROWS][1], SUM_BYTES);
     int row = 0;
-    for (; row + MAX_TILE_ROWS <= found->rows; row += MAX_TILE_ROWS)
-        finish_rows(gemm, stored, found, row, MAX_TILE_ROWS);
-    for (; row < found->rows; row++) finish_rows(gemm, stored, found, row, 1);
+    for (; row + MAX_MR <= found->rows; row += MAX_MR) epilogue_of_rows(gemm, stored, found, row, MAX_MR);
+    for (; row < found->rows; row++) epilogue_of_rows(gemm, stored, found, row, 1);
 }
 
-static void gemm_amx(const Gemm *gemm) {
+void PER_ISA(gemm_amx)(const Gemm *gemm) {
     Loads loads;
     Strips found;
     if (!plan_loads(gemm, &loads, &found)) {
@@ -147,20 +147,14 @@ static void gemm_amx(const Gemm *gemm) {
     }
     configure(&loads);
     const int64_t steps = divide_up(gemm->rows, found.rows) * gemm->segments * (gemm->length / loads.depth);
-    Prefetch prefetch = {gemm->ahead.start, gemm->ahead.start ? gemm->ahead.bytes / steps : 0};
+    Prefetcher prefetcher = {gemm->prefetch.start, gemm->prefetch.start ? gemm->prefetch.bytes / steps : 0};
     for (;;) {
-        multiply_strips(gemm, &loads, found.starts, &prefetch);
-        finish_strips(gemm, &found);
+        multiply_strips(gemm, &loads, found.starts, &prefetcher);
+        epilogue_of_strips(gemm, &found);
         const int next = found.first_row + found.rows;
         if (next == gemm->rows) break;
         find_strips(gemm, &loads, next, &found);
     }
     AMX_RELEASE(); // the host may use these registers too, and the system need not save them
 }
-
-void add_gemm_integer_amx(Kernels *kernels) {
-    add_gemm_integer_avx512vnni(kernels);
-    kernels->products.gemm_i8 = gemm_amx;
-    kernels->products.dot_step = STEP_BYTES;
-    kernels->products.i8_cycles /= 3; // loads and the finish leave that much of a peak of 8
-}
+#endif

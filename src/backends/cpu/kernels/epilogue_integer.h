@@ -1,7 +1,7 @@
-// What becomes of a tile's integer sums on their way to memory: see Finish.
+// What becomes of a tile's integer sums on their way to memory: see Epilogue.
 #pragma once
 
-#include "backends/cpu/kernels/finish.h"
+#include "backends/cpu/kernels/epilogue.h"
 
 INLINE VecInt vec_add_wrapping(VecInt a, VecInt b) {
     return (VecInt)((VecBits)a + (VecBits)b);
@@ -23,7 +23,7 @@ INLINE VecByte pack_scaled(const Vec scaled[4], const Rounding *rounding) {
     return vec_pack_bytes(scaled, (int16_t)-low) + (uint8_t)(low + rounding->zero_point);
 }
 
-// The first min(count, LANES) lanes of scale_into's result, in FORM_BYTES.
+// The first min(count, LANES) lanes of scale_into's result, in FORMAT_BYTES.
 INLINE void store_some_bytes(char *to, Vec scaled, int32_t zero_point, int count) {
 #ifdef MASKS_BYTES
     if (count < LANES) {
@@ -36,7 +36,7 @@ INLINE void store_some_bytes(char *to, Vec scaled, int32_t zero_point, int count
     for (int i = 0; count < LANES && i < count; i++) to[i] = (char)spare[i];
 }
 
-typedef VecInt IntegerSums[MAX_TILE_ROWS][PANEL_VECTORS];
+typedef VecInt IntegerSums[MAX_MR][NR_VECTORS];
 
 // Where a tile's rows of bytes go: to `spare` if they are wider than the result.
 typedef struct {
@@ -45,8 +45,7 @@ typedef struct {
 } ByteRows;
 
 INLINE ByteRows byte_rows(const Gemm *gemm, int first_row, int width, char *spare) {
-    static const int32_t SPARE_ROWS[] = {0,         PANEL,     2 * PANEL, 3 * PANEL,
-                                         4 * PANEL, 5 * PANEL, 6 * PANEL, 7 * PANEL};
+    static const int32_t SPARE_ROWS[] = {0, NR, 2 * NR, 3 * NR, 4 * NR, 5 * NR, 6 * NR, 7 * NR};
     return gemm->columns == width ? (ByteRows){gemm->c, rows_from(gemm->c_rows, first_row)}
                                   : (ByteRows){spare, SPARE_ROWS};
 }
@@ -57,10 +56,10 @@ static __attribute__((noinline, unused)) void copy_ragged_rows(const Gemm *gemm,
     char *c = gemm->c;
     const int32_t *c_rows = gemm->c_rows + first_row;
     const int columns = gemm->columns;
-    UNROLL for (int size = 1; size <= PANEL; size *= 2) {
+    UNROLL for (int size = 1; size <= NR; size *= 2) {
         for (int64_t r = 0; columns / size == 1 && r < rows; r++) {
-            memcpy(c + c_rows[r], spare + r * PANEL, size);
-            memcpy(c + c_rows[r] + columns - size, spare + r * PANEL + columns - size, size);
+            memcpy(c + c_rows[r], spare + r * NR, size);
+            memcpy(c + c_rows[r] + columns - size, spare + r * NR + columns - size, size);
         }
     }
 }
@@ -68,12 +67,13 @@ static __attribute__((noinline, unused)) void copy_ragged_rows(const Gemm *gemm,
 // Four vectors of sums make one of bytes, so narrow rows are packed together.
 INLINE void store_byte_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors) {
     const int together = 4 / vectors, width = vectors * LANES;
-    const Rounding rounding = gemm->finish.rounding;
+    const Rounding rounding = gemm->epilogue.rounding;
     Sums scaled;
     EACH_VECTOR (v)
         EACH_ROW (r)
-            scaled[r][v] = scale_below(sums[r][v], vec_load(gemm->finish.multipliers + v * LANES), &rounding);
-    char spare[MAX_TILE_ROWS * PANEL];
+            scaled[r][v] =
+                scale_below(sums[r][v], vec_load(gemm->epilogue.multipliers + v * LANES), &rounding);
+    char spare[MAX_MR * NR];
     const ByteRows to = byte_rows(gemm, first_row, width, spare);
     EACH_ROW (r) {
         if (r % together) continue;
@@ -87,69 +87,69 @@ INLINE void store_byte_tile(const Gemm *gemm, IntegerSums sums, int first_row, i
     if (to.c == spare) copy_ragged_rows(gemm, spare, first_row, rows);
 }
 
-// For the forms that write whole vectors.
+// For the formats that write whole vectors.
 INLINE void store_integer_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors,
-                               Form form) {
+                               Format format) {
     char *c = gemm->c;
     const int32_t *c_rows = rows_from(gemm->c_rows, first_row);
-    const Rounding rounding = gemm->finish.rounding;
-    Vec multipliers[PANEL_VECTORS];
-    if (form != FORM_SUMS)
-        EACH_VECTOR (v) multipliers[v] = vec_load(gemm->finish.multipliers + v * LANES);
+    const Rounding rounding = gemm->epilogue.rounding;
+    Vec multipliers[NR_VECTORS];
+    if (format != FORMAT_SUMS)
+        EACH_VECTOR (v) multipliers[v] = vec_load(gemm->epilogue.multipliers + v * LANES);
     EACH_ROW (r) {
         void *to = c + c_rows[r];
         EACH_VECTOR (v) {
-            if (form == FORM_SUMS) {
+            if (format == FORMAT_SUMS) {
                 vec_store_i32((int32_t *)to + v * LANES, sums[r][v]);
                 continue;
             }
             const Vec x = scale_into(vec_from_int(sums[r][v]), multipliers[v], rounding);
-            if (form == FORM_FLOATS) vec_store((float *)to + v * LANES, vec_round(x));
-            if (form == FORM_SHORTS) vec_store_i16((int16_t *)to + v * LANES, vec_round_to_int(x));
+            if (format == FORMAT_WHOLE_FLOATS) vec_store((float *)to + v * LANES, vec_round(x));
+            if (format == FORMAT_SHORTS) vec_store_i16((int16_t *)to + v * LANES, vec_round_to_int(x));
         }
     }
 }
 
-INLINE Vec dequantise(const Finish *finish, VecInt sum, int64_t row, int64_t column) {
-    return vec_fma(vec_from_int(sum), vec_load(finish->multipliers + column) * finish->row_scales[row],
-                   vec_load(finish->real_bias + column));
+INLINE Vec dequantise(const Epilogue *epilogue, VecInt sum, int64_t row, int64_t column) {
+    return vec_fma(vec_from_int(sum), vec_load(epilogue->multipliers + column) * epilogue->row_scales[row],
+                   vec_load(epilogue->real_bias + column));
 }
 
 INLINE void store_real_rows(const Gemm *gemm, IntegerSums whole, int first_row, int rows, int vectors) {
-    const Finish *finish = &gemm->finish;
+    const Epilogue *epilogue = &gemm->epilogue;
     Sums sums;
-    if (DOT_GROUP && finish->column_sums)
+    if (DOT_GROUP && epilogue->column_sums)
         EACH_ACCUMULATOR (r, v)
             whole[r][v] =
-                (VecInt)((VecBits)whole[r][v] - (VecBits)vec_load_i32(finish->column_sums + v * LANES) *
-                                                    (uint32_t)finish->row_centres[first_row + r]);
-    EACH_ACCUMULATOR (r, v) sums[r][v] = dequantise(finish, whole[r][v], first_row + r, v * LANES);
-    finish_tile(gemm, sums, first_row, rows, vectors);
+                (VecInt)((VecBits)whole[r][v] - (VecBits)vec_load_i32(epilogue->column_sums + v * LANES) *
+                                                    (uint32_t)epilogue->row_zero_points[first_row + r]);
+    EACH_ACCUMULATOR (r, v) sums[r][v] = dequantise(epilogue, whole[r][v], first_row + r, v * LANES);
+    run_epilogue(gemm, sums, first_row, rows, vectors);
 }
 
-INLINE void store_in_form(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors,
-                          Form form) {
-    if (form == FORM_BYTES)
+INLINE void store_in_format(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors,
+                            Format format) {
+    if (format == FORMAT_BYTES)
         store_byte_tile(gemm, sums, first_row, rows, vectors);
-    else if (form == FORM_FLOATS)
-        store_integer_tile(gemm, sums, first_row, rows, vectors, FORM_FLOATS);
+    else if (format == FORMAT_WHOLE_FLOATS)
+        store_integer_tile(gemm, sums, first_row, rows, vectors, FORMAT_WHOLE_FLOATS);
     else
         store_real_rows(gemm, sums, first_row, rows, vectors);
 }
 
-// For the forms that are too long, or too rare, to copy into each size of tile.
+// For the formats that are too long, or too rare, to copy into each size of tile.
 static __attribute__((noinline, unused)) void store_spilled_tile(const Gemm *gemm, IntegerSums sums,
                                                                  int first_row, int rows) {
-    const Form form = DOT_GROUP ? gemm->finish.form : FORM_REAL;
+    const Format format = DOT_GROUP ? gemm->epilogue.format : FORMAT_REAL;
     const int needed = (gemm->columns + LANES - 1) / LANES;
-    if (form == FORM_REAL && rows == TILE_ROWS(PANEL_VECTORS) && needed == PANEL_VECTORS) {
-        store_real_rows(gemm, sums, first_row, TILE_ROWS(PANEL_VECTORS), PANEL_VECTORS);
-    } else if (form == FORM_REAL && rows == TILE_ROWS(1) && needed == 1) {
-        store_real_rows(gemm, sums, first_row, TILE_ROWS(1), 1);
+    if (format == FORMAT_REAL && rows == MR_FOR(NR_VECTORS) && needed == NR_VECTORS) {
+        store_real_rows(gemm, sums, first_row, MR_FOR(NR_VECTORS), NR_VECTORS);
+    } else if (format == FORMAT_REAL && rows == MR_FOR(1) && needed == 1) {
+        store_real_rows(gemm, sums, first_row, MR_FOR(1), 1);
     } else {
         for (int r = 0; r < rows; r++)
-            WITH_CONSTANT(vectors, PANEL_VECTORS, needed,
-                          store_in_form(gemm, sums + r, first_row + r, 1, vectors, form));
+            WITH_CONSTANT(vectors, NR_VECTORS, needed,
+                          store_in_format(gemm, sums + r, first_row + r, 1, vectors, format));
     }
 }
 
@@ -161,18 +161,18 @@ INLINE void add_row_bias(const Gemm *gemm, IntegerSums sums, int first_row, int 
 
 // Beside a dot product of `bytes`, the int16 kernels seldom give anything but sums, and only the narrowest
 // depthwise layers want floats. That product is so quick that a call to dequantise each tile would show.
-INLINE void finish_integer_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors,
-                                bool bytes) {
-    const Form form = gemm->finish.form;
-    const bool whole = bytes && rows >= TILE_ROWS(vectors);
+INLINE void run_integer_epilogue(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors,
+                                 bool bytes) {
+    const Format format = gemm->epilogue.format;
+    const bool whole = bytes && rows >= MR_FOR(vectors);
     if (bytes) add_row_bias(gemm, sums, first_row, rows, vectors);
-    if (form == FORM_BYTES && (!DOT_GROUP || bytes)) {
+    if (format == FORMAT_BYTES && (!DOT_GROUP || bytes)) {
         store_byte_tile(gemm, sums, first_row, rows, vectors);
-    } else if (form == FORM_FLOATS && (!DOT_GROUP || (whole && vectors == 1))) {
-        store_integer_tile(gemm, sums, first_row, rows, vectors, FORM_FLOATS);
-    } else if (form == FORM_SUMS) {
-        store_integer_tile(gemm, sums, first_row, rows, vectors, FORM_SUMS);
-    } else if (form == FORM_REAL && whole && vectors == PANEL_VECTORS) {
+    } else if (format == FORMAT_WHOLE_FLOATS && (!DOT_GROUP || (whole && vectors == 1))) {
+        store_integer_tile(gemm, sums, first_row, rows, vectors, FORMAT_WHOLE_FLOATS);
+    } else if (format == FORMAT_SUMS) {
+        store_integer_tile(gemm, sums, first_row, rows, vectors, FORMAT_SUMS);
+    } else if (format == FORMAT_REAL && whole && vectors == NR_VECTORS) {
         store_real_rows(gemm, sums, first_row, rows, vectors);
     } else {
         IntegerSums spilled;

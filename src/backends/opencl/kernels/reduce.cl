@@ -48,5 +48,5 @@ kernel void run(PARAMETERS) {
     if (averages) result /= (float)count;
     if (roots) result = sqrt(result);
 #endif
-    FINISH(result, row, c, n)
+    EPILOGUE(result, row, c, n)
 }

@@ -6,7 +6,7 @@ static bool averages(const Node *node) {
     return node->reduction == REDUCE_MEAN || node->reduction == REDUCE_ROOT_MEAN_SQUARE;
 }
 
-static bool fold_supports(const Node *node, Error *reason) {
+static bool reduction_supports(const Node *node, Error *reason) {
     const bool is_exact = node->reduction != REDUCE_PRODUCT && node->reduction != REDUCE_ROOT_MEAN_SQUARE;
     return keeps_kind(node, reason) && (is_real(node->inputs[0]) || is_exact ||
                                         FAIL(reason, "no GPU kernel for this quantised reduction"));
@@ -26,7 +26,8 @@ static void define_reduction(Kernel *kernel, const Node *node) {
 }
 
 // `most` is the most values that go into a result; a pool has fewer at its edges. A work-item makes `lanes`.
-static bool launch_fold(Kernel *kernel, const Node *node, int64_t most, int lanes, int64_t shared_length) {
+static bool launch_reduction(Kernel *kernel, const Node *node, int64_t most, int lanes,
+                             int64_t shared_length) {
     const Tensor *x = node->inputs[0], *y = node->outputs[0];
     const bool pool = node->op == OP_POOL;
     define_flag(kernel, "POOL", pool);
@@ -44,7 +45,7 @@ static bool launch_fold(Kernel *kernel, const Node *node, int64_t most, int lane
     pass_zero_point(kernel, "x", x);
     pass_epilogue(kernel, lanes == 4);
     const int64_t across = divide_up(tensor_columns(y), lanes);
-    return kernel_launch(kernel, OPENCL_FOLD, across, tensor_rows(y),
+    return kernel_launch(kernel, OPENCL_REDUCE, across, tensor_rows(y),
                          team_size(kernel, across * tensor_rows(y), shared_length));
 }
 
@@ -61,7 +62,7 @@ static bool pool_build(Kernel *kernel, const Node *node) {
         PASS(kernel, NAMES[i], size, d ? out->dim[d] : 1, axes[i]->size, axes[i]->stride, axes[i]->pad);
         most *= MIN(axes[i]->size, size);
     }
-    return launch_fold(kernel, node, most, 4, 1);
+    return launch_reduction(kernel, node, most, 4, 1);
 }
 
 static bool reduce_build(Kernel *kernel, const Node *node) {
@@ -73,12 +74,12 @@ static bool reduce_build(Kernel *kernel, const Node *node) {
     PASS(kernel, "runs run_length run_step", reduced.rows, walk_length(&reduced), walk_step(&reduced, 1));
     const bool keeps_columns = x->shape.rank && !(node->axes >> (x->shape.rank - 1) & 1) &&
                                tensor_columns(x) == tensor_columns(node->outputs[0]);
-    return launch_fold(kernel, node, reduced.rows * walk_length(&reduced), keeps_columns ? 4 : 1,
-                       walk_length(&reduced));
+    return launch_reduction(kernel, node, reduced.rows * walk_length(&reduced), keeps_columns ? 4 : 1,
+                            walk_length(&reduced));
 }
 
-const GpuOp GPU_POOL = {"fold", fold_supports, pool_build, true};
-const GpuOp GPU_REDUCE = {"fold", fold_supports, reduce_build, true};
+const GpuOp GPU_POOL = {"reduce", reduction_supports, pool_build, true};
+const GpuOp GPU_REDUCE = {"reduce", reduction_supports, reduce_build, true};
 
 static bool rows_supports(const Node *node, Error *reason) {
     return keeps_kind(node, reason) &&
@@ -101,7 +102,7 @@ static void pass_powers(Kernel *kernel, const Node *node) {
 static bool rows_build(Kernel *kernel, const Node *node) {
     const Tensor *x = node->inputs[0];
     define_flag(kernel, "NORMALISE", node->op == OP_NORMALISE);
-    PASS(kernel, "columns centres is_l2 logarithm", tensor_columns(x), node->norm == NORM_LAYER,
+    PASS(kernel, "columns subtracts_mean is_l2 logarithm", tensor_columns(x), node->norm == NORM_LAYER,
          node->norm == NORM_L2, node->op == OP_LOG_SOFTMAX);
     pass_float(kernel, "alpha", node->op == OP_LOG_SOFTMAX ? 1 : node->alpha);
     pass_input(kernel, "x", x, true);

@@ -1,0 +1,206 @@
+// The integer GEMMs. A k-group is four bytes of each row of A, which one multiply sums into 32-bit lanes: a
+// pair of int16 or, where the set has a dot product, four bytes. Nothing saturates.
+#include "backends/cpu/kernels/epilogue_integer.h"
+
+#if DOT_GROUP != 8 && !AMX
+typedef enum { PAIRS_BY_I16, PAIRS_BY_I8, BYTES_BY_I8 } Variant;
+
+INLINE int weight_vector_bytes(Variant variant) {
+    return variant == PAIRS_BY_I8 ? sizeof(Vec) / 2 : sizeof(Vec);
+}
+
+INLINE VecInt load_weights(const int8_t *from, Variant variant) {
+    return variant == PAIRS_BY_I8 ? (VecInt)vec_widen_i8(from) : vec_load_i32((const int32_t *)from);
+}
+
+INLINE VecInt broadcast_word(const char *from) {
+    int32_t word = 0;
+    memcpy(&word, from, sizeof word);
+    return (VecInt){0} + word;
+}
+
+#if BY_LANE
+// Each part is done for every vector before the next starts, so that a core that runs in order seldom waits.
+INLINE void add_lane(IntegerSums sums, const VecInt *x, int lane, const int8_t *weights, int rows,
+                     int vectors, Variant variant) {
+    KEEP_LOADS_HERE();
+    VecInt w[NR_VECTORS];
+    EACH_VECTOR (v)
+        w[v] = load_weights(weights + (lane * vectors + v) * weight_vector_bytes(variant), variant);
+    EACH_VECTOR (v) KEEP_WHOLE(w[v]);
+#if DOT_GROUP == 4
+    EACH_VECTOR (v)
+        EACH_ROW (r) sums[r][v] = vec_dot_lane(x[r], lane, w[v], sums[r][v]);
+#else
+    VecShort halves[NR_VECTORS];
+    EACH_VECTOR (v) halves[v] = vec_order_pairs((VecShort)w[v]);
+    EACH_VECTOR (v) KEEP_WHOLE(halves[v]);
+    EACH_VECTOR (v)
+        EACH_ROW (r) sums[r][v] = vec_dot_half((VecShort)x[r], lane, false, halves[v], sums[r][v]);
+    EACH_VECTOR (v)
+        EACH_ROW (r) sums[r][v] = vec_dot_half((VecShort)x[r], lane, true, halves[v], sums[r][v]);
+#endif
+}
+
+INLINE void add_k_group(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights, int rows,
+                        int vectors, Variant variant) {
+    VecInt x[MAX_MR];
+    EACH_ROW (r) x[r] = broadcast_word(a[r] + at);
+    add_lane(sums, x, 0, weights, rows, vectors, variant);
+}
+
+// Written out, as Clang finds a loop over the lanes too large to unroll.
+INLINE void add_k_groups(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights, int rows,
+                         int vectors, Variant variant) {
+    VecInt x[MAX_MR];
+    EACH_ROW (r) x[r] = vec_load_i32((const int32_t *)(a[r] + at));
+    EACH_ROW (r) KEEP_WHOLE(x[r]);
+    add_lane(sums, x, 0, weights, rows, vectors, variant);
+    add_lane(sums, x, 1, weights, rows, vectors, variant);
+    add_lane(sums, x, 2, weights, rows, vectors, variant);
+    add_lane(sums, x, 3, weights, rows, vectors, variant);
+}
+#else
+INLINE VecInt multiply_add(VecInt x, VecInt w, VecInt sum, Variant variant) {
+#if DOT_GROUP
+    if (variant == BYTES_BY_I8) return vec_dot_bytes(x, w, sum);
+#endif
+    (void)variant;
+    return vec_dot_pairs((VecShort)x, (VecShort)w, sum);
+}
+
+INLINE void add_k_group(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights, int rows,
+                        int vectors, Variant variant) {
+    KEEP_LOADS_HERE();
+    VecInt w[NR_VECTORS];
+    EACH_VECTOR (v) w[v] = load_weights(weights + v * weight_vector_bytes(variant), variant);
+    EACH_ROW (r) {
+        const VecInt x = broadcast_word(a[r] + at);
+        EACH_VECTOR (v) sums[r][v] = multiply_add(x, w[v], sums[r][v], variant);
+        EACH_VECTOR (v) STILL_NEEDED(sums[r][v]);
+    }
+}
+
+INLINE void add_k_groups(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights, int rows,
+                         int vectors, Variant variant) {
+    const int64_t group_bytes = vectors * weight_vector_bytes(variant);
+    UNROLL for (int64_t group = 0; group < K_UNROLL; group++)
+        add_k_group(sums, a, at + group * (int64_t)sizeof(int32_t), weights + group * group_bytes, rows,
+                    vectors, variant);
+}
+#endif
+
+INLINE void integer_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row, int rows, int vectors,
+                         int variant) {
+    IntegerSums sums;
+    const char *a[MAX_MR];
+    find_rows(gemm, a, first_row, rows);
+    EACH_ACCUMULATOR (r, v) sums[r][v] = vec_load_i32((const int32_t *)gemm->bias + v * LANES);
+
+    const int8_t *weights = gemm->weights;
+    const int32_t *segment = gemm->a_segments, *last_segment = segment + gemm->segments;
+    const int64_t group_bytes = vectors * weight_vector_bytes(variant);
+    do {
+        int64_t at = *segment;
+        const int64_t end = at + gemm->length * (variant == BYTES_BY_I8 ? 1L : 2L);
+        const bool unrolled = is_unrolled(rows, vectors);
+        for (; unrolled && at <= end - K_UNROLL_BYTES; at += K_UNROLL_BYTES) {
+            prefetch_share(prefetcher, K_UNROLL, K_UNROLL * group_bytes);
+            add_k_groups(sums, a, at, weights, rows, vectors, variant);
+            weights += K_UNROLL * group_bytes;
+        }
+        if (unrolled && at == end) continue;
+        do {
+            add_k_group(sums, a, at, weights, rows, vectors, variant);
+            if (!unrolled) prefetch_share(prefetcher, 1, group_bytes);
+            weights += group_bytes;
+        } while ((at += sizeof(int32_t)) != end);
+    } while (++segment != last_segment);
+
+    run_integer_epilogue(gemm, sums, first_row, rows, vectors, variant == BYTES_BY_I8);
+}
+
+enum { GEMV_PANELS = NR_VECTORS < 8 ? 8 / NR_VECTORS : 1 };
+
+// The sums of one row in the panel at `column`, whose weights end at `end`.
+INLINE void gemv_epilogue(const Gemm *gemm, const VecInt *row, int64_t column, const int8_t *end,
+                          Variant variant) {
+    const Epilogue *epilogue = &gemm->epilogue;
+    const int vectors = NR_VECTORS;
+    Sums values;
+    EACH_VECTOR (v) {
+        const int64_t at = column + v * LANES;
+        VecBits whole = (VecBits)row[v];
+        if (epilogue->format != FORMAT_REAL) whole += (VecBits)vec_load_i32((const int32_t *)gemm->bias + at);
+        if (variant == BYTES_BY_I8) {
+            whole -= (VecBits)vec_load_i32((const int32_t *)end + v * LANES) *
+                     (uint32_t)*epilogue->row_zero_points;
+            whole += gemm->row_bias ? (uint32_t)*gemm->row_bias : 0;
+        }
+        values[0][v] = epilogue->format == FORMAT_REAL
+                           ? dequantise(epilogue, (VecInt)whole, 0, at)
+                           : scale_into(vec_from_int((VecInt)whole), vec_load(epilogue->multipliers + at),
+                                        epilogue->rounding);
+    }
+    if (epilogue->format != FORMAT_REAL) {
+        EACH_VECTOR (v)
+            store_some_bytes(gemm->c + column + v * LANES, values[0][v], epilogue->rounding.zero_point,
+                             LANES);
+        return;
+    }
+    apply_epilogue(epilogue, values, 0, column, 1, vectors, LANES);
+    EACH_VECTOR (v) vec_store((float *)gemm->c + column + v * LANES, values[0][v]);
+}
+
+// A single row has too few sums in one panel, so the `rows` of this tile are panels. Takes as many such
+// tiles as are left, and gives the column after them.
+INLINE int64_t gemv_tiles(const Gemm *gemm, int64_t column, int rows, Variant variant) {
+    const int vectors = NR_VECTORS;
+    const int64_t groups = gemm->length / (variant == BYTES_BY_I8 ? 4 : 2),
+                  group_bytes = vectors * weight_vector_bytes(variant);
+    const int64_t panel_bytes =
+        groups * group_bytes + (variant == BYTES_BY_I8 ? NR * (int64_t)sizeof(int32_t) : 0);
+    const bool prefetches = gemm->prefetch.start;
+    const char *a = gemm->a;
+    for (; column + rows * NR <= gemm->columns; column += rows * NR) {
+        const int8_t *weights = (const int8_t *)gemm->weights + column / NR * panel_bytes;
+        const int8_t *next = weights + rows * panel_bytes;
+        IntegerSums sums;
+        EACH_ACCUMULATOR (r, v) sums[r][v] = (VecInt){0};
+        for (int64_t group = 0; group < groups; group++, weights += group_bytes) {
+            const VecInt x = broadcast_word(a + group * sizeof(int32_t));
+            const char *word = (const char *)&x;
+            EACH_ROW (r) add_k_group(sums + r, &word, 0, weights + r * panel_bytes, 1, vectors, variant);
+            UNROLL for (int i = 0; i < 2 * CACHE_LINE;
+                        i += CACHE_LINE) if (i < rows * group_bytes && prefetches)
+                __builtin_prefetch(next + group * rows * group_bytes + i, 0, 2);
+        }
+        VecInt spilled[GEMV_PANELS][NR_VECTORS];
+        EACH_ACCUMULATOR (r, v) spilled[r][v] = sums[r][v];
+        for (int r = 0; r < rows; r++)
+            gemv_epilogue(gemm, spilled[r], column + r * NR, weights + r * panel_bytes, variant);
+    }
+    return column;
+}
+
+void PER_ISA(gemv)(const Gemm *gemm) {
+    const Variant variant = DOT_GROUP ? BYTES_BY_I8 : PAIRS_BY_I8;
+    gemv_tiles(gemm, gemv_tiles(gemm, 0, GEMV_PANELS, variant), 1, variant);
+}
+
+#if DOT_GROUP == 4
+void PER_ISA(gemm_i8)(const Gemm *gemm) {
+    run_tiles(gemm, integer_tile, BYTES_BY_I8, 4);
+}
+#endif
+
+#if HAS_OWN_PAIRS
+void PER_ISA(gemm_i16_by_i16)(const Gemm *gemm) {
+    run_tiles(gemm, integer_tile, PAIRS_BY_I16, 2);
+}
+
+void PER_ISA(gemm_i16_by_i8)(const Gemm *gemm) {
+    run_tiles(gemm, integer_tile, PAIRS_BY_I8, 2);
+}
+#endif
+#endif

@@ -1,0 +1,103 @@
+// The rows that each instruction set adds to the table of micro-kernels. This file is compiled once for each
+// set. An extension starts from the table of the set that it builds on, and adds or replaces rows.
+#include "backends/cpu/kernels/tiles.h"
+#include "backends/cpu/packing/packer.h"
+
+GemmFunction PER_ISA(gemm_plain), PER_ISA(gemm_f32), PER_ISA(gemm_f32_wide), PER_ISA(dots_f32),
+    PER_ISA(gemm_i16_by_i16), PER_ISA(gemm_i16_by_i8), PER_ISA(gemm_i8), PER_ISA(gemv), PER_ISA(gemm_amx),
+    PER_ISA(depthwise_f32), PER_ISA(depthwise_exact), PER_ISA(depthwise_bytes), gemv_avx512vnni;
+void PER_ISA(slide_f32)(const Slide *line);
+double PER_ISA(gemm_f32_wide_cost)(const Microkernel *kernel, const Problem *problem);
+double PER_ISA(dots_f32_cost)(const Microkernel *kernel, const Problem *problem);
+double PER_ISA(depthwise_bytes_cost)(const Microkernel *kernel, const Problem *problem);
+StageFunction FOR_FULL_SET(stage_floats), FOR_FULL_SET(stage_shorts), FOR_FULL_SET(stage_bytes);
+
+// The usual ways to take A.
+#define A_REAL .a = VALUES_REAL, .a_format = FORMAT_REAL, .a_size = 4, .stage = FOR_FULL_SET(stage_floats)
+#define A_WHOLE_FLOATS                                                                                       \
+    .a = VALUES_8_BIT, .a_format = FORMAT_WHOLE_FLOATS, .a_size = 4, .stage = FOR_FULL_SET(stage_floats)
+#define A_SHORTS                                                                                             \
+    .a = VALUES_8_BIT | VALUES_16_BIT, .a_format = FORMAT_SHORTS, .a_size = 2,                               \
+    .stage = FOR_FULL_SET(stage_shorts)
+#define A_BYTES                                                                                              \
+    .a = VALUES_8_BIT, .a_format = FORMAT_BYTES, .a_size = 1, .a_is_unsigned = DOT_IS_UNSIGNED,              \
+    .stage = FOR_FULL_SET(stage_bytes)
+
+enum {
+    MR = MR_FOR(NR_VECTORS),
+    ANY_BYTES = VALUES_8_BIT | VALUES_OFFSET_8_BIT,
+    ANY_LEVELS = ANY_BYTES | VALUES_16_BIT,
+};
+
+// clang-format off
+static const Microkernel ROWS[] = {
+#if FULL_SET
+    {.name = "gemm f32 plain", A_REAL, .b = VALUES_REAL, .packer = &PACK_F32,
+     .mr = 1, .nr = NR, .kr = 1, .lanes = LANES, .run = PER_ISA(gemm_plain), .cycles = 2 * LANES},
+
+    {.name = "gemm f32", A_REAL, .b = VALUES_REAL, .packer = &PACK_F32,
+     .mr = MR, .nr = NR, .kr = 1, .lanes = LANES, .run = PER_ISA(gemm_f32), .cycles = FMA_CYCLES,
+     .abilities = CAN_READ_IN_PLACE | CAN_STOP_EARLY | CAN_WINOGRAD},
+
+#if WIDE_VECTORS > NR_VECTORS
+    // It loads less for each multiply, which tips the choice.
+    {.name = "gemm f32 wide", A_REAL, .b = VALUES_REAL, .packer = &PACK_F32,
+     .mr = MR_FOR(WIDE_VECTORS), .nr = WIDE_VECTORS * LANES, .kr = 1, .lanes = LANES,
+     .run = PER_ISA(gemm_f32_wide), .cycles = 0.999F * FMA_CYCLES, .cost = PER_ISA(gemm_f32_wide_cost),
+     .abilities = CAN_READ_IN_PLACE | CAN_WINOGRAD},
+#endif
+
+    {.name = "gemm f32 dots", A_REAL, .b = VALUES_REAL, .packer = &PACK_F32_COLUMNS,
+     .mr = MR_FOR(1), .nr = LANES, .kr = 1, .lanes = LANES,
+     .run = PER_ISA(dots_f32), .cycles = FMA_CYCLES, .cost = PER_ISA(dots_f32_cost),
+     .abilities = CAN_READ_IN_PLACE},
+
+    {.name = "depthwise f32", .kind = PRODUCT_DEPTHWISE, A_REAL, .b = VALUES_REAL, .packer = &PACK_F32,
+     .mr = MR, .nr = NR, .kr = 1, .lanes = LANES, .run = PER_ISA(depthwise_f32), .slide = PER_ISA(slide_f32),
+     .cycles = FMA_CYCLES, .abilities = CAN_READ_IN_PLACE | CAN_SLIDE},
+
+    {.name = "depthwise i8 in f32", .kind = PRODUCT_DEPTHWISE, A_WHOLE_FLOATS, .b = ANY_LEVELS,
+     .packer = &PACK_WHOLE_F32, .mr = MR, .nr = NR, .kr = 1, .lanes = LANES,
+     .run = PER_ISA(depthwise_exact), .cycles = FMA_CYCLES},
+#endif
+
+#if HAS_OWN_PAIRS
+    {.name = "gemm i16", A_SHORTS, .b = ANY_LEVELS, .packer = &PACK_I16,
+     .mr = MR, .nr = NR, .kr = 2, .lanes = LANES, .run = PER_ISA(gemm_i16_by_i16), .cycles = PAIR_CYCLES / 2,
+     .abilities = CAN_WINOGRAD},
+
+    // Widening the weights in the inner loop costs a tenth of its speed, which weights that stream repay.
+    {.name = "gemm i16 by i8", A_SHORTS, .b = VALUES_8_BIT, .packer = &PACK_I8,
+     .mr = MR, .nr = NR, .kr = 2, .lanes = LANES, .run = PER_ISA(gemm_i16_by_i8),
+     .gemv = DOT_GROUP ? NULL : PER_ISA(gemv), .cycles = 1.1F * PAIR_CYCLES / 2},
+#endif
+
+#if DOT_GROUP == 4 && !AMX
+    {.name = "gemm i8", A_BYTES, .b = ANY_BYTES, .packer = &PACK_I8_WITH_SUMS,
+     .mr = MR, .nr = NR, .kr = 4, .lanes = LANES, .run = PER_ISA(gemm_i8), .gemv = PER_ISA(gemv),
+     .cycles = DOT_CYCLES / 4},
+
+    // Interleaving the taps costs most of what their dot product saves.
+    {.name = "depthwise i8", .kind = PRODUCT_DEPTHWISE, A_BYTES, .b = ANY_BYTES, .packer = &PACK_I8_TAPS,
+     .mr = 4, .nr = NR, .kr = 4, .lanes = LANES,
+     .run = PER_ISA(depthwise_bytes), .cycles = 0.67F * FMA_CYCLES, .cost = PER_ISA(depthwise_bytes_cost)},
+#endif
+
+#if DOT_GROUP == 8
+    {.name = "gemm i8", A_BYTES, .b = ANY_BYTES, .packer = &PACK_I8_WITH_SUMS,
+     .mr = MR, .nr = NR, .kr = 8, .lanes = LANES, .run = PER_ISA(gemm_i8), .cycles = DOT_CYCLES / 8},
+#endif
+
+#if AMX
+    // Its peak is 8 times VNNI's, of which the loads and the epilogue leave 3. Bands stay multiples of VNNI's
+    // MR, since it hands small products back.
+    {.name = "gemm i8", A_BYTES, .b = ANY_BYTES, .packer = &PACK_I8_WITH_SUMS,
+     .mr = MR, .nr = NR, .kr = 4, .k_step = 64, .lanes = LANES,
+     .run = PER_ISA(gemm_amx), .gemv = gemv_avx512vnni, .cycles = DOT_CYCLES / 4 / 3},
+#endif
+};
+// clang-format on
+
+void PER_ISA(add_microkernels)(Kernels *kernels) {
+    microkernels_add(&kernels->products.microkernels, ROWS, COUNT_OF(ROWS));
+}

@@ -1,0 +1,54 @@
+#include "backends/cpu/packing/packer.h"
+
+#include <string.h>
+
+int padded_length(const Microkernel *kernel, const Filter *filter) {
+    const int64_t steps = kernel->k_step ? MAX(divide_up(filter->length, kernel->k_step), 1) : 1;
+    return (int)round_up(filter->length, steps * kernel->kr);
+}
+
+int64_t padded_bytes(const Microkernel *kernel, const Filter *filter, int columns) {
+    return round_up(columns, kernel->lanes) * filter->segments * padded_length(kernel, filter) *
+           kernel->packer->weight_bits / 8;
+}
+
+int64_t panel_bytes(const Microkernel *kernel, const Filter *filter, int columns) {
+    const int64_t sums = kernel->packer->has_column_sums ? round_up(columns, kernel->lanes) : 0;
+    return kernel->packer->bytes(kernel, filter, columns) + sums * (int64_t)sizeof(int32_t);
+}
+
+void pack_panel(const PanelSource *source, char *to) {
+    INVARIANT(source->columns >= 1 && source->columns <= source->kernel->nr);
+    if (source->filter->blank)
+        memset(to, 0, (size_t)panel_bytes(source->kernel, source->filter, source->columns));
+    else
+        source->kernel->packer->pack(source, to);
+}
+
+uint64_t layout_mix(uint64_t hash, int64_t value) {
+    hash = (hash ^ (uint64_t)value) * 0x9e3779b97f4a7c15U;
+    return hash ^ (hash >> 32);
+}
+
+uint64_t packed_layout(const Microkernel *kernel, const Filter *filter) {
+    const int64_t facts[] = {kernel->nr,
+                             kernel->kr,
+                             kernel->lanes,
+                             kernel->k_step,
+                             filter->groups,
+                             filter->columns,
+                             filter->segments,
+                             filter->length,
+                             filter->k_stride,
+                             filter->channels,
+                             filter->blank,
+                             filter->tensor->type,
+                             filter->tensor->quant.zero_point};
+    uint64_t hash = 0;
+    for (const char *letter = kernel->name; *letter; letter++) hash = layout_mix(hash, *letter);
+    for (int i = 0; i < COUNT_OF(facts); i++) hash = layout_mix(hash + 1, facts[i]);
+    for (int s = 0; s < filter->segments; s++) hash = layout_mix(hash, filter->segments_at[s]);
+    for (int c = 0; c < filter->groups * filter->columns; c++)
+        hash = layout_mix(hash, filter_column(filter, c));
+    return hash;
+}

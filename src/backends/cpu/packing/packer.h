@@ -1,0 +1,49 @@
+// Packers: each lays out a panel of weights as some micro-kernels read it. Their files draw the layouts.
+#pragma once
+
+#include "backends/cpu/packing/filter.h"
+
+// One panel to be packed.
+typedef struct {
+    const ProductKernels *kernels;
+    const Microkernel *kernel;
+    const Filter *filter;
+    int first_column, columns;
+} PanelSource;
+
+typedef struct Packer {
+    int weight_bits;
+    // The panel ends with the int32 sum of each column, for the zero-point correction.
+    bool has_column_sums;
+    // The Gemm's `length`.
+    int (*length)(const Microkernel *kernel, const Filter *filter);
+    // Of a panel, without the sums.
+    int64_t (*bytes)(const Microkernel *kernel, const Filter *filter, int columns);
+    // Writes all those bytes, and the sums. Weights that are not constant are read from the tensor's `data`.
+    void (*pack)(const PanelSource *source, char *to);
+} Packer;
+
+extern const Packer PACK_F32, PACK_WHOLE_F32, PACK_F32_COLUMNS, PACK_I16, PACK_I8, PACK_I8_WITH_SUMS,
+    PACK_I8_TAPS;
+
+// `length` and `bytes` for the usual layout, in which segments are filled up to whole groups of KR or to
+// steps, and columns to whole vectors.
+int padded_length(const Microkernel *kernel, const Filter *filter);
+int64_t padded_bytes(const Microkernel *kernel, const Filter *filter, int columns);
+
+// Of a panel, with its sums.
+int64_t panel_bytes(const Microkernel *kernel, const Filter *filter, int columns);
+void pack_panel(const PanelSource *source, char *to);
+
+// The sums of the panel that starts at `weights` and has `bytes` in all; NULL if it has none.
+static inline const int32_t *column_sums(const Microkernel *kernel, const char *weights, int64_t bytes,
+                                         int columns) {
+    if (!kernel->packer->has_column_sums) return NULL;
+    return (const int32_t *)(weights + bytes) - round_up(columns, kernel->lanes);
+}
+
+// A layout number for planner_pack: it differs whenever the packed bytes could. It is made of names and sizes
+// alone, and so is the same in every process.
+uint64_t packed_layout(const Microkernel *kernel, const Filter *filter);
+// Makes a layout number depend on one more fact.
+uint64_t layout_mix(uint64_t hash, int64_t value);
