@@ -1,9 +1,6 @@
 # `make wheels`: an sdist and, built from it, a manylinux wheel for each processor. It needs an x86-64 machine
 # with micromamba and qemu-user.
 WHEELS := build-wheels
-# The oldest glibc that LiteRT's wheels run on. The sysroot is one release newer, and auditwheel refuses a wheel
-# that takes anything from that.
-MANYLINUX := manylinux_2_27
 
 .PHONY: wheels sdist check-wheels
 wheels: wheel-x86_64 wheel-aarch64
@@ -21,9 +18,10 @@ wheel-%: sdist
 	WHEEL_TOOLS=$(abspath $(WHEELS))/gcc/bin/$*-conda-linux-gnu- _PYTHON_HOST_PLATFORM=linux-$* \
 	    CMAKE_ARGS=-DCMAKE_TOOLCHAIN_FILE=$(CURDIR)/cmake/manylinux.cmake CFLAGS= LDFLAGS= \
 	    $(WHEELS)/bin/pip wheel --quiet --no-deps --no-cache-dir --wheel-dir $(WHEELS)/$* dist/*.tar.gz
-	PATH=$(abspath $(WHEELS))/bin:$$PATH \
-	    auditwheel repair --only-plat --plat $(MANYLINUX)_$* --wheel-dir dist $(WHEELS)/$*/*.whl
+	PATH=$(abspath $(WHEELS))/bin:$$PATH auditwheel repair --plat auto --wheel-dir dist $(WHEELS)/$*/*.whl
 
+# glibc 2.28 is the first sysroot with the fast expf and logf of 2.27. auditwheel tags a wheel by the symbols
+# that it uses, and the check refuses one that needs a later glibc than LiteRT's 2.27.
 $(WHEELS)/installed: cmake/wheels.mk
 	rm -rf $(WHEELS) && $(PYTHON) -m venv $(WHEELS)
 	$(WHEELS)/bin/pip --quiet install auditwheel==6.8.2 build==1.6.1 patchelf==0.19.3.0 twine==7.0.0

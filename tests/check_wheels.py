@@ -1,5 +1,6 @@
 """The files in dist/, installed outside the checkout. `make wheels` runs this, and `make test` does not."""
 
+import re
 import sys
 import venv
 
@@ -16,7 +17,8 @@ import ablegate, numpy as np
 from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.interpreter import Interpreter
 
-image, options = np.full((1, 8, 8, 4), 0.5, "float32"), {"threads": 2, "disable_tflite_runtime_fallback": True}
+image = np.full((1, 8, 8, 4), 0.5, "float32")
+options = {"threads": 2, "disable_tflite_runtime_fallback": True}
 print(ablegate.library_path())
 print(*ablegate.Model("model.tflite").run(image)[0].ravel())
 
@@ -32,7 +34,8 @@ print(*outputs[0].read(5, np.float32))
 
 
 def wheel(processor):
-    (path,) = DIST.glob(f"ablegate-*-py3-none-manylinux_2_27_{processor}.whl")
+    (path,) = DIST.glob(f"ablegate-*-py3-none-manylinux*_{processor}.whl")
+    assert min(map(int, re.findall(r"manylinux_2_(\d+)", path.name))) <= 27  # as LiteRT's own wheels
     return path
 
 
@@ -65,5 +68,5 @@ def test_aarch64(tmp_path):
     site = tmp_path / "site"
     flags = ["--no-deps", "--platform", "manylinux_2_27_aarch64", "--target", site]
     call(sys.executable, "-m", "pip", "install", *flags, wheel("aarch64"))
-    assert_runs_every_way(arm_host.python(site), tmp_path)
+    assert_runs_every_way(arm_host.python(tmp_path, "cortex-a76"), tmp_path)
     assert_command_runs_on_old_glibc("aarch64", "cortex-a53", site / "bin" / "ablegate", tmp_path)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import arm_host
 import c_host
 import host
 import scenes
@@ -22,26 +23,43 @@ PYTHON_HOSTS = [
 ]
 
 
-@pytest.mark.parametrize("name", SCENES)
+def smoke(tmp_path, python, module, library, **variables):
+    """Runs every scene in one process of another host, and returns what that printed."""
+    folders = [tmp_path / name for name in SCENES]
+    for folder, (model, *_) in zip(folders, SCENES.values(), strict=True):
+        folder.mkdir()
+        (folder / "model.tflite").write_bytes(bytes(model))
+        np.savez(folder / "inputs.npz", *scenes.inputs())
+    result = finish(*python, HERE / "hosts/smoke.py", module, library, *folders, env=os.environ | variables)
+
+    for folder, (model, left, partitions) in zip(folders, SCENES.values(), strict=True):
+        print(folder.name)  # shown on failure
+        log, expected = (folder / "log").read_text(), host.optimised(model)
+        assert set(re.findall(r"declined (\w+)", log)) == left
+        assert log.count("planned") >= partitions
+        host.assert_agree(
+            list(np.load(folder / "outputs.npz").values()),
+            [y for x in scenes.inputs() for y in host.run(expected, [x])],
+        )
+    return result.stdout
+
+
 @pytest.mark.parametrize(("folder", "module", "too_new"), PYTHON_HOSTS, ids=[x[0] for x in PYTHON_HOSTS])
-def test_older_python_hosts(tmp_path, folder, module, too_new, name):
+def test_older_python_hosts(tmp_path, folder, module, too_new):
     if sys.version_info >= too_new:
         pytest.skip("this host has no wheel for this Python")
-    model, left, partitions = SCENES[name]
-    files = [tmp_path / name for name in ("model.tflite", "inputs.npz", "outputs.npz")]
-    files[0].write_bytes(bytes(model))
-    np.savez(files[1], *scenes.inputs())
-    environment = os.environ | {"PYTHONPATH": str(c_host.HOSTS / folder)}
-    result = finish(sys.executable, HERE / "hosts/smoke.py", module, host.LIBRARY, *files, env=environment)
+    printed = smoke(tmp_path, [sys.executable], module, host.LIBRARY, PYTHONPATH=str(c_host.HOSTS / folder))
+    assert printed.startswith(str(c_host.HOSTS / folder))
+    assert "released" in printed or folder != "tflite-runtime"
 
-    assert result.stdout.startswith(str(c_host.HOSTS / folder))
-    assert "released" in result.stdout or folder != "tflite-runtime"
-    assert set(re.findall(r"declined (\w+)", result.stderr)) == left
-    assert result.stderr.count("planned") >= partitions
-    expected = host.optimised(model)
-    host.assert_agree(
-        list(np.load(files[2]).values()), [y for x in scenes.inputs() for y in host.run(expected, [x])]
-    )
+
+@arm_host.needed
+@pytest.mark.parametrize(("core", "isa"), [("cortex-a53", "neon"), ("cortex-a76", "dotprod")])
+def test_the_arm_host(tmp_path, core, isa):
+    library = Path(f"{host.LIBRARY.parent}-aarch64") / host.LIBRARY.name
+    printed = smoke(tmp_path, arm_host.python(tmp_path, core), "ai_edge_litert.interpreter", library)
+    assert printed.startswith(str(arm_host.FOLDER))
+    assert f"CpuAcc uses {isa}" in (tmp_path / "whole" / "log").read_text()
 
 
 def assert_example_works(tmp_path, *command):
