@@ -103,7 +103,7 @@ def row_beyond_the_placeholder():
 
 
 def skip_connection():
-    """One row is resized to two. The host gets no further than the resize, whose size it has only in a run."""
+    """One row becomes two. The host gets no further than the resize, whose size it has only in a run."""
     model, x = open_height()
     small = model.op("MAX_POOL_2D", [conv(model, x)], filter=2, stride=2, padding="VALID")
     size = model.op("SLICE", [model.op("SHAPE", [small], "int32", out_type="int32"), [1], [2]])
