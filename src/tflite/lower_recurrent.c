@@ -62,8 +62,8 @@ static bool emit_rnn(Operation *operation, Tensor *x, Tensor *const *layer, Tens
         bias ? emit_product(operation, x, float_or_hybrid(operation, layer[RNN_WEIGHTS]), bias, &FLOATS)
              : NULL;
     if (extra) sums = emit_function(operation, FN_ADD, sums, extra, &FLOATS);
-    Tensor *recurrent =
-        sums ? emit_floats(operation, float_or_hybrid(operation, layer[RNN_RECURRENT])) : NULL;
+    Tensor *recurrent = sums ? float_or_hybrid(operation, layer[RNN_RECURRENT]) : NULL;
+    if (recurrent && recurrent->type == TYPE_I8) recurrent = emit_widened(operation, recurrent);
     Tensor *state = recurrent ? state_of(operation, layer[RNN_STATE], PLAIN(TYPE_F32)) : NULL;
     Node *node = state ? emit_node(operation, OP_RNN, operation->row->rule,
                                    (Tensor *[]){sums, recurrent, state}, 3, output)

@@ -21,8 +21,9 @@
         }                                                                                                    \
     }
 
-void combine_row(const Node *node, void *out, int64_t out_step, const void *in, int64_t in_step,
-                 int64_t count) {
+// Applies the node's reduction to each of `count` outputs and inputs. A step of 0 stays on one output.
+static void combine_row(const Node *node, void *out, int64_t out_step, const void *in, int64_t in_step,
+                        int64_t count) {
     const bool adjacent = out_step == 1 && in_step == 1;
     WITH_NUMBER(T, node->outputs[0]->type, {
         T *as = out;

@@ -145,32 +145,47 @@ bool ref_dynamic_reverse(const Call *call) {
     return true;
 }
 
-// Each sequence is copied as two blocks: its first `length` steps backwards, and the rest as they are.
+size_t ref_reverse_runs_scratch(const Node *node) {
+    return (size_t)tensor_count(node->inputs[1]) * sizeof(int32_t);
+}
+
+// x is seen as [outer, first, middle, second] blocks of `bytes`. One of first and second is time, and the
+// other the batch.
+static inline void reverse_runs(const Call *call, const int32_t *lengths, size_t bytes) {
+    const Shape *shape = &call->x->shape;
+    const SequenceAxes axes = call->node->sequences;
+    const int first = MIN(axes.batch_axis, axes.time_axis), second = MAX(axes.batch_axis, axes.time_axis);
+    const int64_t rows = shape_span(shape, 0, first + 1), middle = shape_span(shape, first + 1, second);
+    const int64_t columns = shape->dim[second];
+    const bool time_first = axes.time_axis == first;
+    const int64_t time_stride = (time_first ? middle * columns : 1) * (int64_t)bytes;
+    const char *in = call->x->data;
+    char *out = call->out->data;
+    for (int64_t row = 0, i = 0; row < rows; row++, i = i + 1 == shape->dim[first] ? 0 : i + 1)
+        for (int64_t m = 0; m < middle; m++)
+            for (int64_t j = 0; j < columns; j++, in += bytes, out += bytes) {
+                const int64_t time = time_first ? i : j, length = lengths[time_first ? j : i];
+                memcpy(out, in + (time < length ? length - 1 - 2 * time : 0) * time_stride, bytes);
+            }
+}
+
 bool ref_reverse_runs(const Call *call) {
     const Shape *shape = &call->x->shape;
     const SequenceAxes axes = call->node->sequences;
-    const int64_t steps = shape->dim[axes.time_axis],
-                  time_stride = shape_span(shape, axes.time_axis + 1, shape->rank);
-    for (int64_t sequence = 0; sequence < shape->dim[axes.batch_axis]; sequence++) {
-        const int64_t length = MAX(integer_at(call->node->inputs[1], sequence), 0);
-        if (length > steps)
-            return FAIL(call->error, "a length of %" PRId64 " is above %" PRId64, length, steps);
-        const int64_t start = sequence * shape_span(shape, axes.batch_axis + 1, shape->rank);
-        for (int reversed = 0; reversed < 2; reversed++) {
-            Walk walk = walk_point();
-            walk.origin[0] = start + (reversed ? 0 : length) * time_stride;
-            walk.origin[1] = start + (length - reversed) * time_stride;
-            for (int axis = shape->rank - 1; axis >= 0; axis--) {
-                const int64_t stride = shape_span(shape, axis + 1, shape->rank);
-                if (axis == axes.time_axis)
-                    walk_extend(&walk, reversed ? length : steps - length,
-                                (int64_t[WALK_OPERANDS]){stride, reversed ? -stride : stride});
-                else if (axis != axes.batch_axis)
-                    walk_extend(&walk, shape->dim[axis], (int64_t[WALK_OPERANDS]){stride, stride});
-            }
-            walk_move(&walk, 0, walk.rows, type_size(call->x->type), call->out->data, call->x->data);
-        }
+    int32_t *lengths = call->scratch;
+    for (int64_t i = 0; i < shape->dim[axes.batch_axis]; i++) {
+        const int64_t length = integer_at(call->node->inputs[1], i);
+        if (length > shape->dim[axes.time_axis])
+            return FAIL(call->error, "a length of %" PRId64 " is above %d", length,
+                        shape->dim[axes.time_axis]);
+        lengths[i] = (int32_t)MAX(length, 0);
     }
+    const int64_t inner = shape_span(shape, MAX(axes.batch_axis, axes.time_axis) + 1, shape->rank);
+    const size_t bytes = (size_t)inner * type_size(call->x->type);
+    if (bytes == sizeof(float)) // with a constant size, memcpy is a move
+        reverse_runs(call, lengths, sizeof(float));
+    else
+        reverse_runs(call, lengths, bytes);
     return true;
 }
 

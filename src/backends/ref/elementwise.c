@@ -111,6 +111,16 @@ static inline Quotient divide(int64_t a, int64_t b, bool narrow) {
     return (Quotient){a / b, a / b - rounded_up, rest + rounded_up * b};
 }
 
+// As a product, since not every instruction set shifts each lane by a count of its own. The float is
+// -2^count, which unlike 2^31 always fits an int32.
+static inline uint32_t shift_left(uint32_t a, uint32_t count) {
+    const union {
+        uint32_t bits;
+        float real;
+    } factor = {(256 + 127 + (count & 31)) << 23};
+    return -(a * (uint32_t)(int32_t)factor.real) & -(uint32_t)(count < 32);
+}
+
 static bool compute_integers(const Chunk *chunk) {
     if (!check_second_operand(chunk)) return false;
     const void *as = chunk->in[0].data, *bs = chunk->in[1].data;
@@ -134,7 +144,7 @@ static bool compute_integers(const Chunk *chunk) {
         case FN_POW: MAP(T, power(WRAPPING(a), b)) break;
         case FN_BIT_AND: MAP(T, a & b) break;
         case FN_BIT_XOR: MAP(T, a ^ b) break;
-        case FN_SHIFT_LEFT: MAP(T, WRAPPING(b) < 8 * sizeof(T) ? WRAPPING(a) << b : 0) break;
+        case FN_SHIFT_LEFT: MAP(T, shift_left((uint32_t)a, (uint32_t)b)) break;
         case FN_SHIFT_RIGHT: MAP(T, a >> (b > 0 ? MIN(b, (T)(8 * sizeof(T) - 1)) : 0)) break;
         default: MAP(T, a) break;
         }

@@ -29,6 +29,7 @@ typedef bool RefTables(const Node *node, Tables *tables); // false if the node n
 // copy.c
 RefKernel ref_view, ref_nibbles, ref_copy, ref_concat, ref_pad, ref_dynamic_slice, ref_update_slice,
     ref_dynamic_reverse, ref_reverse_runs, ref_set_diagonal;
+RefScratch ref_reverse_runs_scratch;
 // index.c
 RefKernel ref_gather, ref_gather_nd, ref_scatter_nd, ref_sparse_to_dense, ref_one_hot, ref_range, ref_shape,
     ref_broadcast_args;
@@ -65,12 +66,9 @@ RefKernel ref_rnn, ref_svdf;
 RefScratch ref_rnn_scratch, ref_svdf_scratch;
 // blocks.c
 RefKernel ref_gather_blocks, ref_scatter_blocks, ref_spread, ref_reduce_window;
-// Applies the node's reduction to each of `count` outputs and inputs. A step of 0 stays on one output.
-void combine_row(const Node *node, void *out, int64_t out_step, const void *in, int64_t in_step,
-                 int64_t count);
 // select.c
 RefKernel ref_where, ref_unique, ref_segment;
-RefScratch ref_unique_scratch;
+RefScratch ref_unique_scratch, ref_segment_scratch;
 // unpool.c
 RefKernel ref_arg_pool, ref_unpool, ref_col2im;
 // fft.c

@@ -2,6 +2,7 @@
 #include "backends/ref/kernels.h"
 #include "backends/ref/values.h"
 
+#include <float.h>
 #include <string.h>
 
 // tanh x = e / (e + 2) with e = exp(2x) - 1, in a form that vectorises: 2x is n ln 2 + r, with r so small
@@ -63,8 +64,33 @@ static inline void dot_rows(const float *a, int64_t rows, int64_t length, const 
     }
 }
 
+// The same for a square matrix of int8 values, stored as int16, and one vector, which is rounded to as many
+// of 16 bits as a sum of 32 has room for.
+static void hybrid_dot_rows(const Tensor *weights, const float *vector, int16_t *levels, float *out) {
+    const int64_t count = tensor_columns(weights);
+    const float highest = (float)MIN(INT16_MAX, INT32_MAX / 128 / count);
+    float largest = FLT_MIN * highest;
+    for (int64_t i = 0; i < count; i++) largest = MAX(largest, fabsf(vector[i]));
+    const float scale = highest / largest, unit = largest / highest * weights->quant.scale;
+    for (int64_t i = 0; i < count; i++) {
+        const float scaled = vector[i] * scale, level = scaled > -highest ? MIN(scaled, highest) : -highest;
+        levels[i] = (int16_t)(int32_t)(level + 0x1.8p23f - 0x1.8p23f);
+    }
+    for (int64_t first = 0; first < count; first += LANES) {
+        const int16_t *rows[LANES];
+        int32_t sums[LANES] = {0};
+        for (int k = 0; k < LANES; k++)
+            rows[k] = (const int16_t *)weights->data + MIN(first + k, count - 1) * count;
+        for (int64_t i = 0; i < count; i++)
+#pragma GCC unroll 4
+            for (int k = 0; k < LANES; k++) sums[k] += rows[k][i] * levels[i];
+#pragma GCC unroll 4
+        for (int k = 0; k < LANES; k++) out[MIN(first + k, count - 1)] = (float)sums[k] * unit;
+    }
+}
+
 size_t ref_rnn_scratch(const Node *node) {
-    return (size_t)tensor_columns(node->outputs[0]) * sizeof(float);
+    return (size_t)tensor_columns(node->outputs[0]) * (sizeof(float) + sizeof(int16_t));
 }
 
 bool ref_rnn(const Call *call) {
@@ -80,7 +106,10 @@ bool ref_rnn(const Call *call) {
             const int64_t time = node->recurrence.backwards ? steps - 1 - step : step;
             const int64_t row = time_major ? time * sequences + sequence : sequence * steps + time;
             const float *sums = element(call->x, row * units);
-            dot_rows(node->inputs[1]->data, units, units, state, 0, products);
+            if (holds_floats(node->inputs[1]))
+                dot_rows(node->inputs[1]->data, units, units, state, 0, products);
+            else
+                hybrid_dot_rows(node->inputs[1], state, (int16_t *)(products + units), products);
             for (int64_t i = 0; i < units; i++) state[i] = sums[i] + products[i];
             activate(node, state, units);
             memcpy(element(call->out, row * units), state, (size_t)units * sizeof *state);

@@ -46,18 +46,48 @@ static void start_segments(const Call *call) {
     fill_elements(call->out->data, tensor_count(call->out), start, sizeof(float));
 }
 
+// Sets each a, in a slice's segment, to an expression of it and b, in the slice.
+#define EACH_SLICE(T, expression)                                                                            \
+    for (int64_t i = 0; i < count; i++) {                                                                    \
+        if (ids[i] < 0) continue;                                                                            \
+        T *restrict as = (T *)call->out->data + ids[i] * inner;                                              \
+        const T *restrict bs = (const T *)call->x->data + i * inner;                                         \
+        for (int64_t j = 0; j < inner; j++) {                                                                \
+            const T a = as[j], b = bs[j];                                                                    \
+            as[j] = (T)(expression);                                                                         \
+        }                                                                                                    \
+    }
+
+#define REDUCE_SLICES(T)                                                                                     \
+    switch (call->node->reduction) {                                                                         \
+    case REDUCE_SUM: EACH_SLICE(T, WRAPPING(a) + WRAPPING(b)) break;                                         \
+    case REDUCE_PRODUCT: EACH_SLICE(T, WRAPPING(a) * WRAPPING(b)) break;                                     \
+    case REDUCE_MAX: EACH_SLICE(T, MAX(a, b)) break;                                                         \
+    default: EACH_SLICE(T, MIN(a, b)) break;                                                                 \
+    }
+
+size_t ref_segment_scratch(const Node *node) {
+    return (size_t)tensor_count(node->inputs[1]) * sizeof(int32_t);
+}
+
 bool ref_segment(const Call *call) {
-    const Tensor *ids = call->node->inputs[1];
+    const Tensor *given = call->node->inputs[1];
     const int32_t segments = call->out->shape.dim[0];
-    const int64_t count = tensor_count(ids), inner = tensor_count(call->out) / segments;
-    int32_t *out = call->out->data; // or floats
-    const int32_t *x = call->x->data;
+    const int64_t count = tensor_count(given), inner = tensor_count(call->out) / segments;
+    int32_t *ids = call->scratch;
+    WITH_INTEGER(T, given->type, {
+        for (int64_t i = 0; i < count; i++) {
+            const int64_t id = ((const T *)given->data)[i];
+            if (id >= segments)
+                return FAIL(call->error, "segment id %lld is not below %d", (long long)id, segments);
+            ids[i] = (int32_t)MAX(id, -1);
+        }
+    })
     start_segments(call);
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t id = integer_at(ids, i);
-        if (id >= segments)
-            return FAIL(call->error, "segment id %lld is not below %d", (long long)id, segments);
-        if (id >= 0) combine_row(call->node, out + id * inner, 1, x + i * inner, 1, inner);
+    if (call->out->type == TYPE_F32) {
+        REDUCE_SLICES(float)
+    } else {
+        REDUCE_SLICES(int32_t)
     }
     return true;
 }

@@ -7,12 +7,26 @@
 
 #include <string.h>
 
+// With masks, since compilers turn a choice between a new value and the old one into a branch.
 static void keep_larger(const float *restrict x, int32_t place, int64_t count, float *restrict best,
                         int32_t *restrict places) {
     for (int64_t c = 0; c < count; c++) {
-        const bool larger = x[c] > best[c];
-        places[c] = larger ? place : places[c];
-        best[c] = larger ? x[c] : best[c];
+        const float old = best[c];
+        const int32_t larger = -(int32_t)(x[c] > old);
+        int32_t kept, met;
+        memcpy(&kept, &old, sizeof kept);
+        memcpy(&met, &x[c], sizeof met);
+        kept ^= (kept ^ met) & larger;
+        memcpy(&best[c], &kept, sizeof kept);
+        places[c] ^= (places[c] ^ place) & larger;
+    }
+}
+
+static void start_window(const float *restrict x, int32_t place, int64_t count, float *restrict best,
+                         int32_t *restrict places) {
+    for (int64_t c = 0; c < count; c++) {
+        best[c] = x[c];
+        places[c] = place;
     }
 }
 
@@ -30,11 +44,10 @@ bool ref_arg_pool(const Call *call) {
                 for (int64_t y = first_y; y < MIN(top + window->y.size, in.y); y++) {
                     const float *values = image + (y * in.x + x) * in.channels;
                     const int32_t place = (int32_t)((x - left) * window->y.size + y - top);
-                    if (x != first_x || y != first_y) {
+                    if (x == first_x && y == first_y)
+                        start_window(values, place, in.channels, best, places);
+                    else
                         keep_larger(values, place, in.channels, best, places);
-                        continue;
-                    }
-                    for (int64_t c = 0; c < in.channels; c++) best[c] = values[c], places[c] = place;
                 }
         }
     }
@@ -44,13 +57,14 @@ bool ref_arg_pool(const Call *call) {
 bool ref_unpool(const Call *call) {
     const int64_t height = call->node->window.y.size, width = call->node->window.x.size;
     const Volume in = volume_of(call->x);
-    uint32_t *out = call->out->data; // the bits of floats
+    uint32_t *restrict out = call->out->data; // the bits of floats
     for (int64_t row = 0; row < (int64_t)in.batches * in.y * height; row++) {
         const uint32_t *values = element(call->x, row / height * in.x * in.channels);
         const uint32_t *places = element(call->node->inputs[1], row / height * in.x * in.channels);
+        const int64_t y = row % height;
         for (int64_t column = 0; column < in.x; column++, values += in.channels, places += in.channels)
             for (int64_t x = 0; x < width; x++, out += in.channels) {
-                const uint32_t place = (uint32_t)(x * height + row % height);
+                const uint32_t place = (uint32_t)(x * height + y);
                 for (int64_t c = 0; c < in.channels; c++)
                     out[c] = values[c] & -(uint32_t)(places[c] == place);
             }

@@ -81,12 +81,17 @@ void write_reals(const Node *node, const Tensor *tensor, int64_t first, int64_t 
     }
 
 void fill_elements(void *out, int64_t count, const void *value, size_t size) {
+    enum { PIECE = 4096 }; // bytes; libc copies a piece with wider stores than these loops have
+    const size_t bytes = (size_t)count * size;
+    if (size > 1 && bytes > PIECE) count = (int64_t)(PIECE / size);
     switch (size) {
     case 1: memset(out, *(const uint8_t *)value, (size_t)count); break;
     case 2: FILL(uint16_t) break;
     case 4: FILL(uint32_t) break;
     default: FILL(uint64_t) break;
     }
+    for (size_t done = (size_t)count * size; done < bytes; done += PIECE)
+        memcpy((char *)out + done, out, MIN(PIECE, bytes - done));
 }
 
 void round_to_bytes(const float *values, int64_t count, bool asymmetric, float *out) {
