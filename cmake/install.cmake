@@ -1,6 +1,6 @@
 # What is installed: into a wheel, or under a prefix and from there into a Debian package.
 if(SKBUILD)
-  if(DEFINED ENV{WHEEL_TOOLS} AND built_sets MATCHES "=0")
+  if(DEFINED ENV{WHEEL_PROCESSOR} AND built_sets MATCHES "=0")
     message(FATAL_ERROR "A wheel for others must hold every instruction set: ${built_sets}")
   endif()
   install(TARGETS ablegate DESTINATION ablegate)

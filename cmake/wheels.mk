@@ -1,5 +1,5 @@
 # `make wheels`: an sdist and, built from it, a manylinux wheel for each processor. It needs an x86-64 machine
-# with micromamba and qemu-user.
+# with micromamba and the packages that .ci/run installs.
 WHEELS := build-wheels
 
 .PHONY: wheels sdist check-wheels
@@ -8,6 +8,7 @@ wheels: wheel-x86_64 wheel-aarch64
 
 check-wheels: $(WHEELS)/installed .venv/installed $(ARM_HOST)
 	$(WHEELS)/bin/twine check --strict dist/*
+	for build in $(WHEELS)/*/build; do $(BIN)/python tools/inner_loops.py $$build || exit; done
 	$(BIN)/pytest tests/check_wheels.py
 
 sdist: $(WHEELS)/installed
@@ -15,8 +16,9 @@ sdist: $(WHEELS)/installed
 
 wheel-%: sdist
 	rm -rf $(WHEELS)/$*
-	WHEEL_TOOLS=$(abspath $(WHEELS))/gcc/bin/$*-conda-linux-gnu- _PYTHON_HOST_PLATFORM=linux-$* \
+	WHEEL_PROCESSOR=$* WHEEL_SYSROOT=$(abspath $(WHEELS))/glibc/$*-conda-linux-gnu/sysroot \
 	    CMAKE_ARGS=-DCMAKE_TOOLCHAIN_FILE=$(CURDIR)/cmake/manylinux.cmake CFLAGS= LDFLAGS= \
+	    _PYTHON_HOST_PLATFORM=linux-$* SKBUILD_BUILD_DIR=$(abspath $(WHEELS))/$*/build \
 	    $(WHEELS)/bin/pip wheel --quiet --no-deps --no-cache-dir --wheel-dir $(WHEELS)/$* dist/*.tar.gz
 	PATH=$(abspath $(WHEELS))/bin:$$PATH auditwheel repair --plat auto --wheel-dir dist $(WHEELS)/$*/*.whl
 
@@ -25,6 +27,6 @@ wheel-%: sdist
 $(WHEELS)/installed: cmake/wheels.mk
 	rm -rf $(WHEELS) && $(PYTHON) -m venv $(WHEELS)
 	$(WHEELS)/bin/pip --quiet install auditwheel==6.8.2 build==1.6.1 patchelf==0.19.3.0 twine==7.0.0
-	micromamba create --quiet --yes --prefix $(abspath $(WHEELS))/gcc --channel conda-forge \
-	    $(foreach system,linux-64 linux-aarch64,gcc_impl_$(system)=14.3 sysroot_$(system)=2.28)
+	micromamba create --quiet --yes --prefix $(abspath $(WHEELS))/glibc --channel conda-forge \
+	    sysroot_linux-64=2.28 sysroot_linux-aarch64=2.28
 	touch $@

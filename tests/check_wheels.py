@@ -11,7 +11,7 @@ import host
 from small_models import classifier, save
 from test_install import call
 
-DIST, COMPILERS = host.ROOT / "dist", host.ROOT / "build-wheels" / "gcc"
+DIST, SYSROOTS = host.ROOT / "dist", host.ROOT / "build-wheels" / "glibc"
 EVERY_WAY = """
 import ablegate, numpy as np
 from ai_edge_litert.compiled_model import CompiledModel
@@ -49,7 +49,7 @@ def assert_runs_every_way(python, folder):
 
 def assert_command_runs_on_old_glibc(processor, core, command, folder):
     """The sysroot's own loader and C library."""
-    root = COMPILERS / f"{processor}-conda-linux-gnu" / "sysroot"
+    root = SYSROOTS / f"{processor}-conda-linux-gnu" / "sysroot"
     (loader,) = (root / "lib64").glob("ld-2.*.so")
     words = [f"qemu-{processor}", "-cpu", core, loader, "--library-path", root / "lib64", command]
     assert "float32 [1,5]" in call(*words, "run", "--threads", 2, folder / "model.tflite")
