@@ -11,6 +11,11 @@ enum { LANES = 8 };
 #define MR_FOR(vectors) ((vectors) == 1 ? 8 : 12 / (vectors))
 #if !defined(__clang__) && !DOT_GROUP
 #define STILL_NEEDED(v) __asm__ volatile("" : : "x"(v))
+// GCC 14 loads a memcpy's bytes as integers, and the float GEMM has no registers for both those and the
+// floats. Earlier ones spill without the memcpy.
+#if __GNUC__ >= 14
+#define COPY_VECTOR(to, from) _mm256_storeu_ps((float *)(to), _mm256_loadu_ps((const float *)(from)))
+#endif
 #endif
 #define BY_LANE 0
 #define INTERLEAVE 4

@@ -35,7 +35,10 @@ INLINE void add_products_by_lane(Sums sums, const char *const *a, int64_t at, co
         Vec w[WIDE_VECTORS];
         EACH_VECTOR (v) w[v] = vec_load(weights + (lane * vectors + v) * LANES);
         EACH_VECTOR (v)
-            EACH_ROW (r) sums[r][v] = vec_fma(vec_splat(x[r][lane]), w[v], sums[r][v]);
+            EACH_ROW (r) {
+                const Vec row = x[r]; // for x[r][lane], GCC 14 would keep all of x on the stack
+                sums[r][v] = vec_fma(vec_splat(row[lane]), w[v], sums[r][v]);
+            }
     }
 }
 
