@@ -45,6 +45,23 @@ def blockwise(scales, zero_points=None, shape=None):
     return model
 
 
+def general_gather(indices, **options):
+    layout = {"offset_dims": [1], "collapsed_slice_dims": [0], "slice_sizes": [1, 3], "index_vector_dim": 1}
+    return single("STABLEHLO_GATHER", (2, 3), indices, **layout | options)
+
+
+def scatter_by(*names):
+    layout = {"inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0], "index_vector_dim": 1}
+    layout |= {"update_window_dims": [1], "update_computation_subgraph_index": 1}
+    model = single("STABLEHLO_SCATTER", (2, 3), [[1]], ones(1, 3), **layout)
+    body = model.subgraph()
+    old, new = body.input(()), body.input(())
+    for name in names:
+        new = body.op(name, [old, new])
+    body.output(new)
+    return model
+
+
 def lstm(drop=None, **options):
     model = Model()
     model.output(add_lstm(model, np.random.default_rng(0), model.input((1, 2, 3)), 1, 4, **options))
@@ -57,6 +74,8 @@ DECLINED = {
     "the operator is not supported": single("MATRIX_DIAG", (3,)),
     "it is a Flex operator": single("FlexSub", (3,), ones(3)),
     "hash tables are not supported": single("HASHTABLE_SIZE", (1,), kind="resource", to="int64"),
+    "it combines float32 values by SUB": scatter_by("SUB"),
+    "it combines values by 2 operators": scatter_by("ADD", "MUL"),
     "its type is string": single("RESHAPE", (3,), [3, 1], kind="string"),
     "its type is float64": single("CAST", (3,), to="float64"),
     "is int32, which is not supported": single("SQRT", (3,), kind="int32"),
@@ -132,6 +151,14 @@ REJECTED = {
     "axis 2 is out of range": single("SUM", (2, 3), [2]),
     "names axis 0 twice": single("TRANSPOSE", (2, 3), [0, -2]),
     "out of range on axis 1": single("SLICE", (2, 3), [0, 4], [1, 2]),
+    "is not two powers of two": single("RFFT2D", (2, 6), [2, 6], to="complex64"),
+    "does not hold one int32": single("BITCAST", (2, 3), kind="int8", to="int32"),
+    "negative or not sorted": single("SEGMENT_SUM", (3,), [0, 1, 0]),
+    "segment ids of shape": single("UNSORTED_SEGMENT_MAX", (3, 2), [0, 1], 2),
+    "cannot be 0 apart": single("DILATE", (3,), [0], 0.0),
+    "does not hold vectors of 1": general_gather([[0, 1]], start_index_map=[0]),
+    "repeated, out of order or out of range": general_gather([[0, 1]], start_index_map=[0, 0]),
+    "does not fit in": general_gather([[0]], start_index_map=[0], slice_sizes=[1, 4]),
     "a stride is 0": single("STRIDED_SLICE", (3,), [0], [3], [0]),
     "index 3 is out of range": single("STRIDED_SLICE", (3,), [3], [4], [1], shrink_axis_mask=1),
     "do not add up to 5": single("SPLIT_V", (5,), [2, 2], 0, to=["float32"] * 2, num_splits=2),

@@ -40,6 +40,8 @@ def indices(values):
         ("float32", "SCATTER_ND", (indices([[1]]), X(1, 3), [4, 3]), [[4]], "index 4 is out of range"),
         ("float32", "EMBEDDING_LOOKUP", (indices([1]), C(4, 3)), [4], "index 4 is out of range"),
         ("float32", "CUMSUM", (X(5, 3), indices(1)), 2, "axis 2 is out of range"),
+        ("float32", "UNSORTED_SEGMENT_SUM", (X(2, 3), indices([0, 1]), 2), [0, 2], "id 2 is not below 2"),
+        ("float32", "SPARSE_TO_DENSE", (indices([1]), [4], X(1), C()), [4], "index 4 is out of range"),
         ("int32", "DIV", (X(2), indices([1, 2])), [1, 0], "division by zero"),
         ("int32", "FLOOR_MOD", (X(2), indices([1, 2])), [0, 1], "division by zero"),
         ("int32", "POW", (X(2), indices([1, 2])), [1, -1], "negative power"),
@@ -61,6 +63,29 @@ def test_a_bad_value_fails_one_run(form, name, operands, bad, message):
 def test_the_lowest_integer_over_minus_one_wraps(name, result):
     sketch = sketched("int32", one, name, Given([-(2**31)]), Given([-1]))
     assert host.run(host.delegated(sketch), sketch.samples)[0].tolist() == [result]
+
+
+def test_a_sequence_longer_than_its_axis_fails_the_run():
+    sketch = sketched("float32", one, "REVERSE_SEQUENCE", X(2, 3), indices([3, 4]), seq_dim=1)
+    with pytest.raises(RuntimeError, match="a length of 4 is above 3"):
+        host.run(host.delegated(sketch), sketch.samples)
+
+
+def test_suppression_takes_ties_in_order_and_a_box_without_area_once():
+    boxes = Given([[0, 0, 0, 1], [2, 2, 3, 3], [0, 0, 1, 1], [2, 2, 3, 3]])
+    operands = boxes, Given([0.9, 0.5, 0.5, 0.5]), 4, 0.5, 0.0
+    sketch = sketched("float32", one, "NON_MAX_SUPPRESSION_V4", *operands, to="int32", results=2)
+    kept, count = host.run(host.delegated(sketch), sketch.samples)
+    assert (kept.tolist(), count) == ([0, 1, 2, 0], 3)
+
+
+def test_the_tanh_of_an_rnn_is_accurate_at_every_size():
+    x = np.float32([0, np.inf, *np.geomspace(1e-30, 50, 5000)])
+    x = np.concatenate([x, -x])[:, None]
+    sketch = Sketch("float32", 0)
+    operands = [sketch.operand(x), [[1.0]], [[0.0]], [0.0], sketch.variable(x.shape)]
+    sketch.output(sketch.op("RNN", operands, activation="TANH"))
+    np.testing.assert_allclose(host.run(host.delegated(sketch), [x])[0], np.tanh(x, dtype=float), rtol=1e-6)
 
 
 def test_casts_round_to_every_float16_and_every_tie():
