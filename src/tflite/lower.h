@@ -63,6 +63,7 @@ bool lower_svdf(Operation *operation);
 // lower_stablehlo.c
 bool lower_bit_and(Operation *operation);
 bool lower_general_pad(Operation *operation);
+bool lower_plain_window(Operation *operation);
 bool lower_random_bits(Operation *operation);
 bool lower_reduce_window(Operation *operation);
 bool lower_scatter(Operation *operation);

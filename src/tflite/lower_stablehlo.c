@@ -91,6 +91,30 @@ bool lower_reduce_window(Operation *operation) {
     return node;
 }
 
+// REDUCE_WINDOW, the forerunner of that, has no padding. Its window's sizes, strides and dilations are
+// constants.
+bool lower_plain_window(Operation *operation) {
+    enum { ADD = 1, MUL, MINIMUM, MAXIMUM, ALL, ANY };
+    static const Reduction REDUCTIONS[] = {
+        [ADD] = REDUCE_SUM,     [MUL] = REDUCE_PRODUCT, [MINIMUM] = REDUCE_MIN,
+        [MAXIMUM] = REDUCE_MAX, [ALL] = REDUCE_MIN,     [ANY] = REDUCE_MAX};
+    Settings *settings = operation->settings;
+    const Type type = operation->outputs[0]->type;
+    if (settings->variant < ADD || settings->variant > ANY ||
+        (settings->variant >= ALL) != (type == TYPE_BOOL))
+        return FAIL(operation->error, "its function does not suit %s", type_name(type));
+    Shape *const lists[] = {&settings->list, &settings->box_stride, &settings->box_dilation};
+    for (int i = 0; i < COUNT_OF(lists); i++) {
+        Dims dims;
+        if (!read_dims(operation->inputs[2 + i], &dims, operation->error) ||
+            !dims_to_shape(&dims, lists[i], operation->error))
+            return false;
+    }
+    Node *node = emit(operation);
+    if (node) node->reduction = REDUCTIONS[settings->variant];
+    return node;
+}
+
 // The shape of the bits is the one that the model stores for them.
 bool lower_random_bits(Operation *operation) {
     enum { DEFAULT = 1, PHILOX, THREEFRY };

@@ -40,7 +40,7 @@ typedef struct {
 #define LSTM(Layout) \
     {READ(ENUM, Layout, activation, activation)}, {READ(FLAG, Layout, asymmetric, asymmetric_inputs)}, \
     {READ(WORD, Layout, cell_clip, cell_clip)}, {READ(WORD, Layout, projection_clip, projection_clip)}
-#define ALL(...) ((const Parameter[]){__VA_ARGS__, {END}})
+#define ALL(...) ((const Parameter[]){__VA_ARGS__, {.kind = END}})
 
 static const Parameter *const PARAMETERS[TABLE_LIMIT] = {
     [TABLE_ADD] = ALL({READ(ENUM, Activation, activation, activation)}),
@@ -83,6 +83,7 @@ static const Parameter *const PARAMETERS[TABLE_LIMIT] = {
     [TABLE_POOL_2D] = ALL(WINDOW(Pool), {READ(WORD, Pool, size_w, size[AXIS_X])},
                           {READ(WORD, Pool, size_h, size[AXIS_Y])}),
     [TABLE_REDUCER] = ALL({READ(FLAG, Flag, value, keep_dims)}),
+    [TABLE_REDUCE_WINDOW] = ALL({READ(WORD, Word, value, variant)}),
     [TABLE_RESHAPE] = ALL({READ(LIST, Dims, values, list)}),
     [TABLE_RESIZE_BILINEAR] = ALL({READ(FLAG, Bilinear, align_corners, align_corners)},
                                   {READ(FLAG, Bilinear, half_pixel, half_pixel_centres)}),

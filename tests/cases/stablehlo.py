@@ -6,7 +6,7 @@ import numpy as np
 
 import host
 
-from .case import C, Given, X, exactly, one, variants
+from .case import C, Given, X, exactly, longs, one, variants
 
 BITS = "plain_int8 plain_uint8 plain_int16 uint16 int32 uint32"
 NUMBERS = f"float32 float16 {BITS} int64"
@@ -130,6 +130,13 @@ def reduce_window(sketch, name, by, shape, size, stride=1, dilation=1, base=1, p
 
 
 def _windows():
+    window = longs([2, 3]), longs([1, 2]), longs([2, 1])
+    for forms, functions in (
+        ("float32 int32", ("ADD", "MUL", "MINIMUM", "MAXIMUM")),
+        ("bool", ("ALL", "ANY")),
+    ):
+        for function in functions:
+            yield from variants(one, forms, "REDUCE_WINDOW", X(5, 9), C(), *window, reduce_function=function)
     name = "STABLEHLO_REDUCE_WINDOW"
     for by in ("STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM", "STABLEHLO_ADD", "STABLEHLO_MULTIPLY"):
         forms = "float32 plain_int8 plain_uint8 plain_int16 int32 int64"

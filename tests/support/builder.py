@@ -172,6 +172,7 @@ _ENUMS = (
     schema.TensorType,
     schema.LSTMKernelType,
     schema.RngAlgorithm,
+    schema.ReduceWindowFunction,
     schema.FullyConnectedOptionsWeightsFormat,
 )
 

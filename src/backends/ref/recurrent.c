@@ -81,9 +81,10 @@ static void hybrid_dot_rows(const Tensor *weights, const float *vector, int16_t 
         int32_t sums[LANES] = {0};
         for (int k = 0; k < LANES; k++)
             rows[k] = (const int16_t *)weights->data + MIN(first + k, count - 1) * count;
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = 0; i < count; i++) {
 #pragma GCC unroll 4
             for (int k = 0; k < LANES; k++) sums[k] += rows[k][i] * levels[i];
+        }
 #pragma GCC unroll 4
         for (int k = 0; k < LANES; k++) out[MIN(first + k, count - 1)] = (float)sums[k] * unit;
     }
