@@ -32,6 +32,15 @@ def test_every_form_of_a_model_stays_on_the_vector_kernels(name, tmp_path):
     assert not [event["name"] for event in events if "QUANTIZE" in event["name"]]
 
 
+def test_a_step_that_goes_to_the_plain_loops_says_so(tmp_path):
+    """One line is too few for the vector search."""
+    net = Network(0)
+    net.output(
+        net.op("ARG_MAX", [net.input((1, 40)), net.constant(1)], "int32", shape=(1,), output_type="int32")
+    )
+    assert [event["cat"] for event in traced(net, tmp_path)] == ["CpuRef"]
+
+
 @pytest.mark.parametrize("form", ["i8", "u8"])
 def test_an_8_bit_network_works_in_less_memory_than_in_floats(form, capfd):
     for each in (form, "f32"):
@@ -59,18 +68,22 @@ def test_a_tiny_model_starts_no_thread(build):
     assert thread_ids() <= before
 
 
-def test_a_resize_packs_no_weights_again():
+@pytest.mark.parametrize("isa", ["", "portable"])
+@pytest.mark.parametrize("form", ["f32", "i8", "dyn"])
+def test_a_resize_packs_no_weights_again(form, isa):
     """The model's own copy is wiped once it is packed, so packing again would show."""
     net = Network(0)
     net.output(net.dense(net.mean(net.conv(net.input((1, 8, 8, 16)), 24), [1, 2]), 10))
-    content, expected = bytes(net), host.reference(net)
-    interpreter = host.delegated(content)
+    if form in FORMS:
+        quantise(net, form, host.seeded_inputs(net))
+    content, expected = bytes(net), host.delegated(bytes(net), backends="CpuRef")
+    interpreter = host.delegated(content, **({"isa": isa} if isa else {}))
     assert host.left_to_host(interpreter) == []
     start = np.frombuffer(content, "u1").ctypes.data
     for weights in (net.operators[i].inputs[1].data for i in (0, 2)):
         ctypes.memset(start + content.index(weights.tobytes()), 0, weights.nbytes)
     for batch in (1, 8, 1):
-        inputs = [host.random_array(net.rng, (batch, 8, 8, 16), "float32")]
+        inputs = [host.random_array(net.rng, (batch, 8, 8, 16), net.inputs[0].type.dtype)]
         host.assert_agree(host.run(interpreter, inputs), host.run(expected, inputs))
 
 

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import host
+from instruction_sets import NATIVE
 from layers import Network
+from lstm import add_lstm
 from quantiser import FORMS, quantise
 
 
@@ -145,6 +147,19 @@ def test_one_row_of_integers_takes_several_panels_at_a_time(form, threads, tmp_p
         return net.binary("ADD", net.dense(y, 1003), y)
 
     assert kernels(build(form, (1, 301), layers), tmp_path, threads=threads) == ["gemm", "gemm"]
+
+
+@pytest.mark.parametrize("asymmetric", [False, True])
+@pytest.mark.parametrize(("batch", "threads"), [(1, 1), (1, 3), (40, 2)])
+def test_a_hybrid_lstm_agrees_with_the_host_on_every_micro_kernel(batch, threads, asymmetric):
+    """Enough cells for several panels and a ragged one."""
+    net = Network(0)
+    x = net.input((batch, 3, 150))
+    options = {"form": "hybrid", "features": ["projection"], "asymmetric_quantize_inputs": asymmetric}
+    net.output(add_lstm(net, net.rng, x, batch, 203, **options))
+    inputs = [values + 1 for values in host.seeded_inputs(net)]
+    for isa in NATIVE:
+        host.check(net, inputs, tolerance=host.DYNAMIC_RANGE_TOLERANCE, threads=threads, isa=isa)
 
 
 def hiding(queries, keys, kind):

@@ -182,6 +182,7 @@ static bool has_steps(const Node *node) {
     case FN_CEIL:
     case FN_ROUND:
     case FN_SIGN:
+    case FN_ATAN2:
     case FN_FLOOR_DIV:
     case FN_FLOOR_MOD: return true;
     case FN_CAST: return node->outputs[0]->type != TYPE_F32 && node->outputs[0]->type != TYPE_F16;
@@ -222,9 +223,14 @@ static Care care_before(const Node *node, const Facts *facts, Care care) {
     switch (node->op) {
     case OP_ELEMENTWISE: return care_before_function(node, facts, care);
     case OP_ARG:
+    case OP_ARG_POOL:
     case OP_TOP_K:
+    case OP_WHERE:
+    case OP_UNIQUE:
+    case OP_BITCAST:
     case OP_ASSIGN: return CARE_ALL;
-    case OP_DETECT: return CARE_ZEROS; // its scores come from a trained layer
+    case OP_SUPPRESS:
+    case OP_DETECT: return CARE_ZEROS; // their scores come from a trained layer
     case OP_NORMALISE:
         // An L2 norm's epsilon bounds the length, and the others' its square.
         if (node->alpha < (node->norm == NORM_L2 ? sqrtf(CLEARS_SQUARES) : CLEARS_SQUARES)) return CARE_ALL;
@@ -257,7 +263,8 @@ static void mark_inputs(Node *node, Facts *facts) {
     for (int i = 0; i < node->output_count; i++) {
         const Tensor *output = node->outputs[i];
         // Quantising keeps a zero, as it rounds the error away.
-        if (!output || (output->type != TYPE_F32 && output->type != TYPE_F16)) continue;
+        if (!output || (output->type != TYPE_F32 && output->type != TYPE_F16 && output->type != TYPE_C64))
+            continue;
         care = MAX(care, output->has_unseen_reader ? CARE_ALL : facts[output->id].care);
     }
     if (node->op == OP_ELEMENTWISE && node->function == FN_SELECT) note_pieces(node, facts);

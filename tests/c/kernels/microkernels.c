@@ -35,14 +35,14 @@ static Tensor pick_tensor(const Bench *bench, Values values, bool is_weights) {
 }
 
 // A depth that the row's cost does not turn down.
-static void pick_depth(const Bench *bench, Case *test, bool one_segment) {
+static void pick_depth(const Bench *bench, Case *test, bool one_segment, int timed_length) {
     Problem problem = {.columns = test->kernel->nr};
     do {
         problem.segments = one_segment       ? 1
                            : test->depthwise ? pick(bench, 1, MOST_SEGMENTS, 9)
                                              : pick(bench, 1, 3, 1);
         problem.length = test->depthwise        ? 1
-                         : pick(bench, 0, 1, 1) ? 16 * pick(bench, 1, 9, 16)
+                         : pick(bench, 0, 1, 1) ? 16 * pick(bench, 1, 9, timed_length / 16)
                                                 : pick(bench, 1, 70, 0);
     } while (!isfinite(microkernel_cycles(test->kernel, &problem)));
     test->segments = problem.segments;
@@ -56,14 +56,15 @@ static int64_t a_row(const Case *test, int row, int segment) {
            segment;
 }
 
-static void make_case(const Bench *bench, Case *test, int rows, int columns, bool one_segment) {
+static void make_case(const Bench *bench, Case *test, int rows, int columns, bool one_segment,
+                      int timed_length) {
     const Microkernel *kernel = bench->microkernel;
     *test = (Case){.kernel = kernel,
                    .depthwise = kernel->kind == PRODUCT_DEPTHWISE,
                    .floats = kernel->a == VALUES_REAL,
                    .rows = rows,
                    .columns = columns};
-    pick_depth(bench, test, one_segment);
+    pick_depth(bench, test, one_segment, timed_length);
     test->image_width = pick(bench, 1, 20, 1);
     test->image_start = pick(bench, 0, test->image_width - 1, 0);
     test->image_gap = pick(bench, 0, 2, 0);
@@ -209,10 +210,10 @@ static void check_product(const Bench *bench, int gemv, int timed_rows) {
     const Microkernel *kernel = bench->microkernel;
     Case test;
     if (gemv)
-        make_case(bench, &test, 1, kernel->nr * pick(bench, 1, 9, 8), true);
+        make_case(bench, &test, 1, kernel->nr * pick(bench, 1, 9, 8), true, 256);
     else
-        make_case(bench, &test, pick(bench, 1, 70, timed_rows), pick(bench, 1, kernel->nr, kernel->nr),
-                  false);
+        make_case(bench, &test, pick(bench, 1, 70, timed_rows), pick(bench, 1, kernel->nr, kernel->nr), false,
+                  256);
     const OperandFormat format = operand_format(kernel, &test.x);
     const int length = kernel->packer->length(kernel, &test.filter);
     const Grid a = stage_a(bench, &test, &format, length);
@@ -239,10 +240,45 @@ static void check_product(const Bench *bench, int gemv, int timed_rows) {
     expect_results(bench, &test, &results);
 }
 
+// A float product of many panels, in bands of rows that stay in the second-level cache.
+static void check_large(const Bench *bench, int timed_size, int band) {
+    static _Alignas(64) char scratch[GEMM_SCRATCH_BYTES];
+    Case test;
+    make_case(bench, &test, pick(bench, 1, band + 9, timed_size), pick(bench, 1, 70, timed_size), true,
+              timed_size);
+    const Microkernel *kernel = test.kernel;
+    const Results results = {.grid = blank_grid(bench, TYPE_F32, test.rows, test.columns),
+                             .bias = random_columns(bench, TYPE_F32, test.columns + MAX_NR, 1)};
+    const int32_t *c_rows = grid_offsets(bench, &results.grid);
+    int32_t *a_rows = take(bench, test.rows * 4L);
+    for (int row = 0; row < test.rows; row++) a_rows[row] = (int32_t)(a_row(&test, row, 0) * test.a.pitch);
+    const char *packed = pack_weights(bench, &test);
+    const int64_t panel = panel_bytes(kernel, &test.filter, kernel->nr);
+    Gemm gemm = {.segments = 1,
+                 .length = kernel->packer->length(kernel, &test.filter),
+                 .a = test.a.data,
+                 .a_segments = PANEL_OF_ZEROS,
+                 .scratch = scratch};
+    do {
+        for (int row = 0; row < test.rows; row += band)
+            for (int column = 0; column < test.columns; column += kernel->nr) {
+                gemm.rows = MIN(band, test.rows - row);
+                gemm.columns = MIN(kernel->nr, test.columns - column);
+                gemm.a_rows = a_rows + row;
+                gemm.c_rows = c_rows + row;
+                gemm.weights = packed + column / kernel->nr * panel;
+                gemm.bias = (const float *)results.bias + column;
+                gemm.c = results.grid.data + column * sizeof(float);
+                kernel->run(&gemm);
+            }
+    } while (run_again(bench, (double)test.rows * test.columns * test.length));
+    expect_results(bench, &test, &results);
+}
+
 // The taps come in reverse, as any order must do.
 static void check_slide(const Bench *bench, int timed_pixels, int timed_columns) {
     Case test;
-    make_case(bench, &test, pick(bench, 1, 20, timed_pixels), pick(bench, 1, 150, timed_columns), false);
+    make_case(bench, &test, pick(bench, 1, 20, timed_pixels), pick(bench, 1, 150, timed_columns), false, 1);
     const Results results = pick_results(bench, &test, false);
     SlideTap taps[MOST_SEGMENTS];
     for (int64_t i = 0; i < test.segments; i++)
@@ -265,6 +301,8 @@ static void check_slide(const Bench *bench, int timed_pixels, int timed_columns)
 
 void try_microkernel(int set, const Microkernel *kernel) {
     try_row(check_product, false, 48, set, kernel, "");
+    const unsigned general = CAN_READ_IN_PLACE | CAN_WINOGRAD;
+    if ((kernel->abilities & general) == general) try_row(check_large, 512, 48, set, kernel, ", large");
     if (kernel->gemv) try_row(check_product, true, 1, set, kernel, ", gemv");
     if (kernel->slide) try_row(check_slide, 48, 64, set, kernel, ", slide");
 }

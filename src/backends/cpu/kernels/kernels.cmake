@@ -52,7 +52,8 @@ elseif(TARGET_IS_AARCH64)
   set(CAN_BUILD_neon ON)
   add_instruction_set(neon full_set neon.h gemm_f32.c)
   add_instruction_set(dotprod extension neon.h gemm_integer.c -DEXTENDS=neon -march=armv8.2-a+dotprod -DDOT_GROUP=4)
-  add_instruction_set(i8mm extension neon.h gemm_i8mm.c -DEXTENDS=neon -march=armv8.2-a+dotprod+i8mm -DDOT_GROUP=8)
+  add_instruction_set(i8mm extension neon.h gemm_i8mm.c -DEXTENDS=neon -march=armv8.2-a+dotprod+i8mm
+                      -DDOT_GROUP=8)
 endif()
 set_source_files_properties(src/backends/cpu/machine.c PROPERTIES COMPILE_DEFINITIONS "${built_sets}")
 

@@ -96,14 +96,14 @@ INLINE VecInt apply_to_bytes(Function function, Type type, VecByte a, VecByte b,
                              (int16_t)(params->zero_point[1] + flip)};
     const int16_t m = (int16_t)params->scale[0],
                   n = (int16_t)(function == FN_SUB ? -params->scale[1] : params->scale[1]);
-    const int32_t centre = function == FN_MUL ? 0 : m * zeros[0] + n * zeros[1];
+    const int32_t correction = function == FN_MUL ? 0 : m * zeros[0] + n * zeros[1];
     VecInt whole[4];
     Vec scaled[4];
     if (function == FN_MUL)
         vec_multiply_bytes(a ^ flip, b ^ flip, zeros[0], zeros[1], whole);
     else
         vec_weigh_bytes(a ^ flip, b ^ flip, m, n, whole);
-    UNROLL for (int i = 0; i < 4; i++) scaled[i] = vec_from_int(whole[i] - centre) * params->multiplier;
+    UNROLL for (int i = 0; i < 4; i++) scaled[i] = vec_from_int(whole[i] - correction) * params->multiplier;
     return clamp_stored(type, (VecInt)(vec_pack_bytes(scaled, offset) ^ flip), rounding);
 }
 

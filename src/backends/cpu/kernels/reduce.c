@@ -155,8 +155,8 @@ INLINE Vec reduce_packed_run(Kind kind, Vec held, const char **from, const char 
     const char *start = *from;
     const Vec found = reduce_run(packed, neutral(packed), from, end);
     if (!is_extreme(kind)) {
-        const int32_t excess = kind.type == TYPE_I8 ? (int32_t)(*from - start) * (128 / LANES) : 0;
-        return combine(kind, held, (Vec)((VecInt)found - excess));
+        const int32_t shift = kind.type == TYPE_I8 ? (int32_t)(*from - start) * (128 / LANES) : 0;
+        return combine(kind, held, (Vec)((VecInt)found - shift));
     }
     UNROLL for (int i = 0; i < (int)sizeof found; i += LANES) held =
         combine(kind, held, load_tap(kind, (const char *)&found + i, LANES));

@@ -17,13 +17,13 @@ int64_t axis_tile_start(const TileAxis *axis, int64_t tile) {
 }
 
 static TileAxis tile_axis(const WindowAxis *window, int64_t inputs, int64_t outputs, int m) {
-    const int64_t dilation = window->dilation, block = m * dilation;
+    const int64_t dilation = window->dilation, period = m * dilation;
     return (TileAxis){*window,
                       inputs,
                       outputs,
                       m,
                       m == 1 ? 1 : m + 2,
-                      outputs / block * dilation + MIN(outputs % block, dilation)};
+                      outputs / period * dilation + MIN(outputs % period, dilation)};
 }
 
 static Tiling tiling_of(const Node *node, int down, int across) {

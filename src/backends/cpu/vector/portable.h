@@ -139,7 +139,7 @@ INLINE VecShort vec_widen_u8(const uint8_t *from) {
 }
 
 // sum + a.first * b.first + a.second * b.second in each lane, wrapping. All lanes of `a` are the same.
-// A set that multiplies BY_LANE has its own form: see neon.h.
+// A set that multiplies BY_LANE has its own version: see neon.h.
 INLINE VecInt vec_dot_pairs(VecShort a, VecShort b, VecInt sum) {
     const VecInt first = ((VecInt)((VecBits)a << 16) >> 16) * ((VecInt)((VecBits)b << 16) >> 16);
     const VecInt second = ((VecInt)a >> 16) * ((VecInt)b >> 16);
