@@ -8,7 +8,7 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char *text = strndup((const char *)data, size);
     Options options;
-    Error errors[2] = {{""}, {""}};
+    Error errors[2] = {0};
     options_init(&options);
     REQUIRE(options_set_text(&options, text, &errors[0]) || *errors[0].text);
     REQUIRE(options_set_list(&options, (const char *[]){text, NULL}, &errors[1]) || *errors[1].text);
