@@ -37,7 +37,10 @@ endif()
 file(GLOB plain_loops src/backends/ref/*.c src/backends/scalar.c src/backends/fixed_point.c
      src/backends/integer_lstm.c)
 set_source_files_properties(${plain_loops} PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;${vectorise}")
+# The library runs on its host's threads, whose stacks may be as small as 32 KB. Sanitizers inflate frames.
+set(small_frames $<$<NOT:$<BOOL:${ABLEGATE_SANITIZE}>>:-Wframe-larger-than=4096>)
 add_library(core OBJECT ${sources})
+target_compile_options(core PRIVATE ${small_frames})
 set(objects $<TARGET_OBJECTS:core>)
 include(src/backends/cpu/kernels/kernels.cmake)
 include(src/backends/opencl/kernels/kernels.cmake)

@@ -78,14 +78,6 @@ ASAN = $$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so)
 pytest_under_asan = ASAN_OPTIONS=detect_leaks=0:malloc_context_size=4 $(call pytest_under,$(ASAN),build-address)
 # Clang 14's own copy crashes when it is preloaded.
 TSAN = $$(gcc -print-file-name=libtsan.so)
-# ASan has guards of its own around tensors, and holds on to freed memory.
-ADDRESS_TESTS := $(patsubst %,tests/test_%.py,delegate graph operators passes pitfalls process) \
-    -k 'not touch_an_unmapped_page and not memory_flat'
-# A kernel takes long to compile under ASan, so these are a few graphs and one operator of each family.
-GPU_TESTS := tests/test_gpu.py tests/test_gpu_operators.py -k 'mixed_graph or resizing or threads or half_precision \
-    or TRANSPOSE_CONV-i8 or BATCH_MATMUL-i8 or [MEAN-i or [AVERAGE_POOL_2D-i or [SOFTMAX-i8 or [TANH-i or [ADD-i8 \
-    or RESIZE_BILINEAR-int8 or MIRROR_PAD-f'
-THREAD_TESTS := tests/test_process.py tests/test_delegate.py tests/test_package.py -k 'thread or workers'
 
 # Traced comparisons include addresses, which would make the mutations differ from run to run.
 sanitize: sanitized-address sanitized-thread seeds .venv-hosts/c/installed
@@ -93,11 +85,10 @@ sanitize: sanitized-address sanitized-thread seeds .venv-hosts/c/installed
 	for seeds in $(SEEDS)/*; do \
 	    build-address/fuzz_$${seeds##*/} $(FUZZ) -verbosity=0 -use_cmp=0 -runs=15000 $$(mktemp -d -p build-address) $$seeds || exit; \
 	done
-	$(pytest_under_asan) $(ADDRESS_TESTS)
-	$(pytest_under_asan) $(GPU_TESTS)
+	$(pytest_under_asan) -m 'address_sanitizer and not not_address_sanitizer'
 	TSAN_OPTIONS=die_after_fork=0 build-thread/test_pool
 	build-thread/races $(SEEDS)/model/whole-* $(SEEDS)/model/graph-*
-	TSAN_OPTIONS=halt_on_error=1:ignore_noninstrumented_modules=1 $(call pytest_under,$(TSAN),build-thread) $(THREAD_TESTS)
+	TSAN_OPTIONS=halt_on_error=1:ignore_noninstrumented_modules=1 $(call pytest_under,$(TSAN),build-thread) -m thread_sanitizer
 
 fuzz: sanitized-address seeds
 	mkdir -p build-address/corpus/$(TARGET)

@@ -20,6 +20,18 @@ extern "C" {
 // As in "1.2.3".
 ABLEGATE_API const char *ablegate_version(void);
 
+typedef enum {
+    ABLEGATE_NO_ERROR,
+    ABLEGATE_BAD_MODEL,         // the file is no model, is damaged, or contradicts itself
+    ABLEGATE_UNSUPPORTED_MODEL, // it needs an interpreter
+    ABLEGATE_BAD_ARGUMENT,      // a path, an option, a name, a buffer, or an input's shape or values
+    ABLEGATE_OUT_OF_MEMORY,     // the system's, or what the option max-memory-mb allows
+    ABLEGATE_CANCELLED
+} ablegate_error_code;
+
+// Of the calling thread's last failed call, as errno is.
+ABLEGATE_API ablegate_error_code ablegate_last_error_code(void);
+
 // An option, for people to read.
 typedef struct {
     const char *key, *values, *default_value, *help;
@@ -81,7 +93,8 @@ typedef struct {
     float scale;           // real = scale * (value - zero_point); 0 if it is not quantised
     int32_t zero_point;
     size_t bytes;
-    const void *data; // in a session: the bound buffer, or an output's own once planned; otherwise NULL
+    const void *data;     // in a session: the bound buffer, or an output's own once planned; otherwise NULL
+    bool is_sized_by_run; // of a planned output: its shape depends on values, and each run sets it
 } ablegate_tensor;
 
 // An operator of the model.
@@ -123,6 +136,10 @@ typedef struct ablegate_session ablegate_session;
 // A NULL signature picks the main graph. Fails, naming them, if any of its nodes are declined.
 ABLEGATE_API ablegate_session *ablegate_session_create(ablegate_model *model, const char *signature,
                                                        char *error, size_t error_size);
+// The same, for a session that has the variables of another, as inference has those that training changes.
+// Sessions that share variables are for one thread at a time between them, and may be destroyed in any order.
+ABLEGATE_API ablegate_session *ablegate_session_create_sharing(ablegate_session *other, const char *signature,
+                                                               char *error, size_t error_size);
 ABLEGATE_API void ablegate_session_destroy(ablegate_session *session);
 
 // Why the session's last failed call failed.
@@ -146,10 +163,14 @@ ABLEGATE_API bool ablegate_bind_output(ablegate_session *session, int index, voi
 // be bound yet.
 ABLEGATE_API bool ablegate_plan(ablegate_session *session);
 
-// Allocates nothing unless a shape has changed.
+// Allocates nothing unless a shape is new.
 ABLEGATE_API bool ablegate_run(ablegate_session *session);
 
-// Returns recurrent state, which otherwise carries from run to run, to its start.
+// Makes the session's run fail before its next step, if it is running. Any thread may call it, and so may a
+// signal handler. State is left as far as the run had come.
+ABLEGATE_API void ablegate_cancel(ablegate_session *session);
+
+// Returns recurrent state and variables, which otherwise carry from run to run, to their start.
 ABLEGATE_API void ablegate_reset(ablegate_session *session);
 
 // What one kernel does: a node, or several that were fused.

@@ -16,6 +16,8 @@ import scenes
 from builder import Model
 from scenes import DECLINED, SCENES
 
+pytestmark = pytest.mark.address_sanitizer
+
 XNNPACK = "TfLiteXNNPackDelegate"
 KINDS = {
     "classic": host.delegated,
@@ -37,7 +39,7 @@ def assert_runs_like_the_host(interpreter, model):
 
 @pytest.mark.parametrize("name", SCENES)
 def test_scene_through_resizes(delegated, name):
-    model, left, partitions = SCENES[name]
+    model, left, partitions = (scenes.OPAQUE_SCENES if delegated is KINDS["opaque"] else SCENES)[name]
     interpreter = delegated(model)
     remaining = set(host.left_to_host(interpreter))
     assert remaining == left or (XNNPACK in remaining and remaining - {XNNPACK} < left)
@@ -185,6 +187,7 @@ def test_no_subgraph_exceeds_the_limit_on_partitions(name):
     assert_runs_like_the_host(interpreter, model)
 
 
+@pytest.mark.thread_sanitizer
 def test_the_thread_count_is_the_interpreters_unless_the_option_is_given(capfd):
     def threads_in_use(interpreter):
         host.run(interpreter, scenes.inputs()[:1])
@@ -223,6 +226,7 @@ def test_the_opaque_delegate_is_freed_with_the_last_of_its_users(tmp_path, deleg
     assert trace not in {link.resolve() for link in Path("/proc/self/fd").iterdir()}
 
 
+@pytest.mark.thread_sanitizer
 def test_one_delegate_serves_interpreters_on_several_threads():
     shared, model = host.delegate(), bytes(scenes.late_half_weights())
 

@@ -23,8 +23,15 @@ from small_models import classifier, partly_declined, save
 def test_gives_the_same_bits_as_the_delegate(case):
     interpreter = host.delegated(case.content)
     if host.left_to_host(interpreter):
-        with pytest.raises(ablegate.Error, match="as a delegate"):
+        try:
             ablegate.Model(case.content)
+        except ablegate.Error as refusal:
+            assert "as a delegate" in str(refusal)
+            return
+        # The delegate leaves it only because its shape depends on values, and so it is the host that ran.
+        with pytest.raises(RuntimeError, match="depends on the values"):
+            host.delegated(case.content, disable_tflite_runtime_fallback=True)
+        host.assert_agree(ablegate.Model(case.content).run(*case.inputs), host.run(interpreter, case.inputs))
         return
     model = ablegate.Model(case.content)
     for _ in range(2):

@@ -79,6 +79,7 @@ def test_random_graph(only_gpu, form, seed):
     )
 
 
+@pytest.mark.address_sanitizer
 def test_a_mixed_graph_has_transfers_both_ways(gpu_first):
     net = Network(0)
     first = net.conv(net.input((1, 32, 32, 16)), 32, 3)
@@ -103,6 +104,7 @@ def test_no_name_in_the_softmax_kernel_hides_the_function_sign(only_gpu):
     assert ("GpuAcc", "LOG_SOFTMAX+SIGN") in check(only_gpu, net)
 
 
+@pytest.mark.address_sanitizer
 def test_resizing_moves_work_between_the_sides(gpu_first):
     model = convolution()
     interpreter = gpu_first.open(model)
@@ -113,6 +115,7 @@ def test_resizing_moves_work_between_the_sides(gpu_first):
         assert backends(gpu_first.new_steps()) == {backend}
 
 
+@pytest.mark.address_sanitizer
 def test_interpreters_share_a_device_between_threads():
     model, delegate = bytes(convolution()), host.delegate(backends="GpuAcc")
 
@@ -126,6 +129,7 @@ def test_interpreters_share_a_device_between_threads():
         list(pool.map(work, range(3)))
 
 
+@pytest.mark.address_sanitizer
 def test_half_precision_is_close_but_not_the_same():
     net = Network(0)
     x = net.conv(net.input((1, 16, 16, 16)), 8, 3)

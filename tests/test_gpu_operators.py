@@ -63,13 +63,27 @@ BY_NAME = {case.name: case for case in SUITABLE}
 SAMPLE = dict.fromkeys([*FIRSTS, *(BY_NAME[name] for name in OTHER_VARIANTS.split())])
 
 
+# A kernel takes long to compile under ASan, which so gets one operator of each family.
+FAMILIES = "TRANSPOSE_CONV BATCH_MATMUL MEAN AVERAGE_POOL_2D SOFTMAX TANH ADD RESIZE_BILINEAR MIRROR_PAD"
+SANITIZED = [
+    case
+    for case in FIRSTS
+    if operator(case) in FAMILIES.split() and (case.form in BYTE_FORMS) != (operator(case) == "MIRROR_PAD")
+]
+CHOSEN = [
+    pytest.param(case, marks=[pytest.mark.address_sanitizer] * (case in SANITIZED))
+    for case in SUITABLE
+    if gpu.EVERYTHING or case in SAMPLE
+]
+
+
 @pytest.fixture(scope="module")
 def traced():
     gpu.require_device()
     return gpu.Traced()
 
 
-@pytest.mark.parametrize("case", [case for case in SUITABLE if gpu.EVERYTHING or case in SAMPLE], ids=str)
+@pytest.mark.parametrize("case", CHOSEN, ids=str)
 def test_agrees_with_the_host(traced, case):
     interpreter = traced.open(case.content)
     left = host.left_to_host(interpreter)

@@ -7,6 +7,8 @@ import host
 from builder import Model, Type
 from quantiser import encode, symmetric
 
+pytestmark = pytest.mark.address_sanitizer
+
 
 def stored_as(model, form, values):
     """A float tensor that the model computes from a constant in another form."""

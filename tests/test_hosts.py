@@ -36,7 +36,8 @@ def smoke(tmp_path, python, module, library, **variables):
         print(folder.name)  # shown on failure
         log, expected = (folder / "log").read_text(), host.optimised(model)
         assert set(re.findall(r"declined (\w+)", log)) == left
-        assert log.count("planned") >= partitions
+        unprepared = 0 if {"WHILE", "IF"} & left else len(model.graphs) - 1
+        assert log.count("planned") >= partitions - unprepared
         host.assert_agree(
             list(np.load(folder / "outputs.npz").values()),
             [y for x in scenes.inputs() for y in host.run(expected, [x])],

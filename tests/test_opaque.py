@@ -157,6 +157,7 @@ ctypes.c_void_p.in_dll(shim, "host").value = c_host.library()._handle
 model, x = scenes.shape_from_another_partition(), scenes.inputs()[:1]
 model.inputs[0].signature = (-1, 4, 4, 3)
 host.assert_agree(host.run(c_host.delegated(model), x), host.run(host.reference(model), x))
+c_host.delegated(scenes.loop())
 model.custom("Unknown", model.inputs)
 try:
     c_host.delegated(model, disable_tflite_runtime_fallback=True)

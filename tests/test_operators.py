@@ -14,6 +14,8 @@ from cases.case import HALF_STEP, TYPES
 from cases.elementwise import COMPARISONS
 from instruction_sets import NATIVE
 
+pytestmark = pytest.mark.address_sanitizer
+
 SETTINGS = {
     "CpuRef": {"backends": "CpuRef"},
     "default": {},

@@ -235,7 +235,7 @@ def test_the_drawing_has_every_partition_and_names_stay_text(tmp_path):
     path = tmp_path / "graph.dot"
     invoke(host.delegated(awkwardly_named(), serialize_to_dot=path, backends="CpuRef"), 2)
     labels, edges = boxes_and_edges(path)
-    assert edges == [("x", "CONV_2D"), ("CONV_2D", "output"), ("t5", "CONV_2D"), ("CONV_2D", "output")]
+    assert edges == [("x", "CONV_2D"), ("CONV_2D", "output"), ("t4", "CONV_2D"), ("CONV_2D", "output")]
     assert sum(label.startswith('"CONV_2D\\nCpuRef\\n') for label in labels) == 2
     assert any('a\\"]; b -> c [\\\\  &amp;lt;{é}\\\\' in label for label in labels)
 

@@ -127,6 +127,7 @@ def test_state_carries_over_and_resets(dtype):
 
 
 @pytest.mark.parametrize("duplicate", [ablegate.Model.clone, copy.copy])
+@pytest.mark.thread_sanitizer
 def test_threads_get_their_own_answers(duplicate):
     built = classifier()
     original = ablegate.Model(bytes(built), threads=2)

@@ -6,6 +6,8 @@ import pytest
 from plans import rewritten
 from spelling import Value, formula, in_form, start
 
+pytestmark = pytest.mark.address_sanitizer
+
 # ---- Clamps
 
 

@@ -18,6 +18,8 @@ from instruction_sets import NATIVE
 from layers import Network
 from lstm import add_lstm
 
+pytestmark = pytest.mark.address_sanitizer
+
 libc = ctypes.CDLL(None)
 EVERY_PATH = [{"isa": isa} for isa in NATIVE] + [{"backends": "CpuRef"}]
 
@@ -60,6 +62,7 @@ def run_fenced(content, inputs, like, at_end, **options):
 
 
 @pytest.mark.parametrize("share", range(8))
+@pytest.mark.not_address_sanitizer  # it has guards of its own around tensors
 def test_tensors_that_touch_an_unmapped_page(share):
     for case in (case for case in CASES[share::8] if not case.may_leave):
         print(case)  # shown on failure

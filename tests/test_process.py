@@ -19,6 +19,8 @@ from layers import Network
 from models import MODELS
 from processes import python, thread_ids
 
+pytestmark = pytest.mark.address_sanitizer
+
 
 class Threaded:
     """A model with enough work for every thread."""
@@ -74,6 +76,7 @@ def test_the_child_of_a_fork_runs_resizes_and_destroys():
     Threaded.check(interpreter)
 
 
+@pytest.mark.thread_sanitizer
 def test_interpreters_come_and_go_on_many_threads_and_the_oldest_runs_last():
     oldest = Threaded.start()
     with ThreadPoolExecutor(6) as pool:
@@ -81,6 +84,7 @@ def test_interpreters_come_and_go_on_many_threads_and_the_oldest_runs_last():
     Threaded.check(oldest)
 
 
+@pytest.mark.thread_sanitizer
 def test_more_threads_than_cores():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
@@ -94,6 +98,7 @@ def test_more_threads_than_cores():
         os.sched_setaffinity(0, allowed)
 
 
+@pytest.mark.thread_sanitizer
 def test_idle_workers_sleep_and_stay_asleep():
     _interpreter, workers = start_workers()
 
@@ -108,6 +113,7 @@ def test_idle_workers_sleep_and_stay_asleep():
     pytest.fail(f"the workers are still active: {before}")
 
 
+@pytest.mark.thread_sanitizer
 def test_signals_are_left_to_the_hosts_threads_and_handlers():
     def handling():
         own = status(threading.get_native_id())
@@ -149,6 +155,7 @@ def test_the_callers_float_mode_is_kept_and_changes_no_result(name):
     host.assert_agree(outputs, expected, tolerance=0)
 
 
+@pytest.mark.not_address_sanitizer  # it holds on to freed memory
 def test_a_thousand_loads_leave_memory_flat():
     script = """
 import os, re, host, small_models

@@ -24,6 +24,9 @@ class CTensor(ctypes.Structure):
         ("dynamic_axes", c_uint32),
         ("scale", c_float),
         ("zero_point", c_int32),
+        ("bytes", c_size_t),
+        ("data", c_void_p),
+        ("is_sized_by_run", c_bool),
     ]
 
 
@@ -51,6 +54,7 @@ _FUNCTIONS: dict[str, list[Any]] = {
     "model_close": [None, c_void_p],
     "model_signature": [POINTER(CSignature), c_void_p, c_int],
     "session_create": [c_void_p, c_void_p, c_char_p, c_char_p, c_size_t],
+    "session_create_sharing": [c_void_p, c_void_p, c_char_p, c_char_p, c_size_t],
     "session_destroy": [None, c_void_p],
     "last_error": [c_char_p, c_void_p],
     "input": [POINTER(CTensor), c_void_p, c_int],
@@ -60,6 +64,7 @@ _FUNCTIONS: dict[str, list[Any]] = {
     "bind_output": [c_bool, c_void_p, c_int, c_void_p, c_size_t],
     "plan": [c_bool, c_void_p],
     "run": [c_bool, c_void_p],
+    "cancel": [None, c_void_p],
     "reset": [None, c_void_p],
 }
 

@@ -3,7 +3,6 @@
 import copy
 import ctypes
 import os
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._library import CTensor, Error, Handle, library, listed, open_model, text
+from ._turns import new_lock
 
 # By ablegate_type.
 _DTYPES = [
@@ -73,27 +73,62 @@ def _convert(value: ArrayLike, tensor: CTensor) -> NDArray[Any]:
     return array.astype(dtype, order="C")
 
 
+def _quantise(value: ArrayLike, tensor: CTensor) -> ArrayLike:
+    """Floats for a quantised input become its levels; anything else is left as it is."""
+    array, dtype = np.asarray(value), _DTYPES[tensor.type]
+    if not tensor.scale or dtype.kind not in "iu" or array.dtype.kind != "f":
+        return value
+    if np.isnan(array).any():
+        raise ValueError(f"input '{text(tensor.name)}' is {dtype}, which cannot hold NaN")
+    levels = np.rint(array.astype(np.float64) / tensor.scale) + tensor.zero_point
+    return np.asarray(np.clip(levels, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+
+
+def _dequantise(array: NDArray[Any], tensor: CTensor) -> NDArray[Any]:
+    if not tensor.scale or array.dtype.kind not in "iu":
+        return array
+    return np.asarray((array.astype(np.float32) - tensor.zero_point) * tensor.scale, np.float32)
+
+
+def _copy_out(tensor: CTensor) -> NDArray[Any]:
+    array = np.empty(_shape(tensor), _DTYPES[tensor.type])
+    ctypes.memmove(array.ctypes.data, tensor.data, array.nbytes)
+    return array
+
+
 class Model:
     """One signature of a .tflite model, given as a path or as bytes; by default its main graph.
 
     Options are those of `load_delegate`. Calls from several threads take turns: give each thread a `clone`
-    to run them at once."""
+    to run them at once. With `real_values`, `run` quantises the floats that it is given for a quantised
+    input, and returns quantised outputs as float32."""
+
+    _session: Handle
 
     def __init__(
-        self, source: str | os.PathLike[str] | bytes, signature: str | None = None, **options: object
+        self,
+        source: str | os.PathLike[str] | bytes,
+        signature: str | None = None,
+        *,
+        real_values: bool = False,
+        **options: object,
     ) -> None:
         self._api = library()
         self._model = open_model(source, options)
-        self._start_session(signature)
+        self._real_values = real_values
+        self._start_session(signature, shares_variables=False)
 
-    def _start_session(self, signature: str | None) -> None:
+    def _start_session(self, signature: str | None, shares_variables: bool) -> None:
         api, name = self._api, None if signature is None else signature.encode()
-        self._session = Handle(api.ablegate_session_create, api.ablegate_session_destroy, self._model, name)
+        if shares_variables:
+            create, origin = api.ablegate_session_create_sharing, self._session
+        else:
+            create, origin, self._lock = api.ablegate_session_create, self._model, new_lock()
+        self._session = Handle(create, api.ablegate_session_destroy, origin, name)
         self._signature = signature
         self._inputs = listed(api.ablegate_input, self._session)
         self._outputs = listed(api.ablegate_output, self._session)
         self._names = [text(tensor.name) for tensor in self._inputs]
-        self._lock = threading.RLock()
 
     def _check(self, succeeded: bool) -> None:
         if not succeeded:
@@ -113,10 +148,12 @@ class Model:
         """Their shapes are those of the last run, or before one the file's."""
         return [_describe(tensor) for tensor in self._outputs]
 
-    def clone(self, signature: str | None = None) -> "Model":
-        """A fresh session of this signature, which shares its packed weights, or of another."""
+    def clone(self, signature: str | None = None, *, share_variables: bool = False) -> "Model":
+        """A fresh session of this signature or of another, which shares the packed weights.
+
+        With `share_variables` it also has this one's variables, and the two take turns."""
         other = copy.copy(self)
-        other._start_session(self._signature if signature is None else signature)
+        other._start_session(self._signature if signature is None else signature, share_variables)
         return other
 
     def _index(self, name: str) -> int:
@@ -133,33 +170,58 @@ class Model:
         with self._lock:
             self._check(self._api.ablegate_resize_input(self._session, index, extents, len(shape)))
 
-    def _follow_shape(self, index: int, shape: tuple[int, ...]) -> None:
-        tensor = _describe(self._inputs[index])
+    def _follow_shape(self, index: int, shapes: Sequence[tuple[int, ...]]) -> None:
+        tensor, shape = _describe(self._inputs[index]), shapes[index]
         fixed = [axis for axis in range(len(tensor.shape)) if axis not in tensor.dynamic_axes]
         if len(shape) != len(tensor.shape) or any(shape[axis] != tensor.shape[axis] for axis in fixed):
-            raise ValueError(f"input '{tensor.name}' has shape {tensor.shape}, not {shape}; see Model.resize")
+            advice = "; see Model.resize" if self._could_resize(shapes) else ", and the model fixes that"
+            raise ValueError(f"input '{tensor.name}' has shape {tensor.shape}, not {shape}{advice}")
         self.resize(index, shape)
+
+    def _could_resize(self, shapes: Sequence[tuple[int, ...]]) -> bool:
+        """Whether a session of its own can be planned for these shapes."""
+        trial = self.clone()
+        try:
+            for index, shape in enumerate(shapes):
+                trial.resize(index, shape)
+            trial._check(self._api.ablegate_plan(trial._session))
+        except Error:
+            return False
+        return True
 
     def run(self, /, *inputs: ArrayLike, **named: ArrayLike) -> list[NDArray[Any]]:
         """Takes every input, in order or by name, and returns the outputs as new arrays."""
         given = dict(enumerate(inputs)) | {self._index(name): value for name, value in named.items()}
         if not len(given) == len(inputs) + len(named) == len(self._inputs):
             raise TypeError(f"the model takes each of {self._names} once")
+        if self._real_values:
+            given = {index: _quantise(given[index], tensor) for index, tensor in enumerate(self._inputs)}
         arrays = [_convert(given[index], tensor) for index, tensor in enumerate(self._inputs)]
         api, session = self._api, self._session
         with self._lock:
             for index, array in enumerate(arrays):
                 if array.shape != _shape(self._inputs[index]):
-                    self._follow_shape(index, array.shape)
+                    self._follow_shape(index, [x.shape for x in arrays])
                 self._check(api.ablegate_bind_input(session, index, array.ctypes.data, array.nbytes))
             self._check(api.ablegate_plan(session))
-            outputs = [np.empty(_shape(tensor), _DTYPES[tensor.type]) for tensor in self._outputs]
-            for index, array in enumerate(outputs):
-                self._check(api.ablegate_bind_output(session, index, array.ctypes.data, array.nbytes))
+            bound = [
+                None if x.is_sized_by_run else np.empty(_shape(x), _DTYPES[x.type]) for x in self._outputs
+            ]
+            for index, output in enumerate(bound):
+                place = (None, 0) if output is None else (output.ctypes.data, output.nbytes)
+                self._check(api.ablegate_bind_output(session, index, *place))
             self._check(api.ablegate_run(session))
-        return outputs
+            outputs = [
+                _copy_out(x) if array is None else array
+                for array, x in zip(bound, self._outputs, strict=True)
+            ]
+        return list(map(_dequantise, outputs, self._outputs)) if self._real_values else outputs
+
+    def cancel(self) -> None:
+        """Makes a `run` on another thread raise `Error`, as for a loop that does not end."""
+        self._api.ablegate_cancel(self._session)
 
     def reset(self) -> None:
-        """Returns recurrent state, which otherwise carries from run to run, to its start."""
+        """Returns recurrent state and variables, which otherwise carry from run to run, to their start."""
         with self._lock:
             self._api.ablegate_reset(self._session)

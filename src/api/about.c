@@ -17,3 +17,10 @@ const ablegate_option *ablegate_option_at(int index) {
 bool ablegate_gpu_name(int index, char *name, size_t size) {
     return gpu_name(index, name, size);
 }
+
+_Static_assert((int)ABLEGATE_BAD_MODEL == CAUSE_BAD_MODEL && (int)ABLEGATE_CANCELLED == CAUSE_CANCELLED,
+               "the same order");
+
+ablegate_error_code ablegate_last_error_code(void) {
+    return (ablegate_error_code)published_cause();
+}

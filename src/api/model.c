@@ -92,13 +92,13 @@ static bool import_nodes(Arena *arena, Importer *importer, Entry *entry, Error *
 }
 
 static bool takes_all_nodes(const ablegate_signature *signature, Error *error) {
-    char named[DECLINES_NAMED * 256] = "";
+    char named[DECLINES_NAMED * 288] = "";
     int declined = 0;
     for (int i = 0; i < signature->node_count; i++) {
         const ablegate_node *node = signature->nodes[i];
         if (!node->declined || ++declined > DECLINES_NAMED) continue;
         const size_t used = strlen(named);
-        snprintf(named + used, sizeof named - used, "%snode %d, %.60s (%.160s)", used ? "; " : "", i,
+        snprintf(named + used, sizeof named - used, "%snode %d, %.50s (%.210s)", used ? "; " : "", i,
                  node->name, node->declined);
     }
     return !declined ||
@@ -118,18 +118,20 @@ static bool takes_all_inputs(const ablegate_signature *signature, Error *error) 
 // Fails only if the model cannot be described. One that cannot run gets a refusal instead of a program.
 static bool build_program(ablegate_model *model, Entry *entry, Error *error) {
     const FileSubgraph *subgraph = entry->subgraph;
-    Importer *importer =
-        importer_create(&subgraph->view, model->budget, engine_supports, model->engine, error);
+    const ImportRules rules = {model->budget, engine_supports, model->engine, .variables = &model->variables};
+    Importer *importer = importer_create(&subgraph->view, &rules, error);
     if (!importer) return false;
     const bool described =
         import_nodes(&model->arena, importer, entry, error) && file_is_sound(&model->file, error);
     if (described && takes_all_nodes(&entry->signature, &entry->refusal) &&
         takes_all_inputs(&entry->signature, &entry->refusal)) {
-        Graph *graph =
+        Graph *graph = entry->graph =
             importer_finish(importer, subgraph->view.ports.inputs, subgraph->view.ports.input_count,
                             subgraph->view.ports.outputs, subgraph->view.ports.output_count, &entry->refusal);
         if (graph) entry->program = program_create(model->engine, graph, &entry->refusal);
         if (entry->program) model->budget = program_graph(entry->program)->budget;
+    } else {
+        error_set_cause(&entry->refusal, CAUSE_UNSUPPORTED);
     }
     importer_destroy(importer);
     return described;
@@ -180,6 +182,7 @@ static ablegate_model *create_model(const char *const *options, Error *error) {
         model->engine = engine_create(&model->options, error);
     }
     if (model->engine) return model;
+    error_set_cause(error, CAUSE_BAD_ARGUMENT);
     ablegate_model_close(model);
     return NULL;
 }
@@ -190,7 +193,7 @@ ablegate_model *ablegate_model_open(const char *path, const char *const *options
     ablegate_model *model = create_model(options, &problem);
     if (model && file_map(&model->file, path, &problem) && add_entries(model, &problem)) return model;
     if (model) error_prefix(&problem, "%.400s", path);
-    error_copy(&problem, error, error_size);
+    error_publish(&problem, CAUSE_BAD_MODEL, error, error_size);
     ablegate_model_close(model);
     return NULL;
 }
@@ -201,16 +204,20 @@ ablegate_model *ablegate_model_open_memory(const void *data, size_t size, const 
     ablegate_model *model = create_model(options, &problem);
     if (model && file_borrow(&model->file, data, size, &problem) && add_entries(model, &problem))
         return model;
-    error_copy(&problem, error, error_size);
+    error_publish(&problem, CAUSE_BAD_MODEL, error, error_size);
     ablegate_model_close(model);
     return NULL;
 }
 
 void ablegate_model_close(ablegate_model *model) {
     if (!model || --model->users) return;
-    for (int i = 0; i < model->entry_count; i++) program_destroy(model->entries[i].program);
+    for (int i = 0; i < model->entry_count; i++) {
+        program_destroy(model->entries[i].program);
+        graph_destroy(model->entries[i].graph);
+    }
     engine_destroy(model->engine);
     file_close(&model->file);
+    arena_free(&model->variables.arena);
     arena_free(&model->arena);
     free(model);
 }

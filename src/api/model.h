@@ -3,12 +3,14 @@
 
 #include "runtime/runtime.h"
 #include "tflite/file.h"
+#include "tflite/variables.h"
 
 #include <ablegate.h>
 
 typedef struct {
     ablegate_signature signature;
     const FileSubgraph *subgraph;
+    Graph *graph;
     Program *program; // NULL if it cannot run
     Error refusal;    // and then why
 } Entry;
@@ -20,6 +22,7 @@ struct ablegate_model {
     Options options;
     Budget budget; // what the programs of its signatures have left
     ModelFile file;
+    VariableNames variables;
     Engine *engine;
     Entry *entries;
     int entry_count;

@@ -16,24 +16,32 @@ typedef struct {
 typedef struct {
     ablegate_tensor tensor;
     Buffer bound;
-    Buffer own; // outputs only
+    // Of an output:
+    Buffer own;
+    bool is_placed; // the run has been told where it goes
 } Port;
 
 struct ablegate_session {
     ablegate_model *model;
     const Entry *entry;
+    Variables *variables;
     Execution *execution;
     Arena arena;
     Port *inputs, *outputs;
     ablegate_step step;
     Error error;
 
-    // By the graph's inputs, which are the signature's less any constants, and then the variables.
-    Port **feeds; // NULL for a variable that the caller does not see
-    Shape *shapes;
-    void **input_data;
-    void **output_data;
+    bool is_resized;
+
+    // By the graph's inputs, which are the signature's less any constants, and then the operators' states.
+    Port **feeds;  // NULL for a state that the caller does not see
+    void **states; // NULL for what is no state
 };
+
+// The failure of a call that has put its reason in the session.
+static bool failed(const ablegate_session *session, Cause cause) {
+    return error_publish(&session->error, cause, NULL, 0);
+}
 
 static Port *copy_ports(Arena *arena, const ablegate_tensor *const *tensors, int count) {
     Port *ports = ARENA_NEW(arena, Port, (size_t)count);
@@ -48,29 +56,39 @@ static bool connect_inputs(ablegate_session *session, const Graph *graph) {
         for (int port = 0; port < subgraph->view.ports.input_count; port++)
             if (subgraph->view.ports.inputs[port] == tensor->source)
                 session->feeds[i] = &session->inputs[port];
-        session->shapes[i] = tensor->shape;
         if (!tensor->is_variable) continue;
-        session->input_data[i] = arena_alloc(&session->arena, tensor_bytes(tensor), 1);
-        if (!session->input_data[i]) return false;
+        session->states[i] = arena_alloc(&session->arena, tensor_bytes(tensor), 1);
+        if (!session->states[i]) return false;
     }
     return true;
 }
 
-static bool set_up(ablegate_session *session, Error *error) {
+// As in TFLite, only int8 state starts at its zero point.
+static void reset_states(const ablegate_session *session) {
+    const Graph *graph = program_graph(session->entry->program);
+    for (int i = 0; i < graph->input_count; i++) {
+        const Tensor *tensor = graph->inputs[i];
+        const int start = tensor->type == TYPE_I8 ? tensor->quant.zero_point : 0;
+        if (session->states[i]) memset(session->states[i], start, tensor_bytes(tensor));
+    }
+}
+
+static bool set_up(ablegate_session *session, Variables *shared, Error *error) {
     const ablegate_signature *signature = &session->entry->signature;
     const Graph *graph = program_graph(session->entry->program);
     Arena *arena = &session->arena;
     session->inputs = copy_ports(arena, signature->inputs, signature->input_count);
     session->outputs = copy_ports(arena, signature->outputs, signature->output_count);
     session->feeds = ARENA_NEW(arena, Port *, (size_t)graph->input_count);
-    session->shapes = ARENA_NEW(arena, Shape, (size_t)graph->input_count);
-    session->input_data = ARENA_NEW(arena, void *, (size_t)graph->input_count);
-    session->output_data = ARENA_NEW(arena, void *, (size_t)graph->output_count);
-    if (!session->inputs || !session->outputs || !session->feeds || !session->shapes ||
-        !session->input_data || !session->output_data || !connect_inputs(session, graph))
+    session->states = ARENA_NEW(arena, void *, (size_t)graph->input_count);
+    if (!session->inputs || !session->outputs || !session->feeds || !session->states ||
+        !connect_inputs(session, graph))
         return OUT_OF_MEMORY(error);
-    ablegate_reset(session);
-    session->execution = execution_create(session->entry->program, error);
+    reset_states(session);
+    session->variables =
+        shared ? variables_retain(shared) : variables_create(session->model->variables.count, error);
+    if (session->variables)
+        session->execution = execution_create(session->entry->program, session->variables, error);
     return session->execution;
 }
 
@@ -87,11 +105,12 @@ static const Entry *find_entry(const ablegate_model *model, const char *name, Er
             snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", entry->signature.name);
     }
     error_set(error, "the model has no signature '%s'; it has %s", name, *known ? known : "none");
+    error_set_cause(error, CAUSE_BAD_ARGUMENT);
     return NULL;
 }
 
-ablegate_session *ablegate_session_create(ablegate_model *model, const char *signature, char *error,
-                                          size_t error_size) {
+static ablegate_session *create_session(ablegate_model *model, const char *signature, Variables *shared,
+                                        char *error, size_t error_size) {
     Error problem;
     const Entry *entry = find_entry(model, signature, &problem);
     ablegate_session *session = entry ? calloc(1, sizeof *session) : NULL;
@@ -99,18 +118,29 @@ ablegate_session *ablegate_session_create(ablegate_model *model, const char *sig
         model->users++;
         session->model = model;
         session->entry = entry;
-        if (set_up(session, &problem)) return session;
+        if (set_up(session, shared, &problem)) return session;
     } else if (entry) {
         error_out_of_memory(&problem);
     }
-    error_copy(&problem, error, error_size);
+    error_publish(&problem, CAUSE_BAD_MODEL, error, error_size);
     ablegate_session_destroy(session);
     return NULL;
+}
+
+ablegate_session *ablegate_session_create(ablegate_model *model, const char *signature, char *error,
+                                          size_t error_size) {
+    return create_session(model, signature, NULL, error, error_size);
+}
+
+ablegate_session *ablegate_session_create_sharing(ablegate_session *other, const char *signature, char *error,
+                                                  size_t error_size) {
+    return create_session(other->model, signature, other->variables, error, error_size);
 }
 
 void ablegate_session_destroy(ablegate_session *session) {
     if (!session) return;
     execution_destroy(session->execution);
+    variables_release(session->variables);
     for (int i = 0; session->outputs && i < session->entry->signature.output_count; i++)
         buffer_free(session->outputs[i].own.data, session->outputs[i].own.bytes);
     arena_free(&session->arena);
@@ -148,7 +178,9 @@ const ablegate_tensor *ablegate_output(const ablegate_session *session, int inde
 
 bool ablegate_resize_input(ablegate_session *session, int index, const int32_t *shape, int rank) {
     Port *port = input_port(session, index, &session->error);
-    return port && port_set_shape(&port->tensor, shape, rank, &session->error);
+    session->is_resized = true;
+    return (port && port_set_shape(&port->tensor, shape, rank, &session->error)) ||
+           failed(session, CAUSE_BAD_ARGUMENT);
 }
 
 static bool bind_port(ablegate_session *session, Port *port, void *data, size_t bytes) {
@@ -163,11 +195,13 @@ static bool bind_port(ablegate_session *session, Port *port, void *data, size_t 
 }
 
 bool ablegate_bind_input(ablegate_session *session, int index, const void *data, size_t bytes) {
-    return bind_port(session, input_port(session, index, &session->error), (void *)data, bytes);
+    return bind_port(session, input_port(session, index, &session->error), (void *)data, bytes) ||
+           failed(session, CAUSE_BAD_ARGUMENT);
 }
 
 bool ablegate_bind_output(ablegate_session *session, int index, void *data, size_t bytes) {
-    return bind_port(session, output_port(session, index, &session->error), data, bytes);
+    return bind_port(session, output_port(session, index, &session->error), data, bytes) ||
+           failed(session, CAUSE_BAD_ARGUMENT);
 }
 
 static Shape port_shape(const Port *port) {
@@ -183,36 +217,34 @@ static bool wrong_size(const Port *port, const char *role, Error *error) {
                 port->tensor.name, shape_text(&shape).text, port->tensor.bytes, port->bound.bytes);
 }
 
-static bool gather_shapes(ablegate_session *session) {
+// A plan is made before there are values, and a run after.
+static bool gather_inputs(ablegate_session *session, bool with_values) {
     const Graph *graph = program_graph(session->entry->program);
     for (int i = 0; i < graph->input_count; i++) {
+        Value *value = execution_input(session->execution, i);
         const Port *port = session->feeds[i];
+        void *state = session->states[i];
+        value->data = with_values ? state : NULL;
         if (!port) continue;
         const Shape shape = port_shape(port);
-        if (graph->inputs[i]->is_variable && !shape_equal(&shape, &session->shapes[i]))
+        if (state && !shape_equal(&shape, &value->shape))
             return FAIL(&session->error, "input '%s' is state, and cannot be resized", port->tensor.name);
-        session->shapes[i] = shape;
-    }
-    return true;
-}
-
-static bool gather_values(ablegate_session *session) {
-    const Graph *graph = program_graph(session->entry->program);
-    for (int i = 0; i < graph->input_count; i++) {
-        const Port *port = session->feeds[i];
-        if (!port) continue;
+        value->shape = shape;
+        if (!with_values) continue;
         if (port->bound.bytes != port->tensor.bytes) return wrong_size(port, "input", &session->error);
-        // An empty input may be unbound, and still needs an address.
-        void *data = port->bound.data ? port->bound.data : session->shapes;
-        if (graph->inputs[i]->is_variable) // a run writes to it, and the caller's buffer is read-only
-            memcpy(session->input_data[i], data, port->bound.bytes);
+        void *data = port->bound.data ? port->bound.data : session; // an empty input needs an address too
+        if (state) // a run writes to it, and the caller's buffer is read-only
+            memcpy(state, data, port->bound.bytes);
         else
-            session->input_data[i] = data;
+            value->data = data;
     }
     return true;
 }
 
-static bool provide_buffer(Port *port, Error *error) {
+static bool size_output(Port *port, const Shape *shape, Error *error) {
+    if (!port->bound.data) port->tensor.data = NULL;
+    if (!port_set_shape(&port->tensor, shape->dim, shape->rank, error)) return false;
+    if (port->bound.data) return true;
     if (!port->own.data || port->own.bytes < port->tensor.bytes) {
         buffer_free(port->own.data, port->own.bytes);
         port->own = (Buffer){buffer_alloc(port->tensor.bytes), port->tensor.bytes};
@@ -221,20 +253,15 @@ static bool provide_buffer(Port *port, Error *error) {
     return port->own.data || OUT_OF_MEMORY(error);
 }
 
-// The importer has declined any node whose shape depends on values, so planning needs none.
 bool ablegate_plan(ablegate_session *session) {
     Error *error = &session->error;
-    if (!gather_shapes(session) ||
-        !execution_plan(session->execution, session->shapes, NULL, DEFAULT_THREADS, error))
-        return false;
-    const Graph *graph = execution_graph(session->execution);
-    for (int i = 0; i < graph->output_count; i++) {
-        Port *port = &session->outputs[i];
-        const Shape *shape = &graph->outputs[i]->shape;
-        if (!port->bound.data) port->tensor.data = NULL;
-        if (!port_set_shape(&port->tensor, shape->dim, shape->rank, error)) return false;
-        if (!port->bound.data && !provide_buffer(port, error)) return false;
-        session->output_data[i] = (void *)port->tensor.data;
+    if (!gather_inputs(session, false) || !execution_plan(session->execution, DEFAULT_THREADS, error))
+        return failed(session, session->is_resized ? CAUSE_BAD_ARGUMENT : CAUSE_BAD_MODEL);
+    for (int i = 0; i < session->entry->signature.output_count; i++) {
+        const Value *forecast = execution_forecast(session->execution, i);
+        session->outputs[i].tensor.is_sized_by_run = !forecast;
+        if (forecast && !size_output(&session->outputs[i], &forecast->shape, error))
+            return failed(session, CAUSE_BAD_MODEL);
     }
     return true;
 }
@@ -246,41 +273,42 @@ static bool apart(const Port *output, const Port *other, Error *error) {
                 other->tensor.name);
 }
 
-static bool check_outputs(ablegate_session *session) {
+static bool place_output(ablegate_session *session, Port *port, const Shape *shape, Error *error) {
     const ablegate_signature *signature = &session->entry->signature;
-    for (int i = 0; i < signature->output_count; i++) {
-        const Port *port = &session->outputs[i];
-        if (port->bound.data && port->bound.bytes < port->tensor.bytes)
-            return wrong_size(port, "output", &session->error);
-        for (int k = 0; k < signature->input_count; k++)
-            if (!apart(port, &session->inputs[k], &session->error)) return false;
-        for (int k = 0; k < i; k++)
-            if (!apart(port, &session->outputs[k], &session->error)) return false;
-    }
-    return true;
+    if (!size_output(port, shape, error)) return false;
+    if (port->bound.data && port->bound.bytes < port->tensor.bytes) return wrong_size(port, "output", error);
+    for (int i = 0; i < signature->input_count; i++)
+        if (!apart(port, &session->inputs[i], error)) return false;
+    for (int i = 0; i < signature->output_count; i++)
+        if (session->outputs[i].is_placed && !apart(port, &session->outputs[i], error)) return false;
+    return port->is_placed = true;
+}
+
+static void *output_address(void *context, int index, const Tensor *planned, Error *error) {
+    ablegate_session *session = context;
+    Port *port = &session->outputs[index];
+    return place_output(session, port, &planned->shape, error) ? (void *)port->tensor.data : NULL;
 }
 
 bool ablegate_run(ablegate_session *session) {
-    return ablegate_plan(session) && gather_values(session) && check_outputs(session) &&
-           execution_run(session->execution, session->input_data, session->output_data, &session->error);
+    for (int i = 0; i < session->entry->signature.output_count; i++) session->outputs[i].is_placed = false;
+    return (gather_inputs(session, true) &&
+            execution_run(session->execution, DEFAULT_THREADS, output_address, session, &session->error)) ||
+           failed(session, CAUSE_BAD_ARGUMENT);
 }
 
-// As in TFLite, only int8 state starts at its zero point.
+void ablegate_cancel(ablegate_session *session) {
+    execution_cancel(session->execution);
+}
+
 void ablegate_reset(ablegate_session *session) {
-    const Graph *graph = program_graph(session->entry->program);
-    for (int i = 0; i < graph->input_count; i++) {
-        const Tensor *tensor = graph->inputs[i];
-        if (!tensor->is_variable) continue;
-        const int start = tensor->type == TYPE_I8 ? tensor->quant.zero_point : 0;
-        memset(session->input_data[i], start, tensor_bytes(tensor));
-    }
+    reset_states(session);
+    variables_reset(session->variables);
 }
 
 const ablegate_step *ablegate_session_step(ablegate_session *session, int index) {
-    int count = 0;
-    const StepReport *steps = execution_steps(session->execution, &count);
-    if (!steps || index < 0 || index >= count) return NULL;
-    const StepReport *step = &steps[index];
+    const StepReport *step = execution_step(session->execution, index);
+    if (!step) return NULL;
     session->step = (ablegate_step){.node = step->node,
                                     .operators = step->operators,
                                     .backend = step->backend,

@@ -10,11 +10,11 @@ void error_set(Error *error, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(error->text, sizeof error->text, format, arguments);
     va_end(arguments);
-    error->cause = CAUSE_OTHER;
+    error->cause = CAUSE_OPEN;
 }
 
 bool error_set_cause(Error *error, Cause cause) {
-    if (error) error->cause = cause;
+    if (error && !error->cause) error->cause = cause;
     return false;
 }
 
@@ -34,6 +34,14 @@ void error_prefix(Error *error, const char *format, ...) {
     snprintf(error->text + used, sizeof error->text - used, ": %.*s", (int)sizeof inner.text - 3, inner.text);
 }
 
-void error_copy(const Error *error, char *buffer, size_t size) {
+static _Thread_local Cause published;
+
+bool error_publish(const Error *error, Cause cause, char *buffer, size_t size) {
     if (buffer) snprintf(buffer, size, "%s", error->text);
+    published = error->cause ? error->cause : cause;
+    return false;
+}
+
+Cause published_cause(void) {
+    return published;
 }

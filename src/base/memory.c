@@ -75,6 +75,12 @@ void *arena_copy(Arena *arena, const void *data, size_t size) {
     return copy && size ? memcpy(copy, data, size) : copy;
 }
 
+size_t arena_size(const Arena *arena) {
+    size_t size = 0;
+    for (const struct ArenaBlock *block = arena->blocks; block; block = block->next) size += block->size;
+    return size;
+}
+
 void arena_free(Arena *arena) {
     while (arena->blocks) {
         struct ArenaBlock *block = arena->blocks;

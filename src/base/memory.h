@@ -28,6 +28,7 @@ typedef struct {
 // Zeroed memory, aligned to BUFFER_ALIGNMENT from that size up. NULL if there is none or the size overflows.
 void *arena_alloc(Arena *arena, size_t count, size_t size);
 void *arena_copy(Arena *arena, const void *data, size_t size);
+size_t arena_size(const Arena *arena);
 void arena_free(Arena *arena);
 
 #define ARENA_NEW(arena, type, count) ((type *)arena_alloc(arena, count, sizeof(type)))

@@ -8,7 +8,7 @@
 
 typedef enum { STATUS_OK, STATUS_ERROR } Status;
 
-enum { BUILTIN_DELEGATE = 51, BUILTIN_IF = 118, BUILTIN_WHILE = 119, BUILTIN_CALL_ONCE = 129 };
+enum { BUILTIN_DELEGATE = 51 };
 enum { HOST_TYPE_RESOURCE = 14 };
 enum {
     ALLOCATION_CONSTANT = 1,
@@ -90,12 +90,13 @@ typedef struct {
     const TfLiteIntArray *dims_signature;
 } TfLiteTensor;
 
-// Only ever the host's, so the fields after the last one used are left out. The same goes for TfLiteContext.
 typedef struct {
     const TfLiteIntArray *inputs, *outputs, *intermediates, *temporaries;
     void *user_data;
     const void *builtin_data, *custom_data;
     int custom_data_size;
+    TfLiteDelegate *delegate;
+    bool might_have_side_effect;
 } TfLiteNode;
 
 typedef struct {

@@ -1,7 +1,6 @@
 #include "delegate/claim.h"
 
 #include "base/maths.h"
-#include "tflite/import.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -38,6 +37,8 @@ static bool ask_importer(Survey *survey, const SubgraphView *view, Importer *imp
     int taken = 0;
     for (Candidate *node = survey->nodes; node < survey->nodes + survey->count; node++) {
         if (!view->node(view, node->index, &node->view, error)) return false;
+        for (int i = 0; i < node->view.input_count; i++)
+            if (node->view.inputs[i] >= 0) claim->readers[node->view.inputs[i]]++;
         if (node->view.builtin_code == BUILTIN_DELEGATE) continue; // another delegate's, so nothing to report
         Error reason = {.text = "max-delegated-nodes is reached"};
         node->taken = taken != survey->options->max_nodes && importer_add(importer, node->index, &reason);
@@ -47,7 +48,7 @@ static bool ask_importer(Survey *survey, const SubgraphView *view, Importer *imp
             continue;
         }
         taken++;
-        node->is_source = reads_only_constants(claim, view, &node->view);
+        node->is_source = !is_control(&node->view) && reads_only_constants(claim, view, &node->view);
         for (int i = 0; node->is_source && i < node->view.output_count; i++)
             claim->source[node->view.outputs[i]] = node->index;
     }
@@ -163,7 +164,7 @@ static bool report_declines(Survey *survey) {
     return any;
 }
 
-static int compare_indices(const void *a, const void *b) {
+int compare_indices(const void *a, const void *b) {
     return *(const int32_t *)a - *(const int32_t *)b;
 }
 
@@ -171,35 +172,99 @@ static void list_taken(const Survey *survey, TfLiteIntArray *list) {
     for (int i = 0; i < survey->count; i++)
         if (survey->nodes[i].taken) list->data[list->size++] = survey->nodes[i].index;
     qsort(list->data, (size_t)list->size, sizeof *list->data, compare_indices);
-    log_message(survey->options->log_level, LOG_INFO, "took %d of %d nodes", list->size, survey->count);
 }
 
-bool claim_nodes(Claim *claim, HostModel *model, Engine *engine, const Options *options, Error *error) {
-    *claim = (Claim){.view = &model->offered.view};
+static bool note_host_calls(const Survey *survey, const NodeView *node) {
+    const Host *host = survey->host;
+    const bool is_branch = node->builtin_code != BUILTIN_WHILE && node->builtin_code != BUILTIN_CALL_ONCE;
+    ControlOptions options;
+    read_control_options(survey->claim->view, node, &options, NULL);
+    for (int i = 0; i < options.callee_count; i++) {
+        void *callee = NULL;
+        if (!host->calls->acquire(host->context, options.callees[i], &callee)) continue;
+        host->calls->release(host->context, options.callees[i]);
+        if (!module_note_call(survey->claim->module, callee, is_branch ? BRANCH : LOOP_PART)) return false;
+    }
+    return true;
+}
+
+static bool note_calls(const Survey *survey, const HostModel *model, Error *error) {
+    for (const HostSubgraph *callee = model->opened; callee; callee = callee->next)
+        if (!module_note_call(survey->claim->module, callee->host.context, INLINED))
+            return OUT_OF_MEMORY(error);
+    for (const Candidate *node = survey->nodes; node < survey->nodes + survey->count; node++)
+        if (!node->taken && !note_host_calls(survey, &node->view)) return OUT_OF_MEMORY(error);
+    return true;
+}
+
+static bool start_survey(Survey *survey, Claim *claim, HostModel *model, Module *module, Engine *engine,
+                         Error *error) {
     const Host *host = &model->offered.host;
+    const Options *options = engine_options(engine);
+    const int tensors = model->offered.view.tensor_count;
+    *claim = (Claim){.view = &model->offered.view, .module = module};
+    claim->rules = (ImportRules){.budget = budget_of(options->max_memory_mb),
+                                 .filter = engine_supports,
+                                 .context = engine,
+                                 .variables = module->variables ? &module->names : NULL,
+                                 .defers_to_host = module_calling(module, host->context) != INLINED,
+                                 .takes_any_handle = host->context != module->main,
+                                 .facts = ARENA_NEW(&claim->arena, TensorFacts, tensors)};
     const TfLiteIntArray *plan;
     if (!host->calls->plan(host->context, &plan))
         return FAIL(error, "the interpreter gave no execution plan");
-    const SubgraphView view = model->offered.view;
-    Survey survey = {
-        ARENA_NEW(&claim->arena, Candidate, plan->size), plan->size, view.tensor_count, claim, host, options};
+    *survey =
+        (Survey){ARENA_NEW(&claim->arena, Candidate, plan->size), plan->size, tensors, claim, host, options};
     claim->nodes = arena_alloc(&claim->arena, (size_t)plan->size + 1, sizeof(int32_t));
-    claim->source = ARENA_NEW(&claim->arena, int32_t, view.tensor_count);
-    claim->host_reads = ARENA_NEW(&claim->arena, bool, view.tensor_count);
-    if (!survey.nodes || !claim->nodes || !claim->source || !claim->host_reads) return OUT_OF_MEMORY(error);
-    for (int i = 0; i < survey.count; i++) survey.nodes[i].index = plan->data[i];
-    for (int i = 0; i < view.tensor_count; i++) claim->source[i] = -1;
+    claim->source = ARENA_NEW(&claim->arena, int32_t, tensors);
+    claim->readers = ARENA_NEW(&claim->arena, int32_t, tensors);
+    claim->host_reads = ARENA_NEW(&claim->arena, bool, tensors);
+    if (!survey->nodes || !claim->rules.facts || !claim->nodes || !claim->source || !claim->readers ||
+        !claim->host_reads)
+        return OUT_OF_MEMORY(error);
+    for (int i = 0; i < survey->count; i++) survey->nodes[i].index = plan->data[i];
+    for (int i = 0; i < tensors; i++) claim->source[i] = -1;
+    return true;
+}
 
-    Importer *importer =
-        importer_create(&view, budget_of(options->max_memory_mb), engine_supports, engine, error);
-    if (!importer) return false;
-    const bool asked = ask_importer(&survey, &view, importer, error);
+static bool survey_nodes(Survey *survey, Error *error) {
+    Importer *importer = importer_create(survey->claim->view, &survey->claim->rules, error);
+    const bool asked = importer && ask_importer(survey, survey->claim->view, importer, error);
     importer_destroy(importer);
-    if (!asked || !keep_largest_partitions(&survey, error) || !return_sources(&survey, error)) return false;
+    return asked;
+}
+
+bool would_claim_variables(HostModel *model, Module *module, Engine *engine) {
+    Claim claim;
+    Survey survey = {0};
+    bool takes_all = start_survey(&survey, &claim, model, module, engine, NULL);
+    claim.rules.variables = &module->names;
+    takes_all = takes_all && survey_nodes(&survey, NULL);
+    for (int n = 0; takes_all && n < survey.count; n++) {
+        const NodeView *node = &survey.nodes[n].view;
+        if (survey.nodes[n].taken) continue;
+        takes_all = !uses_variable(node);
+        for (int i = 0; i < node->input_count; i++)
+            takes_all &= node->inputs[i] < 0 || !claim.rules.facts[node->inputs[i]].handle;
+    }
+    arena_free(&claim.arena);
+    return takes_all;
+}
+
+bool claim_nodes(Claim *claim, HostModel *model, Module *module, Engine *engine, Error *error) {
+    Survey survey;
+    if (!start_survey(&survey, claim, model, module, engine, error) || !survey_nodes(&survey, error) ||
+        !keep_largest_partitions(&survey, error) || !return_sources(&survey, error) ||
+        !note_calls(&survey, model, error))
+        return false;
+    const Host *host = survey.host;
     if (!host->calls->mark_outputs(host->context, claim->host_reads))
         return FAIL(error, "the interpreter did not list the outputs");
-    if (report_declines(&survey) && options->strict)
-        return FAIL(error, "disable-tflite-runtime-fallback is set, so no operator may be declined");
     list_taken(&survey, claim->nodes);
+    // An inlined subgraph is claimed only so that no other delegate prepares it in vain.
+    if (module_calling(module, host->context) == INLINED) return true;
+    if (report_declines(&survey) && survey.options->strict)
+        return FAIL(error, "disable-tflite-runtime-fallback is set, so no operator may be declined");
+    log_message(survey.options->log_level, LOG_INFO, "took %d of %d nodes", claim->nodes->size, survey.count);
     return true;
 }

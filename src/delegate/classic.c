@@ -128,6 +128,18 @@ static bool replace(void *context, const TfLiteIntArray *nodes, Delegate *delega
     return ((TfLiteContext *)context)->replace_nodes(context, kernel, nodes, delegate->handle) == STATUS_OK;
 }
 
+static void keep_order(void *context) {
+    const TfLiteIntArray *plan;
+    if (!get_plan(context, &plan)) return;
+    for (int i = 0; i < plan->size; i++) {
+        TfLiteNode *node;
+        TfLiteRegistration *kernel;
+        if (((TfLiteContext *)context)->get_node(context, plan->data[i], &node, &kernel) == STATUS_OK &&
+            node->delegate)
+            node->might_have_side_effect = true;
+    }
+}
+
 static int count_tensors(void *context) {
     return (int)((TfLiteContext *)context)->tensor_count;
 }
@@ -172,6 +184,10 @@ static void make_set_in_prepare(void *context, int index) {
     move_to_heap(tensor_at(context, index), ALLOCATION_SET_IN_PREPARE);
 }
 
+static void clear_data(void *context, int index) {
+    tensor_at(context, index)->data = NULL;
+}
+
 static int get_threads(void *context) {
     return ((TfLiteContext *)context)->recommended_threads;
 }
@@ -188,12 +204,14 @@ static const HostCalls CALLS = {
     .acquire = acquire,
     .release = release,
     .model_bytes = model_bytes,
+    .keep_order = keep_order,
     .tensor_count = count_tensors,
     .tensor = get_tensor,
     .buffer = get_buffer,
     .resize = resize,
     .make_dynamic = make_dynamic,
     .make_set_in_prepare = make_set_in_prepare,
+    .clear_data = clear_data,
     .threads = get_threads,
     .report = report,
 };

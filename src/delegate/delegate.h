@@ -3,24 +3,19 @@
 
 #include "delegate/claim.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #define DELEGATE_NAME "ablegate"
 
 struct Delegate {
-    Options options;
     Engine *engine;
+    Module *modules;
 
     TfLiteDelegate *handle; // what the user holds
     void (*free_handle)(TfLiteDelegate *handle);
 
     // The user's, and one for each partition: Python may destroy the delegate before the interpreter.
     atomic_int references;
-
-    // The host creates partitions from inside delegate_apply and has no way to pass the claim along.
-    pthread_mutex_t applying;
-    const Claim *claim;
 };
 
 // Returns the handle that the adapter's `new_handle` makes for it, or NULL.
@@ -31,3 +26,6 @@ void delegate_release(Delegate *delegate);
 
 // Takes over what it can of one subgraph.
 Status delegate_apply(Delegate *delegate, Host host);
+// The claim that the calling thread is applying. The host creates partitions from inside delegate_apply, and
+// has no way to pass it along.
+const Claim *current_claim(void);

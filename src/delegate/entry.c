@@ -4,14 +4,26 @@
 #include "delegate/settings.h"
 
 #include <ablegate.h>
+#include <stdlib.h>
+
+// They are too large for a small stack.
+static Options *new_options(Error *error) {
+    Options *options = malloc(sizeof *options);
+    if (options)
+        options_init(options);
+    else
+        error_out_of_memory(error);
+    return options;
+}
 
 static TfLiteDelegate *create_from_list(TfLiteDelegate *(*create)(const Options *, Error *),
                                         const char *const *list, char *message, size_t message_size) {
-    Options options;
     Error error;
-    options_init(&options);
-    TfLiteDelegate *handle = options_set_list(&options, list, &error) ? create(&options, &error) : NULL;
-    if (!handle) error_copy(&error, message, message_size);
+    Options *options = new_options(&error);
+    TfLiteDelegate *handle =
+        options && options_set_list(options, list, &error) ? create(options, &error) : NULL;
+    if (!handle) error_publish(&error, CAUSE_BAD_ARGUMENT, message, message_size);
+    free(options);
     return handle;
 }
 
@@ -31,24 +43,21 @@ void ablegate_delegate_destroy(TfLiteDelegate *delegate) {
 
 // For a loader that has no way to pass the reason on.
 static void log_failure(const Options *options, const Error *error) {
-    log_message(options->log_level, LOG_ERROR, "%s", error->text);
+    log_message(options ? options->log_level : LOG_ERROR, LOG_ERROR, "%s", error->text);
 }
 
 // The count is a size_t in C++ but an int from Python, which leaves the upper half of its register undefined.
 ABLEGATE_API TfLiteDelegate *tflite_plugin_create_delegate(const char *const *keys, const char *const *values,
                                                            int count, void (*report_error)(const char *)) {
-    Options options;
     Error error;
-    options_init(&options);
-    bool valid = true;
-    for (int i = 0; valid && i < count; i++) valid = options_set(&options, keys[i], values[i], &error);
-    TfLiteDelegate *handle = valid ? classic_create(&options, &error) : NULL;
-    if (handle) return handle;
-    if (report_error)
-        report_error(error.text);
-    else
-        log_failure(&options, &error);
-    return NULL;
+    Options *options = new_options(&error);
+    bool valid = options;
+    for (int i = 0; valid && i < count; i++) valid = options_set(options, keys[i], values[i], &error);
+    TfLiteDelegate *handle = valid ? classic_create(options, &error) : NULL;
+    if (!handle && report_error) report_error(error.text);
+    if (!handle && !report_error) log_failure(options, &error);
+    free(options);
+    return handle;
 }
 
 ABLEGATE_API void tflite_plugin_destroy_delegate(TfLiteDelegate *delegate) {
@@ -58,17 +67,17 @@ ABLEGATE_API void tflite_plugin_destroy_delegate(TfLiteDelegate *delegate) {
 // A program that links TFLite statically, as its benchmark tool does, may export none of the opaque
 // functions. It accepts a classic delegate in place of an opaque one.
 static TfLiteDelegate *stable_create(const void *settings) {
-    Options options;
     Error error;
-    options_init(&options);
+    Options *options = new_options(&error);
     TfLiteDelegate *handle = NULL;
-    if (options_from_settings(&options, settings, &error)) {
+    if (options && options_from_settings(options, settings, &error)) {
         const bool opaque = opaque_find_host();
         if (!opaque)
-            log_message(options.log_level, LOG_INFO, "no opaque interface found; using the classic one");
-        handle = (opaque ? opaque_create : classic_create)(&options, &error);
+            log_message(options->log_level, LOG_INFO, "no opaque interface found; using the classic one");
+        handle = (opaque ? opaque_create : classic_create)(options, &error);
     }
-    if (!handle) log_failure(&options, &error);
+    if (!handle) log_failure(options, &error);
+    free(options);
     return handle;
 }
 

@@ -39,6 +39,8 @@ typedef struct {
     // An interface has one of these. The second gives the model's file, or NULL.
     bool (*ports)(void *context, Ports *ports);
     const void *(*model_bytes)(void *context, size_t *size);
+    // Stops later delegates from reordering the partitions. NULL if the interface cannot.
+    void (*keep_order)(void *context);
 
     int (*tensor_count)(void *context);
     void (*tensor)(void *context, int index, HostTensor *tensor);
@@ -46,6 +48,7 @@ typedef struct {
     bool (*resize)(void *context, int index, TfLiteIntArray *dims); // takes `dims`, which is from malloc
     void (*make_dynamic)(void *context, int index);
     void (*make_set_in_prepare)(void *context, int index); // NULL if the interface cannot
+    void (*clear_data)(void *context, int index);          // likewise
     int (*threads)(void *context);                         // below 1 if not set
     void (*report)(void *context, const char *message);
 } HostCalls;

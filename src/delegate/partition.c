@@ -1,234 +1,183 @@
 #include "delegate/partition.h"
 
-#include "tflite/import.h"
+#include "delegate/extract.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-// The host's tensors are known by index, since they move; their addresses are read afresh for each run.
-typedef struct {
-    int count;
-    int32_t *tensors;
-    void **data;
-} Bindings;
-
+// The host's tensors move, so they are known by the `source` of the graph's, and read afresh for each run.
 struct Partition {
     Delegate *delegate;
-    Arena arena;
-    Program *program;
+    Module *module;
+    Graph *graph;
+    Program *program; // made at the first prepare, which never comes if the subgraph is inlined
     Execution *execution;
-    Bindings inputs, outputs;
-    Shape *input_shapes;
+    Calling calling;
+    bool has_dynamic_outputs;
 };
-
-typedef struct {
-    const Claim *claim;
-    SubgraphView view;
-    Importer *importer;
-    bool *imported; // by tensor index
-    Error *error;
-} Build;
-
-// Imports the node, after any sources of its inputs that the host has put elsewhere.
-static bool import_node(Build *build, int index) {
-    NodeView node;
-    if (!build->view.node(&build->view, index, &node, build->error)) return false;
-    for (int i = 0; i < node.input_count; i++) {
-        const int input = node.inputs[i];
-        if (input < 0 || build->claim->source[input] < 0 || build->imported[input]) continue;
-        if (!import_node(build, build->claim->source[input])) return false;
-    }
-    for (int i = 0; i < node.output_count; i++) build->imported[node.outputs[i]] = true;
-    if (importer_add(build->importer, index, build->error)) return true;
-    error_prefix(build->error, "%s (node %d)", operator_name(&node), index);
-    return false;
-}
-
-static bool allocate_bindings(Arena *arena, Bindings *bindings, int capacity) {
-    *bindings = (Bindings){0, ARENA_NEW(arena, int32_t, capacity), ARENA_NEW(arena, void *, capacity)};
-    return bindings->tensors && bindings->data;
-}
-
-// Leaves out what comes from a source, unless `needed` marks it.
-static bool list_tensors(Partition *partition, const TfLiteIntArray *all, const bool *needed,
-                         Bindings *list) {
-    if (!allocate_bindings(&partition->arena, list, all->size)) return false;
-    for (int i = 0; i < all->size; i++) {
-        const int tensor = all->data[i];
-        if (partition->delegate->claim->source[tensor] < 0 || (needed && needed[tensor]))
-            list->tensors[list->count++] = tensor;
-    }
-    return true;
-}
-
-static Graph *import_graph(const Partition *partition, const TfLiteIntArray *nodes, Error *error) {
-    const Delegate *delegate = partition->delegate;
-    Build build = {.claim = delegate->claim, .view = *delegate->claim->view, .error = error};
-    build.importer = importer_create(&build.view, budget_of(delegate->options.max_memory_mb), engine_supports,
-                                     delegate->engine, error);
-    if (!build.importer) return NULL;
-    importer_trust_inputs(build.importer);
-    build.imported = calloc((size_t)build.view.tensor_count, sizeof(bool));
-    bool ok = build.imported || OUT_OF_MEMORY(error);
-    for (int i = 0; ok && i < nodes->size; i++) ok = import_node(&build, nodes->data[i]);
-    const Bindings *inputs = &partition->inputs, *outputs = &partition->outputs;
-    Graph *graph = ok ? importer_finish(build.importer, inputs->tensors, inputs->count, outputs->tensors,
-                                        outputs->count, error)
-                      : NULL;
-    free(build.imported);
-    importer_destroy(build.importer);
-    return graph;
-}
-
-// The graph's inputs are fewer than the host's list, which includes the constants.
-static bool bind_inputs(Partition *partition, const Graph *graph) {
-    partition->input_shapes = ARENA_NEW(&partition->arena, Shape, graph->input_count);
-    Bindings *inputs = &partition->inputs;
-    if (!partition->input_shapes || !allocate_bindings(&partition->arena, inputs, graph->input_count))
-        return false;
-    for (; inputs->count < graph->input_count; inputs->count++)
-        inputs->tensors[inputs->count] = graph->inputs[inputs->count]->source;
-    return true;
-}
-
-static bool build_partition(Partition *partition, const TfLiteIntArray *nodes, const TfLiteIntArray *inputs,
-                            const TfLiteIntArray *outputs, Error *error) {
-    const Delegate *delegate = partition->delegate;
-    if (!list_tensors(partition, inputs, NULL, &partition->inputs) ||
-        !list_tensors(partition, outputs, delegate->claim->host_reads, &partition->outputs))
-        return OUT_OF_MEMORY(error);
-    Graph *graph = import_graph(partition, nodes, error);
-    if (!graph) return false;
-    partition->program = program_create(delegate->engine, graph, error);
-    if (!partition->program) return false;
-    if (!bind_inputs(partition, program_graph(partition->program))) return OUT_OF_MEMORY(error);
-    partition->execution = execution_create(partition->program, error);
-    return partition->execution != NULL;
-}
 
 Partition *partition_create(Delegate *delegate, Host host, const TfLiteIntArray *nodes,
                             const TfLiteIntArray *inputs, const TfLiteIntArray *outputs) {
-    Error error = {.text = "out of memory"};
-    Partition *partition = calloc(1, sizeof *partition);
-    if (partition) {
-        partition->delegate = delegate;
-        delegate_retain(delegate);
-        if (build_partition(partition, nodes, inputs, outputs, &error)) return partition;
+    const Claim *claim = current_claim();
+    Error error;
+    Graph *graph = extract_partition(claim, nodes, inputs, outputs, &error);
+    Partition *partition = graph ? malloc(sizeof *partition) : NULL;
+    if (!partition) {
+        if (graph) error_out_of_memory(&error);
+        graph_destroy(graph);
+        host_report(&host, &error);
+        return NULL;
     }
-    host_report(&host, &error);
-    partition_destroy(partition);
-    return NULL;
+    *partition = (Partition){delegate, claim->module, .graph = graph};
+    delegate_retain(delegate);
+    module_retain(claim->module);
+    // A handle has no bytes. If it stayed dynamic, the host would size nothing after it before the run.
+    for (int i = 0; i < outputs->size; i++)
+        if (claim->rules.facts[outputs->data[i]].handle)
+            host.calls->make_set_in_prepare(host.context, outputs->data[i]);
+    return partition;
 }
 
 void partition_destroy(Partition *partition) {
     if (!partition) return;
     execution_destroy(partition->execution);
     program_destroy(partition->program);
-    arena_free(&partition->arena);
+    graph_destroy(partition->graph);
+    module_release(&partition->delegate->modules, partition->module, false);
     delegate_release(partition->delegate);
     free(partition);
 }
 
-static bool plan(Partition *partition, const Host *host, Error *error) {
-    const Bindings *inputs = &partition->inputs;
-    for (int i = 0; i < inputs->count; i++) {
-        HostBuffer buffer = {0};
-        host->calls->buffer(host->context, inputs->tensors[i], &buffer);
-        if (buffer.shape.rank > MAX_RANK)
-            return FAIL(error, "tensor %d has rank %d, above %d", inputs->tensors[i], buffer.shape.rank,
-                        MAX_RANK);
-        partition->input_shapes[i] = buffer.shape;
-        inputs->data[i] = buffer.data;
-    }
-    const int threads = host->calls->threads(host->context);
-    return execution_plan(partition->execution, partition->input_shapes, inputs->data, threads, error);
+static uint32_t open_axes(const Host *host, const Tensor *input) {
+    HostTensor tensor;
+    host->calls->tensor(host->context, input->source, &tensor);
+    return tensor.open_axes;
 }
 
-// Whether a shape depends on values that the host will have only when it runs.
-static bool must_wait_for_values(const Partition *partition, const Host *host) {
-    for (int i = 0; i < partition->inputs.count; i++) {
-        if (!program_needs_values(partition->program, i)) continue;
-        HostBuffer buffer;
-        host->calls->buffer(host->context, partition->inputs.tensors[i], &buffer);
-        if (buffer.allocation != ALLOCATION_SET_IN_PREPARE || !buffer.data) return true;
+// The host's IF lends a static output the memory of its own, and does not take that back if any branch turns
+// dynamic later. So a branch whose shapes could ever make it so is dynamic from the start.
+static bool could_turn_dynamic(const Graph *graph, const Host *host) {
+    for (int i = 0; i < graph->input_count; i++)
+        if (open_axes(host, graph->inputs[i])) return true;
+    FOR_EACH_NODE (node, graph)
+        for (int i = 0; i < node->input_count; i++)
+            if (node_shaped_by(node, i) && !node->inputs[i]->constant) return true;
+    return !host->calls->clear_data;
+}
+
+static bool start(Partition *partition, const Host *host, Error *error) {
+    if (partition->execution) return true;
+    Graph *graph = partition->graph;
+    if (!partition->program) {
+        partition->calling = module_calling(partition->module, host->context);
+        partition->has_dynamic_outputs = partition->calling == BRANCH && could_turn_dynamic(graph, host);
+        for (int i = 0; i < graph->output_count; i++)
+            graph->outputs[i]->has_unseen_reader |= partition->calling != ENTRY;
+        partition->program = program_create(partition->delegate->engine, graph, error);
     }
-    return false;
+    if (partition->program)
+        partition->execution = execution_create(partition->program, partition->module->variables, error);
+    return partition->execution;
+}
+
+// Before a run, only the values that the host has set in its own prepare are there.
+static bool gather_inputs(const Partition *partition, const Host *host, bool is_running, Error *error) {
+    const Graph *graph = partition->graph;
+    for (int i = 0; i < graph->input_count; i++) {
+        const int index = graph->inputs[i]->source;
+        HostBuffer buffer;
+        host->calls->buffer(host->context, index, &buffer);
+        if (buffer.shape.rank > MAX_RANK)
+            return FAIL(error, "tensor %d has rank %d, above %d", index, buffer.shape.rank, MAX_RANK);
+        if (is_running && !buffer.data && buffer.bytes) return FAIL(error, "tensor %d has no memory", index);
+        const bool has_values = is_running || buffer.allocation == ALLOCATION_SET_IN_PREPARE;
+        *execution_input(partition->execution, i) = (Value){buffer.shape, has_values ? buffer.data : NULL};
+    }
+    return true;
 }
 
 // A model stores each open dimension as 1, and programs often allocate for that before they resize.
 static bool may_be_placeholder(const Partition *partition, const Host *host) {
-    for (int i = 0; i < partition->inputs.count; i++) {
-        HostTensor tensor;
-        host->calls->tensor(host->context, partition->inputs.tensors[i], &tensor);
-        const Shape *shape = &partition->input_shapes[i];
+    for (int i = 0; i < partition->graph->input_count; i++) {
+        const uint32_t open = open_axes(host, partition->graph->inputs[i]);
+        const Shape *shape = &execution_input(partition->execution, i)->shape;
         for (int axis = 0; axis < shape->rank; axis++)
-            if (tensor.open_axes >> axis & 1 && shape->dim[axis] <= 1) return true;
+            if (open >> axis & 1 && shape->dim[axis] <= 1) return true;
     }
     return false;
-}
-
-// Leaves the planning to the run. The host then prepares the nodes after ours during the run too.
-static bool postpone(const Partition *partition, const Host *host) {
-    for (int i = 0; i < partition->outputs.count; i++)
-        host->calls->make_dynamic(host->context, partition->outputs.tensors[i]);
-    return true;
 }
 
 // Values that are known already, such as a SHAPE's, are handed over now, as the host's own kernels do. Then
 // the shapes that follow from them are known before the first run too, and the user's outputs stay where they
 // are.
-static bool prepare_output(const Host *host, int index, const Tensor *planned, Error *error) {
+static bool prepare_output(const Partition *partition, const Host *host, const Tensor *output,
+                           const Value *planned, Error *error) {
     const HostCalls *calls = host->calls;
+    const int index = output->source;
     HostBuffer buffer;
     calls->buffer(host->context, index, &buffer);
     const bool was_known = buffer.allocation == ALLOCATION_SET_IN_PREPARE;
-    const bool known = planned->constant && calls->make_set_in_prepare &&
+    const bool known = planned->data && calls->make_set_in_prepare && partition->calling != BRANCH &&
                        (was_known || buffer.allocation == ALLOCATION_ARENA);
     if (known) calls->make_set_in_prepare(host->context, index);
     if (was_known && !known) calls->make_dynamic(host->context, index);
     if (!host_resize(host, index, &planned->shape, error)) return false;
-    if (!known || !tensor_count(planned)) return true;
+    // What IF has lent may be gone. If it still counts on a static output, it lends anew before the run.
+    if (partition->calling == BRANCH && buffer.allocation == ALLOCATION_CUSTOM)
+        calls->clear_data(host->context, index);
+    const size_t bytes = (size_t)shape_count(&planned->shape) * type_size(output->type);
+    if (!known || !bytes) return true;
     calls->buffer(host->context, index, &buffer);
     if (!buffer.data) return OUT_OF_MEMORY(error);
-    memcpy(buffer.data, planned->data, tensor_bytes(planned));
+    memcpy(buffer.data, planned->data, bytes);
     return true;
 }
 
+// A dynamic output is sized by the run. The host then prepares the nodes after ours during the run too.
 static bool prepare(Partition *partition, const Host *host, Error *error) {
-    if (must_wait_for_values(partition, host)) return postpone(partition, host);
-    // The host checks many shapes only when it runs, so placeholders that do not fit are no error yet.
-    if (!plan(partition, host, error))
-        return may_be_placeholder(partition, host) && postpone(partition, host);
-    const Bindings *outputs = &partition->outputs;
-    const Graph *graph = execution_graph(partition->execution);
-    for (int i = 0; i < outputs->count; i++)
-        if (!prepare_output(host, outputs->tensors[i], graph->outputs[i], error)) return false;
+    if (!start(partition, host, error) || !gather_inputs(partition, host, false, error)) return false;
+    const bool is_planned = execution_plan(partition->execution, host->calls->threads(host->context), error);
+    // The host checks many shapes only when it runs. So those that do not fit are no error yet if they are
+    // placeholders, or if this code may never run.
+    if (!is_planned && partition->calling == ENTRY && !may_be_placeholder(partition, host)) return false;
+    for (int i = 0; i < partition->graph->output_count; i++) {
+        const Tensor *output = partition->graph->outputs[i];
+        const Value *planned = is_planned && !partition->has_dynamic_outputs
+                                   ? execution_forecast(partition->execution, i)
+                                   : NULL;
+        if (!planned) host->calls->make_dynamic(host->context, output->source);
+        if (planned && !prepare_output(partition, host, output, planned, error)) return false;
+    }
     return true;
 }
+
+typedef struct {
+    const Host *host;
+    const Graph *graph;
+} Invocation;
 
 // Only a dynamic tensor can be given memory during a run.
-static bool bind_output(const Host *host, int index, const Tensor *planned, void **data, Error *error) {
+static void *output_address(void *context, int output, const Tensor *planned, Error *error) {
+    const Invocation *invocation = context;
+    const Host *host = invocation->host;
+    const int index = invocation->graph->outputs[output]->source;
     HostBuffer buffer;
     host->calls->buffer(host->context, index, &buffer);
     if (!shape_equal(&buffer.shape, &planned->shape) || (!buffer.data && tensor_count(planned))) {
         host->calls->make_dynamic(host->context, index);
-        if (!host_resize(host, index, &planned->shape, error)) return false;
+        if (!host_resize(host, index, &planned->shape, error)) return NULL;
         host->calls->buffer(host->context, index, &buffer);
-        if (!buffer.data && tensor_count(planned)) return OUT_OF_MEMORY(error);
     }
-    *data = buffer.data;
-    return true;
+    if (buffer.data) return buffer.data;
+    if (tensor_count(planned)) error_out_of_memory(error);
+    return tensor_count(planned) ? NULL : context; // an empty tensor needs an address too
 }
 
-// Planning again is nearly free, and it notices what changes without a prepare: values and the thread count.
 static bool invoke(Partition *partition, const Host *host, Error *error) {
-    if (!plan(partition, host, error)) return false;
-    const Bindings *outputs = &partition->outputs;
-    const Graph *graph = execution_graph(partition->execution);
-    for (int i = 0; i < outputs->count; i++)
-        if (!bind_output(host, outputs->tensors[i], graph->outputs[i], &outputs->data[i], error))
-            return false;
-    return execution_run(partition->execution, partition->inputs.data, outputs->data, error);
+    Invocation invocation = {host, partition->graph};
+    return start(partition, host, error) && gather_inputs(partition, host, true, error) &&
+           execution_run(partition->execution, host->calls->threads(host->context), output_address,
+                         &invocation, error);
 }
 
 static Status attempt(bool (*action)(Partition *, const Host *, Error *), Partition *partition,

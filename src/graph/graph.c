@@ -42,27 +42,44 @@ static void link_node(Graph *graph, Node *node, Node *before) {
     graph->node_count++;
 }
 
-static bool clone_node(Graph *clone, const Node *node) {
-    Node *copy = arena_copy(&clone->arena, node, sizeof *node);
-    if (!copy) return false;
-    copy->inputs = counterparts(clone, node->inputs, node->input_count);
-    copy->outputs = counterparts(clone, node->outputs, node->output_count);
-    if (!copy->inputs || !copy->outputs) return false;
-    for (int i = 0; i < copy->output_count; i++)
-        if (copy->outputs[i]) copy->outputs[i]->writer = copy;
-    link_node(clone, copy, NULL);
-    return true;
+static void unlink_node(Graph *graph, const Node *node) {
+    *(node->previous ? &node->previous->next : &graph->first) = node->next;
+    *(node->next ? &node->next->previous : &graph->last) = node->previous;
+    graph->node_count--;
+}
+
+Tensor *graph_copy_tensor(Graph *graph, const Tensor *tensor) {
+    Tensor *copy = graph_add_tensor(graph, TYPE_NONE);
+    if (!copy) return NULL;
+    *copy = *tensor;
+    copy->id = graph->tensor_count - 1;
+    copy->writer = NULL;
+    copy->readers = 0;
+    return copy;
+}
+
+Node *graph_copy_node(Graph *graph, Node *before, const Node *node) {
+    Node *copy = arena_copy(&graph->arena, node, sizeof *node);
+    Tensor **tensors =
+        ARENA_NEW(&graph->arena, Tensor *, (size_t)node->input_count + (size_t)node->output_count);
+    if (!copy || !tensors) return NULL;
+    copy->inputs = tensors;
+    copy->outputs = tensors + node->input_count;
+    link_node(graph, copy, before);
+    return copy;
 }
 
 static bool clone_contents(Graph *clone, const Graph *graph) {
-    for (int i = 0; i < graph->tensor_count; i++) {
-        Tensor *tensor = graph_add_tensor(clone, TYPE_NONE);
-        if (!tensor) return false;
-        *tensor = *graph->tensors[i];
-        tensor->writer = NULL;
+    for (int i = 0; i < graph->tensor_count; i++)
+        if (!graph_copy_tensor(clone, graph->tensors[i])) return false;
+    FOR_EACH_NODE (node, graph) {
+        Node *copy = graph_copy_node(clone, NULL, node);
+        if (!copy) return false;
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i]) node_set_input(copy, i, clone->tensors[node->inputs[i]->id]);
+        for (int i = 0; i < node->output_count; i++)
+            if (node->outputs[i]) node_set_output(copy, i, clone->tensors[node->outputs[i]->id]);
     }
-    FOR_EACH_NODE (node, graph)
-        if (!clone_node(clone, node)) return false;
     clone->inputs = counterparts(clone, graph->inputs, graph->input_count);
     clone->outputs = counterparts(clone, graph->outputs, graph->output_count);
     clone->input_count = graph->input_count;
@@ -70,8 +87,8 @@ static bool clone_contents(Graph *clone, const Graph *graph) {
     return clone->inputs && clone->outputs;
 }
 
-Graph *graph_clone(const Graph *graph, Error *error) {
-    Graph *clone = graph_create(graph->budget);
+Graph *graph_clone(const Graph *graph, Budget budget, Error *error) {
+    Graph *clone = graph_create(budget);
     if (clone && clone_contents(clone, graph)) return clone;
     error_out_of_memory(error);
     if (clone) budget_explain(&clone->budget, error);
@@ -131,9 +148,12 @@ Node *graph_add_node(Graph *graph, Node *before, Op op, int input_count, int out
 void graph_remove_node(Graph *graph, Node *node) {
     for (int i = 0; i < node->input_count; i++) node_set_input(node, i, NULL);
     for (int i = 0; i < node->output_count; i++) node_set_output(node, i, NULL);
-    *(node->previous ? &node->previous->next : &graph->first) = node->next;
-    *(node->next ? &node->next->previous : &graph->last) = node->previous;
-    graph->node_count--;
+    unlink_node(graph, node);
+}
+
+void graph_move_node(Graph *graph, Node *node, Node *before) {
+    unlink_node(graph, node);
+    link_node(graph, node, before);
 }
 
 // A rewrite may ignore bounds that only keep the result finite.
@@ -152,7 +172,7 @@ bool node_is_dead(const Node *node) {
         const Tensor *output = node->outputs[i];
         if (output && (output->readers || output->is_output)) return false;
     }
-    return !node_reads_variable(node);
+    return !node_reads_variable(node) && node->op <= OP_LOAD;
 }
 
 void graph_remove_dead_nodes(Graph *graph) {
@@ -183,4 +203,10 @@ bool node_set_inputs(Graph *graph, Node *node, Tensor *const *inputs, int count)
     node->inputs = list;
     node->input_count = count;
     return true;
+}
+
+bool blame(const Node *node, Error *error) {
+    error_prefix(error, "%s%s%s (node %d)", node->name, node->caller ? " in " : "",
+                 node->caller ? node->caller : "", node->source);
+    return false;
 }

@@ -15,6 +15,7 @@ typedef struct {
     int tensor_count, tensor_capacity;
     Tensor **inputs, **outputs; // variables are among the inputs; constants are not
     int input_count, output_count;
+    int holder_count;           // not counting variables
     struct Constant *constants; // those it owns
 } Graph;
 
@@ -23,9 +24,12 @@ typedef struct {
 
 // Whatever allocates returns NULL or false when out of memory.
 Graph *graph_create(Budget budget);
-// A copy that can be rewritten freely. It shares the original's constants, so it must not outlive it,
-// and its budget starts where the original's stands.
-Graph *graph_clone(const Graph *graph, Error *error);
+// A copy that can be rewritten freely. It shares the original's constants, so it must not outlive it.
+Graph *graph_clone(const Graph *graph, Budget budget, Error *error);
+// Adds a copy of another graph's tensor, with no writer and no readers; and of a node, with its tensors NULL.
+Tensor *graph_copy_tensor(Graph *graph, const Tensor *tensor);
+Node *graph_copy_node(Graph *graph, Node *before, const Node *node);
+void graph_move_node(Graph *graph, Node *node, Node *before);
 void graph_destroy(Graph *graph);
 // Frees what constant_data has made of the graph's own constants.
 void graph_release_constants(Graph *graph);
@@ -38,7 +42,7 @@ bool graph_set_constant(Graph *graph, Tensor *tensor, const void *data);
 Node *graph_add_node(Graph *graph, Node *before, Op op, int input_count, int output_count);
 // A removed node keeps its `previous` and `next`, so a loop over the nodes may remove the current one.
 void graph_remove_node(Graph *graph, Node *node);
-// Whether nothing reads its results and it updates no variable; true also of a node that has been removed.
+// Whether nothing reads its results and it has no other effect; true also of a node that has been removed.
 bool node_is_dead(const Node *node);
 void graph_remove_dead_nodes(Graph *graph);
 
@@ -50,6 +54,9 @@ bool node_set_inputs(Graph *graph, Node *node, Tensor *const *inputs, int count)
 bool node_clamps(const Node *node);
 // Such a node may update the variable, so it keeps its place in the order.
 bool node_reads_variable(const Node *node);
+
+// Names the node in front of the error, and returns false.
+bool blame(const Node *node, Error *error);
 
 // Whether a rewrite may drop the tensor along with its one reader.
 static inline bool tensor_is_private(const Tensor *tensor) {

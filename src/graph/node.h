@@ -69,6 +69,15 @@ typedef enum {
     OP_COMPLEX_PART, // x, complex: `part`
     OP_RNN,          // sums, weights, state: at each step, state = activation(sums + weights state)
     OP_SVDF,         // features, weights, [bias], state: a filter over each feature's last values
+    // Control flow and state, which the runtime does itself. The markers nest like brackets; a value leaves a
+    // branch, or goes round a loop, only through a holder.
+    OP_LOAD,     // nothing: the value of `holder`
+    OP_STORE,    // x: makes it the value of `holder`
+    OP_IF,       // [condition]: without one, whether `holder` has no value yet
+    OP_ELSE,     // nothing
+    OP_END_IF,   // nothing
+    OP_LOOP,     // nothing
+    OP_END_LOOP, // condition: goes back to OP_LOOP if that holds
     OP_COUNT
 } Op;
 
@@ -263,13 +272,20 @@ typedef struct {
     bool time_major, backwards;
 } Recurrence;
 
+// What holds a tensor of any shape. A variable keeps it from run to run, and is numbered across the model.
+typedef struct {
+    int index;
+    bool is_variable;
+} Holder;
+
 typedef struct Node Node;
 typedef bool (*ShapeRule)(Node *node, Error *error);
 
 struct Node {
     Node *previous, *next;
-    const char *name; // the model's operator, or the pattern that replaced several
-    int source;       // the operator's index in the model
+    const char *name;   // the model's operator, or the pattern that replaced several
+    int source;         // the operator's index in the model
+    const char *caller; // if it is inlined from another subgraph: what calls that, as in "WHILE"
     Op op;
     int input_count, output_count;
     Tensor **inputs, **outputs; // change them through graph.h, which keeps the counts
@@ -312,10 +328,25 @@ struct Node {
         FftSize fft;
         ComplexPart part;
         Recurrence recurrence;
+        Holder holder;
+        const char *failure; // of its shape rule, which has been run ahead of any plan
     };
 };
 
 // NULL if the input is absent.
 static inline Tensor *node_input(const Node *node, int index) {
     return index < node->input_count ? node->inputs[index] : NULL;
+}
+
+static inline bool node_is_control(const Node *node) {
+    return node->op >= OP_LOAD;
+}
+
+// Whether a shape rule reads the values of this input; and whether it reads nothing but its shape.
+static inline bool node_shaped_by(const Node *node, int index) {
+    return index < 32 && node->shape_operands >> index & 1;
+}
+
+static inline bool node_only_measures(const Node *node, int index) {
+    return index < 32 && node->measured_operands >> index & 1;
 }

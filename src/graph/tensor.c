@@ -42,10 +42,6 @@ bool shape_is_valid(const Shape *shape) {
     return true;
 }
 
-bool shape_equal(const Shape *a, const Shape *b) {
-    return a->rank == b->rank && !memcmp(a->dim, b->dim, (size_t)a->rank * sizeof *a->dim);
-}
-
 ShapeText shape_text(const Shape *shape) {
     ShapeText out = {"["};
     size_t used = 1;

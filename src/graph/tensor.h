@@ -47,6 +47,7 @@ struct Tensor {
     Shape shape; // of a constant, always; otherwise once shapes are inferred
     Quantisation quant;
     struct Constant *constant; // set if the values are known before running
+    bool is_known; // its values follow from constants and shapes alone, so planning can compute them
     bool is_input, is_output;
     bool has_unseen_reader; // an output that more of the model reads, outside this graph
     bool is_variable;       // an input that keeps state, updated in place
@@ -74,7 +75,13 @@ int64_t shape_count(const Shape *shape);
 int64_t shape_span(const Shape *shape, int first, int last);
 // No dimension is negative, and the product of those that are not 0 fits an int32_t.
 bool shape_is_valid(const Shape *shape);
-bool shape_equal(const Shape *a, const Shape *b);
+
+static inline bool shape_equal(const Shape *a, const Shape *b) {
+    if (a->rank != b->rank) return false;
+    for (int i = 0; i < a->rank; i++)
+        if (a->dim[i] != b->dim[i]) return false;
+    return true;
+}
 
 typedef struct {
     char text[12 * MAX_RANK + 3];

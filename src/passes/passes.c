@@ -1,4 +1,5 @@
 #include "base/maths.h"
+#include "graph/shape/rules.h"
 #include "passes/rewrite.h"
 
 #include <stdlib.h>
@@ -65,4 +66,22 @@ bool passes_run(Graph *graph, NodeRank rank, const void *context, Error *error) 
     if (rewriter.out_of_memory) return OUT_OF_MEMORY(error);
     graph_remove_dead_nodes(graph);
     return true;
+}
+
+// Inlining leaves a view wherever a value passes from one subgraph to another.
+static void skip_identities(Graph *graph) {
+    FOR_EACH_NODE (node, graph)
+        for (int i = 0; i < node->input_count; i++) {
+            const Node *view = written_by(node->inputs[i], OP_VIEW);
+            if (view && view->infer == shape_same && !node_reads_variable(view) &&
+                same_encoding(view->inputs[0], view->outputs[0]))
+                node_set_input(node, i, view->inputs[0]);
+        }
+}
+
+bool passes_run_once(Graph *graph, Error *error) {
+    skip_identities(graph);
+    if (!update_rows_in_place(graph)) return OUT_OF_MEMORY(error);
+    graph_remove_dead_nodes(graph);
+    return hoist_invariants(graph) || OUT_OF_MEMORY(error);
 }

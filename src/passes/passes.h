@@ -1,4 +1,4 @@
-// Rewrites that make a graph cheaper to run. They need its shapes, and leave quantised results the same bits.
+// Rewrites that make a graph cheaper to run. They leave quantised results the same bits.
 #pragma once
 
 #include "graph/graph.h"
@@ -6,7 +6,10 @@
 // The position, in order of preference, of the backend that would run the node; negative if none would.
 typedef int (*NodeRank)(const void *context, const Node *node);
 
-// Fails only when out of memory.
+// The rewrites that need no shapes, for the graph of a whole program. Fails only when out of memory.
+bool passes_run_once(Graph *graph, Error *error);
+
+// The others, for a plan's graph, which has no control flow. Fails only when out of memory.
 bool passes_run(Graph *graph, NodeRank rank, const void *context, Error *error);
 
 // Sets `needs_direct_sums` on the convolutions whose readers would magnify Winograd's rounding. It rewrites

@@ -9,6 +9,7 @@ enum { DEEPEST_PATTERN = 32 };
 Node draft_node(const Node *node, Op op, Tensor **inputs, int input_count) {
     return (Node){.name = node->name,
                   .source = node->source,
+                  .caller = node->caller,
                   .op = op,
                   .input_count = input_count,
                   .output_count = 1,

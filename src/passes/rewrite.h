@@ -24,6 +24,10 @@ Pass restore_dilation, convolve_before_upsampling, simplify_moves, merge_duplica
     absorb_padding, flatten_volume, groups_to_depthwise, sink_transpose, hoist_slice, split_reduction,
     pool_before_convolving;
 
+// Those that need no shapes, and each sweep the whole graph. They fail only when out of memory.
+bool update_rows_in_place(Graph *graph);
+bool hoist_invariants(Graph *graph);
+
 // A draft with no activation, which takes the place of `node` under its name. `inputs` is not copied.
 Node draft_node(const Node *node, Op op, Tensor **inputs, int input_count);
 

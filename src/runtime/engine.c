@@ -53,15 +53,19 @@ Engine *engine_create(const Options *options, Error *error) {
 
 void engine_destroy(Engine *engine) {
     if (!engine) return;
-    for (Loan *loan = engine->loans, *next = NULL; loan; loan = next) {
-        next = loan->next;
-        pool_destroy(loan->pool);
-        free(loan);
+    for (Team *team = engine->teams, *next = NULL; team; team = next) {
+        next = team->next;
+        pool_destroy(team->pool);
+        free(team);
     }
     for (int i = 0; i < engine->backend_count; i++)
         if (engine->backends[i]->close) engine->backends[i]->close(engine->devices[i]);
     report_files_close(engine->files);
     free(engine);
+}
+
+const Options *engine_options(const Engine *engine) {
+    return &engine->options;
 }
 
 int engine_choose(const Engine *engine, const Node *node, Error *reason) {
@@ -88,17 +92,17 @@ bool engine_supports(void *engine, const Node *node, Error *reason) {
 }
 
 // The list only grows and has no lock, so a fork cannot leave it locked.
-Loan *engine_borrow(Engine *engine, int threads) {
-    for (Loan *loan = engine->loans; loan; loan = loan->next)
-        if (loan->threads == threads && !atomic_exchange(&loan->taken, true)) return loan;
+Team *engine_take_team(Engine *engine, int threads) {
+    for (Team *team = engine->teams; team; team = team->next)
+        if (team->threads == threads && !atomic_exchange(&team->taken, true)) return team;
 
-    Loan *loan = malloc(sizeof *loan);
-    Pool *pool = loan ? pool_create(threads, NULL) : NULL;
+    Team *team = malloc(sizeof *team);
+    Pool *pool = team ? pool_create(threads, NULL) : NULL;
     if (!pool) {
-        free(loan);
+        free(team);
         return NULL;
     }
-    *loan = (Loan){.next = engine->loans, .pool = pool, .threads = threads, .taken = true};
-    while (!atomic_compare_exchange_weak(&engine->loans, &loan->next, loan)) continue;
-    return loan;
+    *team = (Team){.next = engine->teams, .pool = pool, .threads = threads, .taken = true};
+    while (!atomic_compare_exchange_weak(&engine->teams, &team->next, team)) continue;
+    return team;
 }

@@ -1,13 +1,34 @@
 // Shape inference and constant folding. They are one walk, because shapes are computed from folded values
 // and values from shapes.
-#include "runtime/plan.h"
+#include "runtime/fold.h"
+
+#include "backends/backend.h"
+#include "backends/walk.h"
+#include "runtime/work.h"
+
+#include <string.h>
 
 enum { ALWAYS_FOLDED_BYTES = 64 << 10, LARGEST_GROWTH = 4 };
+enum { MOST_PLANNED_WORK = 1 << 13 }; // multiply-adds: more would take CpuRef longer than the rest of a plan
+
+bool *find_shape_deciders(Graph *graph) {
+    bool *decides = ARENA_NEW(&graph->arena, bool, (size_t)graph->tensor_count);
+    for (const Node *node = graph->last; decides && node; node = node->previous) {
+        bool result_decides = false;
+        for (int i = 0; i < node->output_count; i++)
+            result_decides |= node->outputs[i] && decides[node->outputs[i]->id];
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i] &&
+                (node_shaped_by(node, i) || (result_decides && !node_only_measures(node, i))))
+                decides[node->inputs[i]->id] = true;
+    }
+    return decides;
+}
 
 static bool reads_only_constants(const Node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && !node->inputs[i]->constant) return false;
-    return !node_reads_variable(node);
+    return !node_reads_variable(node) && !node_is_control(node);
 }
 
 static bool apply_shape_rule(Node *node, Error *error) {
@@ -17,17 +38,19 @@ static bool apply_shape_rule(Node *node, Error *error) {
     return true;
 }
 
-// A FILL or a TILE can be far larger than what it is made from, and is then cheaper to run than to keep.
-static bool worth_folding(const Program *program, const Node *node) {
+// A FILL or a TILE can be far larger than what it is made from, and is then cheaper to run than to keep. A
+// large product in a plan is left to the fast kernels, and then runs once: see steps.c.
+static bool worth_folding(const Folding *folding, const Node *node, bool in_plan) {
     size_t read = 0, written = 0;
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]) read += tensor_bytes(node->inputs[i]);
     for (int i = 0; i < node->output_count; i++) {
         if (!node->outputs[i]) continue;
-        const int id = node->outputs[i]->id; // beyond the program's if a pass has added the tensor
-        if (id < program->graph->tensor_count && program->decides_shape[id]) return true;
+        const int id = node->outputs[i]->id;
+        if (id < folding->marked && folding->decides_shape[id]) return true;
         written += tensor_bytes(node->outputs[i]);
     }
+    if (in_plan && multiply_adds(node) > MOST_PLANNED_WORK) return false;
     return written <= ALWAYS_FOLDED_BYTES || written / LARGEST_GROWTH <= read;
 }
 
@@ -48,7 +71,9 @@ static bool run_reference(Node *node, Planner *planner) {
 }
 
 // Makes the node's outputs constants.
-static bool evaluate(const Program *program, Graph *graph, Node *node, Error *error) {
+static bool evaluate(const Folding *folding, Node *node) {
+    Graph *graph = folding->graph;
+    Error *error = folding->error;
     bool empty = true;
     for (int i = 0; i < node->output_count; i++) {
         Tensor *output = node->outputs[i];
@@ -59,7 +84,7 @@ static bool evaluate(const Program *program, Graph *graph, Node *node, Error *er
         empty &= tensor_count(output) == 0;
     }
     Arena arena = {.budget = &graph->budget};
-    Planner planner = {.arena = &arena, .threads = 1, .options = &program->engine->options, .error = error};
+    Planner planner = {.arena = &arena, .threads = 1, .options = folding->options, .error = error};
     const bool done = empty || run_reference(node, &planner);
     arena_free(&arena);
     if (!done) return false;
@@ -74,11 +99,11 @@ static bool evaluate(const Program *program, Graph *graph, Node *node, Error *er
 }
 
 // Transposes and slices weights as they are stored, so that fp16 or int8 ones do not become float32.
-static bool copy_as_stored(const Program *program, Graph *graph, Node *node, Error *error) {
+static bool copy_as_stored(const Folding *folding, Node *node) {
     Tensor *input = node->inputs[0], *output = node->outputs[0];
     const Type type = input->type;
     input->type = output->type = input->constant->stored_type;
-    const bool done = evaluate(program, graph, node, error);
+    const bool done = evaluate(folding, node);
     input->type = output->type = type;
     if (done) output->constant->stored_quant = input->constant->stored_quant;
     return done;
@@ -90,32 +115,56 @@ static bool is_compact(const Tensor *tensor) {
            constant->stored_quant.channels <= 1;
 }
 
-static bool fold(const Program *program, Graph *graph, Node *node, Error *error) {
+// A slice of adjacent elements, such as the first rows of a table, stays where it lies.
+static const char *find_range(const Node *node) {
+    const Tensor *input = node->inputs[0];
+    if (input->type == TYPE_I4 || !constant_is_plain(input) || !tensor_count(node->outputs[0])) return NULL;
+    const Walk walk = walk_copy(&node->copy);
+    if (walk.rank > 1 || (walk_length(&walk) > 1 && walk_step(&walk, 1) != 1)) return NULL;
+    return (const char *)input->constant->stored + (size_t)node->copy.offset * type_size(input->type);
+}
+
+static bool fold(const Folding *folding, Node *node, bool in_plan) {
+    const char *range = node->op == OP_COPY ? find_range(node) : NULL;
     if (node->op == OP_VIEW) {
         node->outputs[0]->constant = node->inputs[0]->constant;
+    } else if (range) {
+        if (!graph_set_constant(folding->graph, node->outputs[0], range))
+            return OUT_OF_MEMORY(folding->error);
     } else {
-        if (!worth_folding(program, node) || !CPU_REF.supports(NULL, node, NULL)) return true;
+        if (!worth_folding(folding, node, in_plan) || !CPU_REF.supports(NULL, node, NULL)) return true;
         const bool as_stored = node->op == OP_COPY && is_compact(node->inputs[0]);
-        if (!(as_stored ? copy_as_stored : evaluate)(program, graph, node, error)) return false;
+        if (!(as_stored ? copy_as_stored : evaluate)(folding, node)) return false;
     }
-    graph_remove_node(graph, node);
+    graph_remove_node(folding->graph, node);
     return true;
 }
 
-bool fold_constants(const Program *program, Error *error) {
-    FOR_EACH_NODE (node, program->graph) {
+static bool fail_again(Node *node, Error *error) {
+    return FAIL(error, "%s", node->failure);
+}
+
+// A node that fails here may never run. It is left for any plan that needs it to fail.
+bool fold_constants(const Folding *folding) {
+    Error *error = folding->error;
+    FOR_EACH_NODE (node, folding->graph) {
         if (!reads_only_constants(node)) continue;
-        if (!apply_shape_rule(node, error) || !fold(program, program->graph, node, error))
-            return blame(node, error);
+        if (apply_shape_rule(node, error)) {
+            if (!fold(folding, node, false) && error->cause == CAUSE_MEMORY) return blame(node, error);
+            continue;
+        }
+        node->infer = fail_again;
+        node->failure = arena_copy(&folding->graph->arena, error->text, strlen(error->text) + 1);
+        if (!node->failure) node->failure = "out of memory";
     }
     return true;
 }
 
-bool infer_shapes(const Program *program, Graph *graph, Error *error) {
-    FOR_EACH_NODE (node, graph) {
-        if (!apply_shape_rule(node, error)) return blame(node, error);
-        if (reads_only_constants(node) && !fold(program, graph, node, error)) return blame(node, error);
-    }
-    graph_remove_dead_nodes(graph);
+bool infer_shapes(const Folding *folding) {
+    FOR_EACH_NODE (node, folding->graph)
+        if (!apply_shape_rule(node, folding->error) ||
+            (reads_only_constants(node) && !fold(folding, node, true)))
+            return blame(node, folding->error);
+    graph_remove_dead_nodes(folding->graph);
     return true;
 }

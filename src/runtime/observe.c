@@ -1,6 +1,7 @@
 #include "runtime/observe.h"
 
 #include "base/maths.h"
+#include "runtime/work.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -167,7 +168,7 @@ static void print_names(const Table *table, const StepReport *step) {
         fprintf(stderr, "  %s\n", step->operators);
 }
 
-void observe_end_of_plan(const Observer *observer) {
+void observe_end_of_plan(Observer *observer) {
     if (!observer || !observer->options->profile || !observer->runs || !observer->plan->step_count) return;
     const Table table = measure_table(observer);
     flockfile(stderr);
@@ -189,4 +190,5 @@ void observe_end_of_plan(const Observer *observer) {
         fputc('\n', stderr);
     }
     funlockfile(stderr);
+    observer->runs = 0;
 }

@@ -37,8 +37,8 @@ Observer *observer_create(Plan *plan, const Engine *engine);
 // Runs the step, and watches it.
 bool observe_step(Observer *observer, int index, const Run *run);
 void observe_end_of_run(Observer *observer);
-// Prints the profile, if that is asked for. Accepts NULL.
-void observe_end_of_plan(const Observer *observer);
+// Prints the profile, if that is asked for, and starts it anew. Accepts NULL.
+void observe_end_of_plan(Observer *observer);
 
 // These add the plan, or its latest run, to the file if there is one.
 void write_dot(const Observer *observer);

@@ -3,6 +3,7 @@
 // Afterwards a node runs on the side of its output, and all its inputs but constants are on that side too.
 // The exception is a transfer: a view whose input and output are on different sides.
 #include "runtime/plan.h"
+#include "runtime/work.h"
 
 // Costs, in the multiply-adds that a CPU would do in the same time. Handing work to a device and waiting for
 // it takes about a tenth of a millisecond.

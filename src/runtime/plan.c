@@ -3,28 +3,21 @@
 
 #include "base/float_mode.h"
 #include "passes/passes.h"
+#include "runtime/fold.h"
 
 #include <stdlib.h>
 
-bool blame(const Node *node, Error *error) {
-    error_prefix(error, "%s (node %d)", node->name, node->source);
-    return false;
-}
-
-static bool set_inputs(const Program *program, Graph *graph, const Shape *shapes, void *const *values,
-                       Error *error) {
+static bool set_inputs(const PlanRequest *request, Graph *graph, Error *error) {
     for (int i = 0; i < graph->input_count; i++) {
         Tensor *input = graph->inputs[i];
-        if (!shape_is_valid(&shapes[i]))
-            return FAIL(error, "input %d has the shape %s, which is negative or too large", i,
-                        shape_text(&shapes[i]).text);
-        input->shape = shapes[i];
-        if (!program_needs_values(program, i)) continue;
-
-        const void *given = values ? values[i] : NULL;
-        if (!given && tensor_count(input))
-            return FAIL(error, "input %d decides a shape, but has no values", i);
-        const void *copy = arena_copy(&graph->arena, given, tensor_bytes(input));
+        const Value *given = request->inputs[i];
+        if (!shape_is_valid(&given->shape))
+            return FAIL(error, "input %d has the shape %s, which is negative or too large",
+                        request->region->inputs[i] - request->program->first_input,
+                        shape_text(&given->shape).text);
+        input->shape = given->shape;
+        if (!region_needs_values(request->region, i)) continue;
+        const void *copy = arena_copy(&graph->arena, given->data, tensor_bytes(input));
         if (!copy || !graph_set_constant(graph, input, copy)) return OUT_OF_MEMORY(error);
     }
     return true;
@@ -56,13 +49,13 @@ static bool build_steps(Plan *plan, Planner *planner) {
     return true;
 }
 
-// They are the caller's buffers, but it is the model that decides their size.
-static bool charge_for_ports(Graph *graph) {
+// They are not the plan's memory, but it is the model that decides their size.
+static size_t port_bytes(const Graph *graph) {
     size_t bytes = 0;
     for (int i = 0; i < graph->input_count; i++)
         if (!graph->inputs[i]->is_variable) bytes += tensor_bytes(graph->inputs[i]);
     for (int i = 0; i < graph->output_count; i++) bytes += tensor_bytes(graph->outputs[i]);
-    return budget_charge(&graph->budget, bytes);
+    return bytes;
 }
 
 static bool load_device(Plan *plan, Planner *planner) {
@@ -89,31 +82,25 @@ static int rank_node(const void *engine, const Node *node) {
     return node->op == OP_VIEW ? 0 : engine_choose(engine, node, NULL);
 }
 
-typedef struct {
-    const Program *program;
-    const Shape *shapes;
-    void *const *values;
-    int threads;
-} Request;
-
-static bool make_plan(Plan *plan, const Request *request, bool offloads, const Plan *failed, Error *error) {
-    const Program *program = request->program;
-    Engine *engine = program->engine;
+static bool make_plan(Plan *plan, const PlanRequest *request, bool offloads, const Plan *failed,
+                      Error *error) {
+    Engine *engine = request->program->engine;
     const bool optimise = engine->options.optimise;
     Planner planner = {.arena = &plan->arena,
                        .threads = plan->threads,
                        .options = &engine->options,
                        .packs = &plan->packs,
                        .error = error};
-    plan->graph = graph_clone(program->graph, error);
+    plan->graph = graph_clone(request->region->graph, request->budget, error);
     if (!plan->graph) return false;
     plan->arena.budget = &plan->graph->budget;
-    if (!set_inputs(program, plan->graph, request->shapes, request->values, error)) return false;
-    if (!infer_shapes(program, plan->graph, error)) return false;
-    if (!charge_for_ports(plan->graph)) return false;
+    const Folding folding = {plan->graph, &engine->options, request->region->decides_shape,
+                             plan->graph->tensor_count, error};
+    if (!set_inputs(request, plan->graph, error) || !infer_shapes(&folding)) return false;
+    if (!budget_charge(&plan->graph->budget, port_bytes(plan->graph))) return false;
     // Passes may rearrange weights with nodes of their own, which the second folding runs once and for all.
     if (optimise && !(passes_run(plan->graph, offloads ? rank_node : rank_on_host, engine, error) &&
-                      infer_shapes(program, plan->graph, error)))
+                      infer_shapes(&folding)))
         return false;
     if (!mark_fragile_convolutions(plan->graph, error)) return false;
     if (offloads && !plan_places(plan, engine, failed, error)) return false;
@@ -123,7 +110,8 @@ static bool make_plan(Plan *plan, const Request *request, bool offloads, const P
 }
 
 // Sets `*plan` even if it fails, unless there is no memory for that. `failed` is as for plan_places.
-static bool try_plan(Plan **plan, const Request *request, bool offloads, const Plan *failed, Error *error) {
+static bool try_plan(Plan **plan, const PlanRequest *request, bool offloads, const Plan *failed,
+                     Error *error) {
     *plan = calloc(1, sizeof **plan);
     if (!*plan) return OUT_OF_MEMORY(error);
     (*plan)->threads = request->threads;
@@ -131,12 +119,14 @@ static bool try_plan(Plan **plan, const Request *request, bool offloads, const P
     const FloatMode mode = float_mode_enter(false);
     const bool made = make_plan(*plan, request, offloads, failed, error);
     float_mode_set(mode);
-    if (!made && (*plan)->graph) budget_explain(&(*plan)->graph->budget, error);
-    return made;
+    Graph *graph = (*plan)->graph;
+    if (!made) return graph && budget_explain(&graph->budget, error);
+    (*plan)->held = graph->budget.used - request->budget.used - port_bytes(graph) - (*plan)->workspace_size;
+    return true;
 }
 
 // The other backends get the steps that the device could not build, and if that is not enough, all of them.
-static Plan *fall_back(const Request *request, const Plan *failed, const char *reason) {
+static Plan *fall_back(const PlanRequest *request, const Plan *failed, const char *reason) {
     for (int offloads = 1; offloads >= 0; offloads--) {
         Plan *plan = NULL;
         if (try_plan(&plan, request, offloads, failed, NULL)) {
@@ -149,15 +139,11 @@ static Plan *fall_back(const Request *request, const Plan *failed, const char *r
     return NULL;
 }
 
-Plan *plan_create(const Program *program, const Shape *shapes, void *const *values, int threads,
-                  Error *error) {
-    const Request request = {program, shapes, values, threads};
-    Error reason = {0};
+Plan *plan_create(const PlanRequest *request, Error *error) {
     Plan *first = NULL;
-    if (try_plan(&first, &request, engine_offloader(program->engine) >= 0, NULL, &reason)) return first;
-    Plan *plan = first && first->offload ? fall_back(&request, first, reason.text) : NULL;
+    if (try_plan(&first, request, engine_offloader(request->program->engine) >= 0, NULL, error)) return first;
+    Plan *plan = first && first->offload ? fall_back(request, first, error->text) : NULL;
     plan_destroy(first);
-    if (!plan) error_set(error, "%s", reason.text);
     return plan;
 }
 
@@ -165,8 +151,7 @@ void plan_destroy(Plan *plan) {
     if (!plan) return;
     if (plan->offload && plan->loaded) plan->offload->unload(plan->loaded);
     pack_set_release(&plan->packs); // first, since packs are known by the addresses of the graph's constants
-    buffer_free(plan->memory, plan->memory_size);
-    arena_free(&plan->arena); // before the graph, which has its budget
+    arena_free(&plan->arena);       // before the graph, which has its budget
     graph_destroy(plan->graph);
     free(plan);
 }

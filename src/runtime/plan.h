@@ -1,48 +1,16 @@
-// The runtime from the inside: what a plan is, and the stages that make one.
+// A plan: the steps that run a region at given shapes, and where their tensors lie. It owns no working
+// memory.
 #pragma once
 
-#include "backends/backend.h"
-#include "backends/packs.h"
-#include "runtime/runtime.h"
+#include "runtime/program.h"
 
-struct Engine {
-    Options options;
-    int backend_count;
-    const Backend *backends[MAX_BACKENDS]; // those that opened, in order of preference
-    void *devices[MAX_BACKENDS];
-    struct Loan *_Atomic loans;
-    struct ReportFiles *files;
-};
-
-// The position of the first backend that takes the node, or -1.
-int engine_choose(const Engine *engine, const Node *node, Error *reason);
-// The same among those that work in the host's memory.
-int engine_choose_host(const Engine *engine, const Node *node, Error *reason);
-// The position of the backend that has a device's memory, or -1.
-int engine_offloader(const Engine *engine);
-
-// Runs that follow each other borrow the same pool, so the partitions of a model have no rival workers.
-typedef struct Loan {
-    struct Loan *next;
-    Pool *pool;
-    int threads;
-    _Atomic bool taken; // clear it to give the pool back
-} Loan;
-
-// Allocates only when more runs overlap than ever before. NULL if that fails.
-Loan *engine_borrow(Engine *engine, int threads);
-
-struct Program {
-    Engine *engine;
-    Graph *graph;
-    bool *decides_shape; // by tensor id: its values are needed for planning
-    PackCache *packs;
-};
+#include <stdatomic.h>
 
 typedef struct {
     Step step;
     void *device;
-    char *shared_scratch;
+    size_t shared_scratch; // its offset in the workspace
+    bool runs_once;        // it reads only constants, and its result stays in the workspace
     // What the step reads from outside itself, and then what it writes for others.
     Tensor **tensors;
     int input_count, tensor_count;
@@ -54,15 +22,21 @@ typedef struct {
     int64_t offset;
 } Place;
 
-// A tensor that lies `offset` bytes into one of the caller's buffers.
+// A tensor that lies `offset` bytes into the workspace, or into the buffer of a port. The ports are the
+// graph's inputs and then its outputs.
 typedef struct {
     Tensor *tensor;
-    bool in_output;
-    int buffer;
     size_t offset;
+    int port;
 } Binding;
 
+// When a port's buffer is in use.
 typedef struct {
+    int first_step, last_step; // the count of steps stands for the copies after the last
+    int overwrites;            // of an output: an input that its first step may write over, or -1
+} PortUse;
+
+typedef struct Plan {
     Arena arena;
     Graph *graph;
     int threads;
@@ -71,11 +45,13 @@ typedef struct {
     int step_count;
     Place *places; // by tensor id
 
-    char *memory;
-    size_t memory_size;
-    size_t thread_stride; // of the thread scratch, which starts the memory
-    Binding *bindings;
-    int binding_count;
+    size_t workspace_size;
+    size_t thread_stride; // of the thread scratch, which starts the workspace
+    char *workspace;      // that the tensors point into at present
+    Binding *in_ports, *in_workspace;
+    int in_ports_count, in_workspace_count;
+    PortUse *port_uses;
+    size_t held; // what it has charged to the budget, besides ports and workspace
 
     const Offload *offload; // if any step is on a device
     void *loaded;           // from its `load`
@@ -84,22 +60,19 @@ typedef struct {
     struct Observer *observer; // or NULL
 } Plan;
 
-struct Execution {
-    Program *program;
-    Plan *plan; // or NULL
-    int threads_asked;
-};
+typedef struct {
+    const Program *program;
+    const Region *region;
+    const Value *const *inputs; // with data wherever the region needs values
+    int threads;
+    Budget budget;
+} PlanRequest;
 
-Plan *plan_create(const Program *program, const Shape *shapes, void *const *values, int threads,
-                  Error *error);
+Plan *plan_create(const PlanRequest *request, Error *error);
 void plan_destroy(Plan *plan);
 
-// The stages, in order.
+// The stages after folding and the passes, in order.
 
-// Folds the nodes that read only constants. Needs no shapes.
-bool fold_constants(const Program *program, Error *error);
-// Runs the shape rules of a clone of the program's graph, and folds whatever then reads only constants.
-bool infer_shapes(const Program *program, Graph *graph, Error *error);
 // Puts tensors on the device where that pays, and adds the transfers. `failed` is NULL, or an earlier try at
 // the same plan, whose steps that the device could not build now stay on the host.
 bool plan_places(Plan *plan, const Engine *engine, const Plan *failed, Error *error);
@@ -109,14 +82,29 @@ bool plan_steps(Plan *plan, const Engine *engine, Planner *planner);
 bool plan_views(Plan *plan, bool optimise, Error *error);
 // Makes what transfers it can free, by placing the host's end inside the device's.
 bool plan_sharing(Plan *plan, Error *error);
-// Allocates the memory, once the steps are built, and sets `data` or a binding for each tensor.
+// Lays out the workspace, once the steps are built, and gives each tensor a binding.
 bool plan_memory(Plan *plan, bool optimise, Error *error);
+
+// Whether an output may be given the very buffer of an input.
+static inline bool plan_may_overwrite(const Plan *plan, int output, int input) {
+    const PortUse *written = &plan->port_uses[plan->graph->input_count + output],
+                  *read = &plan->port_uses[input];
+    return !plan->offload && (read->last_step < written->first_step || written->overwrites == input);
+}
+
+// Running: run.c.
+
+typedef struct {
+    Run run;
+    char *workspace;
+    void *const *ports;
+    bool is_repeat; // this plan was the last to use the workspace, and finished
+    const atomic_bool *cancelled;
+} Launch;
+
+bool plan_run(Plan *plan, Launch *launch);
+// Fails if the run has been cancelled.
+bool check_cancelled(const Launch *launch);
 
 // Before the host touches a step's tensors: waits for the plan's device, and maps those that lie there.
 bool hand_to_host(const Plan *plan, const PlannedStep *planned, Error *error);
-
-// By the operator's definition, whatever algorithm the kernel uses.
-double multiply_adds(const Node *node);
-
-// Names the node in front of the error, and returns false.
-bool blame(const Node *node, Error *error);

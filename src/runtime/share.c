@@ -7,13 +7,13 @@
 
 // By the id of a root on the host.
 typedef struct {
-    int transfers;   // that read or write its family
-    bool is_port;    // its family has an input or an output of the model
+    int transfers;   // that read or write its alias set
+    bool is_port;    // its alias set has an input or an output of the model
     Place on_device; // where it goes, if it has a root
-} Family;
+} AliasSet;
 
-static Family *family_of(Family *families, const Plan *plan, const Tensor *tensor) {
-    return &families[plan->places[tensor->id].root->id];
+static AliasSet *alias_set(AliasSet *sets, const Plan *plan, const Tensor *tensor) {
+    return &sets[plan->places[tensor->id].root->id];
 }
 
 // The end of a transfer that is on the given side, or NULL if the step is something else.
@@ -23,31 +23,30 @@ static const Tensor *end_of(const Step *step, bool on_device) {
     return node->inputs[0]->on_device == on_device ? node->inputs[0] : node->outputs[0];
 }
 
-static void share_transfer(Family *families, const Plan *plan, PlannedStep *planned) {
+static void share_transfer(AliasSet *sets, const Plan *plan, PlannedStep *planned) {
     Step *step = &planned->step;
     const Tensor *tensor = end_of(step, false);
     if (!tensor || !step->backend->offload->shares_memory(planned->device)) return;
     const Tensor *root = plan->places[tensor->id].root;
-    Family *family = &families[root->id];
-    step->is_free = family->transfers == 1 && !family->is_port && tensor_count(tensor) == tensor_count(root);
-    if (step->is_free) family->on_device = plan->places[end_of(step, true)->id];
+    AliasSet *set = &sets[root->id];
+    step->is_free = set->transfers == 1 && !set->is_port && tensor_count(tensor) == tensor_count(root);
+    if (step->is_free) set->on_device = plan->places[end_of(step, true)->id];
 }
 
 bool plan_sharing(Plan *plan, Error *error) {
     const Graph *graph = plan->graph;
-    Family *families = ARENA_NEW(&plan->arena, Family, (size_t)graph->tensor_count);
-    if (!families) return OUT_OF_MEMORY(error);
-    for (int i = 0; i < graph->input_count; i++) family_of(families, plan, graph->inputs[i])->is_port = true;
-    for (int i = 0; i < graph->output_count; i++)
-        family_of(families, plan, graph->outputs[i])->is_port = true;
+    AliasSet *sets = ARENA_NEW(&plan->arena, AliasSet, (size_t)graph->tensor_count);
+    if (!sets) return OUT_OF_MEMORY(error);
+    for (int i = 0; i < graph->input_count; i++) alias_set(sets, plan, graph->inputs[i])->is_port = true;
+    for (int i = 0; i < graph->output_count; i++) alias_set(sets, plan, graph->outputs[i])->is_port = true;
     for (int i = 0; i < plan->step_count; i++) {
         const Tensor *tensor = end_of(&plan->steps[i].step, false);
-        if (tensor) family_of(families, plan, tensor)->transfers++;
+        if (tensor) alias_set(sets, plan, tensor)->transfers++;
     }
-    for (int i = 0; i < plan->step_count; i++) share_transfer(families, plan, &plan->steps[i]);
+    for (int i = 0; i < plan->step_count; i++) share_transfer(sets, plan, &plan->steps[i]);
     for (Place *place = plan->places; place < plan->places + graph->tensor_count; place++) {
-        const Place *home = &families[place->root->id].on_device;
-        if (home->root) *place = (Place){home->root, home->offset + place->offset};
+        const Place *target = &sets[place->root->id].on_device;
+        if (target->root) *place = (Place){target->root, target->offset + place->offset};
     }
     return true;
 }

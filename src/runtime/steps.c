@@ -1,6 +1,7 @@
 // Assigns nodes to backends and groups them into steps.
 #include "base/maths.h"
 #include "runtime/plan.h"
+#include "runtime/work.h"
 
 #include <string.h>
 
@@ -19,15 +20,30 @@ static bool build_view(Planner *planner, Step *step) {
 // Views are the runtime's own. The only one that is left to run is that of a variable.
 static const Backend VIEWS = {.name = "Runtime", .build = build_view};
 
-// `position` is one more than the index of the step that wrote each tensor.
 typedef struct {
     Plan *plan;
     Planner *planner;
-    int *position;
+    // By tensor id:
+    int *position; // one more than the index of the step that writes it
+    bool *settled; // it follows from constants, but was too much work to fold
 } Grouping;
+
+static bool is_settled(const Grouping *grouping, const Node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && !node->inputs[i]->constant && !grouping->settled[node->inputs[i]->id])
+            return false;
+    return true;
+}
+
+// Only products: keeping the result of anything else costs more than it saves.
+static bool can_run_once(const Grouping *grouping, const Step *step) {
+    return !step->backend->offload && grouping->settled[step_output(step)->id] &&
+           multiply_adds(step->nodes[0]) > 0;
+}
 
 static bool can_join(const Grouping *grouping, const Step *step, const Backend *backend, const Node *next) {
     if (step->backend != backend || step->node_count == MAX_STEP_NODES) return false;
+    if (can_run_once(grouping, step) && !is_settled(grouping, next)) return false;
     // Joining makes the step run later, when a variable might have changed.
     const Node *last = step->nodes[step->node_count - 1];
     return last->output_count == 1 && !node_reads_variable(last) &&
@@ -73,8 +89,12 @@ static bool add_node(Grouping *grouping, const Engine *engine, Node *node) {
         joined->node_count = 0;
     }
     step->nodes[step->node_count++] = node;
-    for (int i = 0; i < node->output_count; i++)
-        if (node->outputs[i]) grouping->position[node->outputs[i]->id] = grouping->plan->step_count;
+    for (int i = 0; i < node->output_count; i++) {
+        if (!node->outputs[i]) continue;
+        grouping->position[node->outputs[i]->id] = grouping->plan->step_count;
+        grouping->settled[node->outputs[i]->id] = is_settled(grouping, node);
+    }
+    planned->runs_once = node->output_count == 1 && can_run_once(grouping, step);
     return true;
 }
 
@@ -108,9 +128,10 @@ static bool writes_anything(const Step *step) {
 
 bool plan_steps(Plan *plan, const Engine *engine, Planner *planner) {
     const Graph *graph = plan->graph;
-    Grouping grouping = {plan, planner, ARENA_NEW(&plan->arena, int, (size_t)graph->tensor_count)};
+    Grouping grouping = {plan, planner, ARENA_NEW(&plan->arena, int, (size_t)graph->tensor_count),
+                         ARENA_NEW(&plan->arena, bool, (size_t)graph->tensor_count)};
     plan->steps = ARENA_NEW(&plan->arena, PlannedStep, (size_t)graph->node_count);
-    if (!plan->steps || !grouping.position) return OUT_OF_MEMORY(planner->error);
+    if (!plan->steps || !grouping.position || !grouping.settled) return OUT_OF_MEMORY(planner->error);
     for (int i = 0; i < graph->tensor_count; i++)
         graph->tensors[i]->pitch = tensor_columns(graph->tensors[i]);
     FOR_EACH_NODE (node, graph)

@@ -1,26 +1,26 @@
 // Views: tensors that lie inside others, so that reshapes, slices and concatenations copy nothing.
 //
-// A root and the tensors inside it are a family. First each reshape and slice joins the family of its input.
-// Then whole families move into the results of concatenations, innermost first, so that their writers put
-// them in place.
+// A root and the tensors inside it are an alias set. First each reshape and slice joins the set of its input.
+// Then whole sets move into the results of concatenations, innermost first, so that their writers put them
+// in place.
 #include "backends/walk.h"
 #include "base/maths.h"
 #include "runtime/plan.h"
 
 #include <stdlib.h>
 
-enum { LARGEST_MOVED_FAMILY = 256 }; // keeps planning linear in a long chain of concatenations
+enum { LARGEST_MOVED_SET = 256 }; // keeps planning linear in a long chain of concatenations
 
 typedef struct {
-    Tensor *next; // in its family, which starts at the root
-    int size;     // of a root: how many others are in its family
+    Tensor *next; // in its alias set, which starts at the root
+    int size;     // of a root: how many others are in its alias set
     int refusals; // uses that need its rows to be adjacent
 } Member;
 
 typedef struct {
     Place *places;
     Member *members;
-} Families;
+} Aliases;
 
 // Where a tensor starts in some run of elements, and how far apart its rows are.
 typedef struct {
@@ -32,8 +32,8 @@ typedef struct {
     int64_t origin, length, stride;
 } Spread;
 
-static Spot spot_of(const Families *families, const Tensor *tensor) {
-    return (Spot){families->places[tensor->id].offset, tensor->pitch};
+static Spot spot_of(const Aliases *aliases, const Tensor *tensor) {
+    return (Spot){aliases->places[tensor->id].offset, tensor->pitch};
 }
 
 static Spot dense_spot(const Tensor *tensor) {
@@ -53,16 +53,16 @@ static bool follow(Spot *spot, const Tensor *tensor, Spread spread) {
 }
 
 // A single column with gaps would leave every kernel without anything to vectorise.
-static bool accepts(const Families *families, const Tensor *tensor, Spot spot) {
+static bool accepts(const Aliases *aliases, const Tensor *tensor, Spot spot) {
     const int64_t columns = tensor_columns(tensor);
-    return spot.pitch == columns || (columns > 1 && families->members[tensor->id].refusals == 0);
+    return spot.pitch == columns || (columns > 1 && aliases->members[tensor->id].refusals == 0);
 }
 
-static void settle(Families *families, Tensor *tensor, Tensor *root, Spot spot) {
-    Member *head = &families->members[root->id];
-    families->places[tensor->id] = (Place){root, spot.offset};
+static void settle(Aliases *aliases, Tensor *tensor, Tensor *root, Spot spot) {
+    Member *head = &aliases->members[root->id];
+    aliases->places[tensor->id] = (Place){root, spot.offset};
     tensor->pitch = spot.pitch;
-    families->members[tensor->id].next = head->next;
+    aliases->members[tensor->id].next = head->next;
     head->next = tensor;
     head->size++;
 }
@@ -72,10 +72,10 @@ static bool takes_pitch(const Step *step, const Tensor *tensor) {
 }
 
 // A step counts with `change` 1, and with -1 once it is not going to run.
-static void count_refusals(Families *families, const PlannedStep *planned, int change) {
+static void count_refusals(Aliases *aliases, const PlannedStep *planned, int change) {
     for (int i = 0; i < planned->tensor_count; i++)
         if (!takes_pitch(&planned->step, planned->tensors[i]))
-            families->members[planned->tensors[i]->id].refusals += change;
+            aliases->members[planned->tensors[i]->id].refusals += change;
 }
 
 // Fails unless the copy takes one range of its input, or the same range of every row.
@@ -86,33 +86,32 @@ static bool follow_copy(Spot *spot, const Node *node) {
     return follow(spot, node->outputs[0], (Spread){node->copy.offset, length, stride});
 }
 
-static bool place_inside_input(Families *families, const Node *node) {
+static bool place_inside_input(Aliases *aliases, const Node *node) {
     const Tensor *input = node->inputs[0];
     Tensor *output = node->outputs[0];
     if (input->is_variable || input->constant) return false;
     if (input->on_device != output->on_device || type_size(input->type) != type_size(output->type))
         return false;
-    const Place *place = &families->places[input->id];
+    const Place *place = &aliases->places[input->id];
     Spot spot = dense_spot(output);
     if (node->op == OP_COPY && !follow_copy(&spot, node)) return false;
     if (!follow(&spot, output, (Spread){place->offset, tensor_columns(input), input->pitch})) return false;
-    if (!accepts(families, output, spot)) return false;
-    settle(families, output, place->root, spot);
+    if (!accepts(aliases, output, spot)) return false;
+    settle(aliases, output, place->root, spot);
     return true;
 }
 
-static bool move_family(Families *families, Tensor *root, Tensor *home, Spread spread) {
-    if (root == home || !root->writer || families->members[root->id].size >= LARGEST_MOVED_FAMILY)
-        return false;
-    for (const Tensor *member = root; member; member = families->members[member->id].next) {
-        Spot spot = spot_of(families, member);
-        if (!follow(&spot, member, spread) || !accepts(families, member, spot)) return false;
+static bool move_aliases(Aliases *aliases, Tensor *root, Tensor *target, Spread spread) {
+    if (root == target || !root->writer || aliases->members[root->id].size >= LARGEST_MOVED_SET) return false;
+    for (const Tensor *member = root; member; member = aliases->members[member->id].next) {
+        Spot spot = spot_of(aliases, member);
+        if (!follow(&spot, member, spread) || !accepts(aliases, member, spot)) return false;
     }
     for (Tensor *member = root, *next = NULL; member; member = next) {
-        next = families->members[member->id].next;
-        Spot spot = spot_of(families, member);
+        next = aliases->members[member->id].next;
+        Spot spot = spot_of(aliases, member);
         follow(&spot, member, spread);
-        settle(families, member, home, spot);
+        settle(aliases, member, target, spot);
     }
     return true;
 }
@@ -124,17 +123,17 @@ static bool passes_unchanged(const Node *node, const Tensor *input) {
 }
 
 // How many of the node's inputs, from `first` on, together are their root when it is read as `rows` rows.
-static int count_parts_of_root(const Families *families, const Node *node, int first, int64_t rows) {
-    const Tensor *root = families->places[node->inputs[first]->id].root;
+static int count_parts_of_root(const Aliases *aliases, const Node *node, int first, int64_t rows) {
+    const Tensor *root = aliases->places[node->inputs[first]->id].root;
     const int64_t width = tensor_count(root) / rows;
     if (width == 0 || tensor_count(root) % rows) return 0;
     int64_t covered = 0;
     for (int i = first; i < node->input_count && covered < width; i++) {
         const Tensor *part = node->inputs[i];
-        if (families->places[part->id].root != root || !passes_unchanged(node, part)) break;
+        if (aliases->places[part->id].root != root || !passes_unchanged(node, part)) break;
         const int64_t length = tensor_count(part) / rows;
         Spot wanted = dense_spot(part);
-        const Spot actual = spot_of(families, part);
+        const Spot actual = spot_of(aliases, part);
         if (!follow(&wanted, part, (Spread){covered, length, width})) break;
         if (wanted.offset != actual.offset || wanted.pitch != actual.pitch) break;
         covered += length;
@@ -145,15 +144,15 @@ static int count_parts_of_root(const Families *families, const Node *node, int f
 
 // Moves what it can into the output, taken as `rows` rows that the first `count` inputs begin. Returns
 // whether all of them are in place.
-static bool place_inside_output(Families *families, const Node *node, int count, int64_t rows) {
+static bool place_inside_output(Aliases *aliases, const Node *node, int count, int64_t rows) {
     Tensor *output = node->outputs[0];
     Spread spread = {.stride = tensor_count(output) / rows};
     bool all = true;
     for (int i = 0; i < count;) {
-        Tensor *root = families->places[node->inputs[i]->id].root;
-        const int parts = count_parts_of_root(families, node, i, rows);
+        Tensor *root = aliases->places[node->inputs[i]->id].root;
+        const int parts = count_parts_of_root(aliases, node, i, rows);
         spread.length = tensor_count(parts ? root : node->inputs[i]) / rows;
-        if (spread.length && !(parts && move_family(families, root, output, spread))) all = false;
+        if (spread.length && !(parts && move_aliases(aliases, root, output, spread))) all = false;
         spread.origin += spread.length;
         i += MAX(parts, 1);
     }
@@ -167,51 +166,51 @@ static bool only_appends_channels(const Node *node) {
     return node->pad.mode == PAD_CONSTANT && tensor_rows(input) == tensor_rows(node->outputs[0]);
 }
 
-static void alias_output(Families *families, PlannedStep *planned) {
-    count_refusals(families, planned, -1);
-    if (place_inside_input(families, planned->step.nodes[0]))
+static void alias_output(Aliases *aliases, PlannedStep *planned) {
+    count_refusals(aliases, planned, -1);
+    if (place_inside_input(aliases, planned->step.nodes[0]))
         planned->step.node_count = 0;
     else
-        count_refusals(families, planned, 1);
+        count_refusals(aliases, planned, 1);
 }
 
-static void alias_inputs(Families *families, PlannedStep *planned) {
+static void alias_inputs(Aliases *aliases, PlannedStep *planned) {
     const Node *node = planned->step.nodes[0];
     const Tensor *output = node->outputs[0];
     if (node->op == OP_PAD && only_appends_channels(node) && takes_pitch(&planned->step, node->inputs[0]))
-        place_inside_output(families, node, 1, tensor_rows(output));
+        place_inside_output(aliases, node, 1, tensor_rows(output));
     if (node->op == OP_CONCAT &&
-        place_inside_output(families, node, node->input_count, shape_span(&output->shape, 0, node->axis))) {
-        count_refusals(families, planned, -1);
+        place_inside_output(aliases, node, node->input_count, shape_span(&output->shape, 0, node->axis))) {
+        count_refusals(aliases, planned, -1);
         planned->step.node_count = 0;
     }
 }
 
-static void find_views(Families *families, Plan *plan, bool optimise) {
+static void find_views(Aliases *aliases, Plan *plan, bool optimise) {
     const Graph *graph = plan->graph;
     for (int i = 0; i < graph->tensor_count; i++) {
-        families->places[i].root = graph->tensors[i];
-        families->members[i].refusals = graph->tensors[i]->is_output;
+        aliases->places[i].root = graph->tensors[i];
+        aliases->members[i].refusals = graph->tensors[i]->is_output;
     }
     PlannedStep *const end = plan->steps + plan->step_count;
     for (const PlannedStep *planned = plan->steps; planned < end; planned++)
-        count_refusals(families, planned, 1);
+        count_refusals(aliases, planned, 1);
     for (PlannedStep *planned = plan->steps; planned < end; planned++) {
         const Op op = planned->step.nodes[0]->op;
         if (planned->step.node_count == 1 && (op == OP_VIEW || (optimise && op == OP_COPY)))
-            alias_output(families, planned);
+            alias_output(aliases, planned);
     }
     for (PlannedStep *planned = plan->steps; optimise && planned < end; planned++)
-        if (planned->step.node_count == 1) alias_inputs(families, planned);
+        if (planned->step.node_count == 1) alias_inputs(aliases, planned);
 }
 
 bool plan_views(Plan *plan, bool optimise, Error *error) {
     const size_t count = (size_t)plan->graph->tensor_count;
     plan->places = ARENA_NEW(&plan->arena, Place, count);
-    Families families = {plan->places, plan->places ? calloc(count + 1, sizeof(Member)) : NULL};
-    if (!families.members) return OUT_OF_MEMORY(error);
-    find_views(&families, plan, optimise);
-    free(families.members);
+    Aliases aliases = {plan->places, plan->places ? calloc(count + 1, sizeof(Member)) : NULL};
+    if (!aliases.members) return OUT_OF_MEMORY(error);
+    find_views(&aliases, plan, optimise);
+    free(aliases.members);
 
     int kept = 0;
     for (int i = 0; i < plan->step_count; i++)

@@ -1,6 +1,7 @@
 // How much work a node is, for profiles and for choosing between the host and a device.
+#include "runtime/work.h"
+
 #include "base/maths.h"
-#include "runtime/plan.h"
 
 static int64_t lstm_multiply_adds(const Node *node) {
     int64_t weights = 0;

@@ -91,7 +91,8 @@ static bool map_descriptor(ModelFile *file, int descriptor, Error *error) {
 bool file_map(ModelFile *file, const char *path, Error *error) {
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.
     const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0) return FAIL(error, "%s", strerror(errno));
+    if (descriptor < 0)
+        return FAIL(error, "%s", strerror(errno)) || error_set_cause(error, CAUSE_BAD_ARGUMENT);
     const bool opened = map_descriptor(file, descriptor, error);
     close(descriptor);
     return opened;

@@ -1,35 +1,20 @@
-#include "tflite/import.h"
-
 #include "tflite/operation.h"
+#include "tflite/scope.h"
 #include "tflite/tensors.h"
 
 #include <stdlib.h>
 
-struct Importer {
-    const SubgraphView *view;
-    NodeFilter filter;
-    void *context;
-    bool trusts_inputs;
-    Graph *graph;
-    // For each tensor of the view:
-    Tensor **tensors; // NULL until a node names it
-    bool *known;      // planning will know its values: it follows from constants and shapes alone
-    bool *shifting;   // its shape follows values, so it may differ in every run
-};
-
-Importer *importer_create(const SubgraphView *view, Budget budget, NodeFilter filter, void *context,
-                          Error *error) {
+Importer *importer_create(const SubgraphView *view, const ImportRules *rules, Error *error) {
     Importer *importer = malloc(sizeof *importer);
     if (importer) {
         const size_t count = (size_t)view->tensor_count + 1;
-        *importer = (Importer){view,
-                               filter,
-                               context,
-                               .graph = graph_create(budget),
-                               .tensors = calloc(count, sizeof(Tensor *)),
-                               .known = calloc(count, sizeof(bool)),
-                               .shifting = calloc(count, sizeof(bool))};
-        if (importer->graph && importer->tensors && importer->known && importer->shifting) return importer;
+        TensorFacts *own = rules->facts ? NULL : calloc(count, sizeof *own);
+        *importer = (Importer){.rules = *rules,
+                               .graph = graph_create(rules->budget),
+                               .top = {importer, view, calloc(count, sizeof(Tensor *)),
+                                       .facts = rules->facts ? rules->facts : own},
+                               .own_facts = own};
+        if (importer->graph && importer->top.tensors && importer->top.facts) return importer;
     }
     importer_destroy(importer);
     error_out_of_memory(error);
@@ -39,25 +24,24 @@ Importer *importer_create(const SubgraphView *view, Budget budget, NodeFilter fi
 void importer_destroy(Importer *importer) {
     if (!importer) return;
     graph_destroy(importer->graph);
-    free(importer->tensors);
-    free(importer->known);
-    free(importer->shifting);
+    free(importer->top.tensors);
+    free(importer->own_facts);
     free(importer);
 }
 
-void importer_trust_inputs(Importer *importer) {
-    importer->trusts_inputs = true;
-}
-
-static Tensor *tensor_at(Importer *importer, int index, Error *error) {
-    if (index < 0 || index >= importer->view->tensor_count) {
+Tensor *scope_read(Scope *scope, int index, Error *error) {
+    if (index < 0 || index >= scope->view->tensor_count) {
         error_set(error, "there is no tensor %d", index);
         return NULL;
     }
-    if (importer->tensors[index]) return importer->tensors[index];
+    if (scope->facts[index].handle) {
+        error_set(error, "tensor %d is the handle of a variable", index);
+        return NULL;
+    }
+    if (scope->tensors[index]) return scope->tensors[index];
     TensorView view = {0};
-    Tensor *tensor = importer->view->tensor(importer->view, index, &view, error)
-                         ? import_tensor(importer->graph, &view, error)
+    Tensor *tensor = scope->view->tensor(scope->view, index, &view, error)
+                         ? import_tensor(scope->importer->graph, &view, error)
                          : NULL;
     if (!tensor) {
         error_prefix(error, "tensor %d", index);
@@ -65,27 +49,32 @@ static Tensor *tensor_at(Importer *importer, int index, Error *error) {
     }
     tensor->source = index;
     // A model cannot mark an empty tensor, such as a scalar's shape, as constant.
-    importer->known[index] = tensor->constant || tensor_count(tensor) == 0;
-    return importer->tensors[index] = tensor;
+    tensor->is_known = scope->facts[index].is_known || tensor->constant || tensor_count(tensor) == 0;
+    return scope->tensors[index] = tensor;
 }
 
-static bool find_operands(Importer *importer, Operation *operation) {
+Tensor *scope_write(Scope *scope, int index, Error *error) {
+    const int next_id = scope->importer->graph->tensor_count;
+    Tensor *tensor = scope_read(scope, index, error);
+    if (!tensor || (tensor->id >= next_id && !tensor->constant && !tensor->is_variable)) return tensor;
+    error_set(error, "it writes tensor %d, which has a value already", index);
+    return NULL;
+}
+
+static bool find_operands(Scope *scope, Operation *operation) {
     const NodeView *node = operation->view;
-    Arena *arena = &importer->graph->arena;
+    Arena *arena = &operation->graph->arena;
     operation->inputs = ARENA_NEW(arena, Tensor *, (size_t)node->input_count);
     operation->outputs = ARENA_NEW(arena, Tensor *, (size_t)node->output_count);
     if (!operation->inputs || !operation->outputs) return OUT_OF_MEMORY(operation->error);
     for (int i = 0; i < node->input_count; i++) {
         if (node->inputs[i] == -1) continue;
-        operation->inputs[i] = tensor_at(importer, node->inputs[i], operation->error);
+        operation->inputs[i] = scope_read(scope, node->inputs[i], operation->error);
         if (!operation->inputs[i]) return false;
     }
     for (int i = 0; i < node->output_count; i++) {
-        const int next_id = importer->graph->tensor_count;
-        Tensor *output = operation->outputs[i] = tensor_at(importer, node->outputs[i], operation->error);
+        const Tensor *output = operation->outputs[i] = scope_write(scope, node->outputs[i], operation->error);
         if (!output) return false;
-        if (output->id < next_id || output->constant || output->is_variable)
-            return FAIL(operation->error, "it writes tensor %d, which has a value already", output->source);
         if (output->type == TYPE_I4)
             return FAIL(operation->error, "it writes tensor %d, which is int4", output->source);
     }
@@ -106,71 +95,97 @@ static bool unpack_inputs(Operation *operation) {
     return true;
 }
 
-static bool is_known(const Importer *importer, const Tensor *tensor) {
-    return tensor->source >= 0 && importer->known[tensor->source];
+static void note_known_outputs(const Node *node) {
+    bool known = !node_is_control(node);
+    for (int i = 0; i < node->input_count; i++) {
+        const Tensor *input = node->inputs[i];
+        known &= !input || input->is_known || input->constant || node_only_measures(node, i);
+    }
+    for (int i = 0; i < node->output_count; i++)
+        if (node->outputs[i]) node->outputs[i]->is_known = known;
 }
 
-static bool accepts(const Importer *importer, const Node *node, Error *reason) {
-    for (uint32_t left = importer->trusts_inputs ? 0 : node->shape_operands; left; left &= left - 1) {
-        const Tensor *operand = node->inputs[__builtin_ctz(left)];
-        if (is_known(importer, operand)) continue;
-        if (node->outputs[0]->source >= 0) importer->shifting[node->outputs[0]->source] = true;
-        return FAIL(reason, "its output's shape depends on the values of tensor %d", operand->source);
+static bool is_better_here(Scope *scope, const Node *node, Error *reason) {
+    for (int i = 0; i < node->input_count; i++) {
+        const Tensor *input = node->inputs[i];
+        if (node_shaped_by(node, i) && !input->is_known && !input->constant) {
+            if (node->outputs[0]->source >= 0) scope->facts[node->outputs[0]->source].is_shifting = true;
+            return FAIL(reason, "its output's shape depends on the values of tensor %d", input->source);
+        }
+        // A loop stores each result by joining it to slices of the others. Planning that anew outweighs the
+        // copy.
+        if (node->op == OP_CONCAT && input->source >= 0 && scope->facts[input->source].is_shifting)
+            return FAIL(reason, "the shape of tensor %d may change in every run", input->source);
     }
-    // A loop stores each result by joining it to slices of the others. Planning that anew outweighs the copy.
-    for (int i = 0; node->op == OP_CONCAT && i < node->input_count; i++) {
-        const int source = node->inputs[i]->source;
-        if (source >= 0 && importer->shifting[source])
-            return FAIL(reason, "the shape of tensor %d may change in every run", source);
-    }
-    return !importer->filter || importer->filter(importer->context, node, reason);
+    return true;
 }
 
-static void note_known_outputs(Importer *importer, const Operation *operation) {
-    bool known = true;
-    for (int i = 0; i < operation->view->input_count && !operation->measured_operands; i++) {
-        const int index = operation->view->inputs[i];
-        known = known && (index == -1 || importer->known[index]);
+bool scope_accept(Scope *scope, const Node *previous, Error *reason) {
+    const Importer *importer = scope->importer;
+    const ImportRules *rules = &importer->rules;
+    for (Node *node = previous ? previous->next : importer->graph->first; node; node = node->next) {
+        node->caller = scope->caller;
+        note_known_outputs(node);
+        if (node_is_control(node)) continue;
+        if (rules->defers_to_host && !scope->outer && !is_better_here(scope, node, reason)) return false;
+        if (rules->filter && !rules->filter(rules->context, node, reason)) return false;
     }
-    for (int i = 0; i < operation->view->output_count; i++)
-        importer->known[operation->view->outputs[i]] = known;
+    return true;
 }
 
-static bool add_operator(Importer *importer, const NodeView *view, int index, Error *reason) {
-    Graph *graph = importer->graph;
+bool scope_add_row(Scope *scope, const NodeView *view, const Operator *row, Settings *settings,
+                   Error *reason) {
+    Graph *graph = scope->importer->graph;
+    Operation operation = {graph, scope->view, view, scope->importer->source, row, settings, .error = reason};
+    const Node *previous = graph->last;
+    return find_operands(scope, &operation) && unpack_inputs(&operation) && arrange_operands(&operation) &&
+           (row->lower ? row->lower(&operation) : emit(&operation) != NULL) &&
+           scope_accept(scope, previous, reason);
+}
+
+static bool add_operator(Scope *scope, const NodeView *view, Error *reason) {
     const Operator *row = find_operator(view);
-    if (graph->node_count >= MAX_NODES) return FAIL(reason, "the model has more than %d nodes", MAX_NODES);
     if (!row) return FAIL(reason, "%s", why_unsupported(view));
     if (row->version && view->version > row->version)
         return FAIL(reason, "version %d is newer than %d, the last supported", view->version, row->version);
-    Settings *settings = ARENA_NEW(&graph->arena, Settings, 1);
+    Settings *settings = ARENA_NEW(&scope->importer->graph->arena, Settings, 1);
     if (!settings) return OUT_OF_MEMORY(reason);
+    return read_parameters(scope->view, view, row->table, settings, reason) &&
+           scope_add_row(scope, view, row, settings, reason);
+}
 
-    Operation operation = {graph,    importer->view,  view,           index, row,
-                           settings, importer->known, .error = reason};
-    const Node *previous = graph->last;
-    if (!read_parameters(importer->view, view, row->table, settings, reason) ||
-        !find_operands(importer, &operation) || !unpack_inputs(&operation) || !arrange_operands(&operation) ||
-        !(row->lower ? row->lower(&operation) : emit(&operation) != NULL))
-        return false;
-    for (const Node *node = graph->last; node != previous; node = node->previous)
-        if (!accepts(importer, node, reason)) return false;
-    note_known_outputs(importer, &operation);
+// NOLINTNEXTLINE(misc-no-recursion): MAX_NESTING bounds it
+bool scope_add(Scope *scope, const NodeView *node, Error *reason) {
+    if (scope->importer->graph->node_count >= MAX_NODES)
+        return FAIL(reason, "the model has more than %d nodes", MAX_NODES);
+    if (!(is_control(node) ? import_control : add_operator)(scope, node, reason)) return false;
+    for (int i = 0; i < node->output_count; i++) {
+        const Tensor *output = node->outputs[i] < 0 ? NULL : scope->tensors[node->outputs[i]];
+        if (output) scope->facts[node->outputs[i]].is_known = output->is_known || output->constant;
+    }
     return true;
+}
+
+void scope_undo(Scope *scope, int node_count, int tensor_count) {
+    Graph *graph = scope->importer->graph;
+    while (graph->node_count > node_count) graph_remove_node(graph, graph->last);
+    while (graph->tensor_count > tensor_count) {
+        const Tensor *tensor = graph->tensors[--graph->tensor_count];
+        const int source = tensor->source; // perhaps in another subgraph
+        if (source >= 0 && source < scope->view->tensor_count && scope->tensors[source] == tensor)
+            scope->tensors[source] = NULL;
+    }
 }
 
 bool importer_add(Importer *importer, int node, Error *reason) {
     Graph *graph = importer->graph;
+    Scope *top = &importer->top;
     const int node_count = graph->node_count, tensor_count = graph->tensor_count;
+    importer->source = node;
+    importer->has_blamed = false;
     NodeView view = {0};
-    if (importer->view->node(importer->view, node, &view, reason) &&
-        add_operator(importer, &view, node, reason))
-        return true;
-    while (graph->node_count > node_count) graph_remove_node(graph, graph->last);
-    while (graph->tensor_count > tensor_count) {
-        const int source = graph->tensors[--graph->tensor_count]->source;
-        if (source >= 0) importer->tensors[source] = NULL;
-    }
+    if (top->view->node(top->view, node, &view, reason) && scope_add(top, &view, reason)) return true;
+    scope_undo(top, node_count, tensor_count);
     return budget_explain(&graph->budget, reason);
 }
 
@@ -179,8 +194,9 @@ static bool list_inputs(Importer *importer, const int32_t *inputs, int count, Er
     graph->inputs = ARENA_NEW(&graph->arena, Tensor *, (size_t)count + (size_t)graph->tensor_count);
     if (!graph->inputs) return OUT_OF_MEMORY(error);
     for (int i = 0; i < count; i++) {
-        if (inputs[i] == -1) continue; // hosts list a node's absent tensors too
-        Tensor *input = tensor_at(importer, inputs[i], error);
+        // Hosts list a node's absent tensors too.
+        if (inputs[i] == -1 || importer->top.facts[inputs[i]].handle) continue;
+        Tensor *input = scope_read(&importer->top, inputs[i], error);
         if (!input) return false;
         if (input->writer) return FAIL(error, "tensor %d is an input, but a node writes it", inputs[i]);
         if (input->constant) continue;
@@ -201,7 +217,7 @@ static bool list_outputs(Importer *importer, const int32_t *outputs, int count, 
     graph->outputs = ARENA_NEW(&graph->arena, Tensor *, (size_t)count);
     if (!graph->outputs) return OUT_OF_MEMORY(error);
     for (int i = 0; i < count; i++) {
-        Tensor *output = tensor_at(importer, outputs[i], error);
+        Tensor *output = scope_read(&importer->top, outputs[i], error);
         if (!output) return false;
         if (output->type == TYPE_I4) return FAIL(error, "tensor %d is an output, but is int4", outputs[i]);
         output->is_output = true;

@@ -54,10 +54,6 @@ bool lower_parts(Operation *operation) {
     return true;
 }
 
-static bool is_known(const Operation *operation, const Tensor *tensor) {
-    return operation->known[tensor->source];
-}
-
 // Makes input 1, which does not decide the shape, an operand that the kernel reads.
 static bool emit_dynamic(Operation *operation, Op op, ShapeRule rule) {
     operation->shape_operands &= ~(1U << 1);
@@ -69,7 +65,7 @@ static bool emit_dynamic(Operation *operation, Op op, ShapeRule rule) {
 }
 
 bool lower_reverse(Operation *operation) {
-    if (is_known(operation, operation->inputs[1])) return emit(operation);
+    if (operation->inputs[1]->is_known) return emit(operation);
     return emit_dynamic(operation, OP_DYNAMIC_REVERSE, shape_same);
 }
 
@@ -80,7 +76,7 @@ bool lower_slice(Operation *operation) {
     List size;
     bool fixed_size = read_list(operation->inputs[2], ANY_COUNT, "size", &size, NULL);
     for (int i = 0; fixed_size && i < size.count; i++) fixed_size = list_at(&size, i) != -1;
-    if (is_known(operation, operation->inputs[1]) || !fixed_size) return emit(operation);
+    if (operation->inputs[1]->is_known || !fixed_size) return emit(operation);
     return emit_dynamic(operation, OP_DYNAMIC_SLICE, shape_dynamic_slice);
 }
 

@@ -12,7 +12,6 @@ struct Operation {
     int index; // in the subgraph
     const Operator *row;
     Settings *settings;
-    const bool *known; // for each tensor of the subgraph: whether planning will know its values
     Error *error;
 
     // Put in the node's order by arrange_operands. Optional data and biases keep their places, as NULL.

@@ -37,7 +37,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const SubgraphView view = {&node, COUNT_OF(TENSORS), .node = view_node, .tensor = view_tensor};
     for (int i = 0; i < COUNT_OF(CUSTOMS); i++) {
         Error reason = {0};
-        Importer *importer = importer_create(&view, budget_of(1), NULL, NULL, NULL);
+        Importer *importer = importer_create(&view, &(ImportRules){.budget = budget_of(1)}, NULL);
         REQUIRE(importer && (importer_add(importer, i, &reason) || *reason.text));
         importer_destroy(importer);
     }

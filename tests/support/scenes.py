@@ -111,14 +111,14 @@ def skip_connection():
     return model.output(model.op("CONCATENATION", [x, large], axis=3))
 
 
-def loop(grows=False):
-    """Three turns of a body that, if it `grows`, doubles the batch."""
+def loop(grows=False, hosted=False):
+    """Three turns of a body that, if it `grows`, doubles the batch. The host runs a `hosted` one."""
     model, x = start()
     condition, body = model.subgraph(), model.subgraph()
     turn, _ = condition.input([], "int32"), condition.input(x.shape)
     condition.output(condition.op("LESS", [turn, 3], "bool"))
     turn, state = body.input([], "int32"), body.input(x.shape)
-    result = body.op("TANH", [conv(body, state)])
+    result = body.op("TANH", [conv(body, declined(body, state) if hosted else state)])
     result = body.op("CONCATENATION", [result, state], axis=0) if grows else result
     body.output(body.op("ADD", [turn, 1]), result)
     operands = [0, conv(model, x)]
@@ -128,32 +128,35 @@ def loop(grows=False):
     return model.output(conv(model, y))
 
 
-def branch():
+def branch(hosted=False):
     """Which branch runs depends on the sign of the input's sum, and their outputs differ in shape."""
     model, x = start()
     then, otherwise = model.subgraph(), model.subgraph()
-    then.output(conv(then, then.input(x.shape)))
+    given = then.input(x.shape)
+    then.output(conv(then, declined(then, given) if hosted else given))
     otherwise.output(otherwise.op("MAX_POOL_2D", [otherwise.input(x.shape)], filter=2, stride=2))
     test = model.op("GREATER", [model.op("SUM", [x, [0, 1, 2, 3]]), 0.0], "bool")
     y = model.op("IF", [test, x], "float32", then_subgraph_index=then, else_subgraph_index=otherwise)
     return model.output(conv(model, y))
 
 
-def accumulator():
-    """Keeps a running mean of its inputs in a resource variable."""
+def accumulator(interrupted=False):
+    """Keeps a running mean of its inputs in a resource variable. A declined node may part its users."""
     model, x = start()
     first = model.subgraph()
     first.op("ASSIGN_VARIABLE", [first.op("VAR_HANDLE", [], "resource", shared_name="total"), weights(3)], [])
     model.op("CALL_ONCE", [], [], init_subgraph_index=first)
     handle = model.op("VAR_HANDLE", [], "resource", shared_name="total")
     before = model.op("READ_VARIABLE", [handle], "float32", shape=[3])
-    model.op("ASSIGN_VARIABLE", [handle, model.op("ADD", [before, model.op("MEAN", [x, [0, 1, 2]])])], [])
+    total = model.op("ADD", [before, model.op("MEAN", [x, [0, 1, 2]])])
+    model.op("ASSIGN_VARIABLE", [handle, declined(model, total) if interrupted else total], [])
     return model.output(model.op("MUL", [model.op("READ_VARIABLE", [handle], "float32", shape=[3]), x]))
 
 
 VARIABLE_OPERATORS = {"CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
 
-# Name: the model, the operators left to the host, and the number of partitions.
+# Name: the model, the operators left to the host, and the number of partitions. A subgraph that runs inside
+# its caller's partition has one too, which is never prepared.
 SCENES = {
     "whole": (classifier(), set(), 1),
     "declined between partitions": (chain(1, 2, 1), {DECLINED}, 3),
@@ -166,10 +169,23 @@ SCENES = {
     "dynamic input": (data_dependent(), {"WHERE"}, 2),
     "an index beyond a placeholder": (row_beyond_the_placeholder(), {"MATRIX_DIAG"}, 1),
     "shapes that clash at a placeholder": (skip_connection(), set(), 1),
-    "while": (loop(), {"WHILE"}, 4),
-    "while with growing shapes": (loop(grows=True), {"WHILE"}, 4),
-    "if": (branch(), {"IF"}, 4),
+    "while": (loop(), set(), 3),
+    "while with growing shapes": (loop(grows=True), set(), 3),
+    "the host's while": (loop(hosted=True), {"WHILE", DECLINED}, 4),
+    "the host's while with growing shapes": (loop(grows=True, hosted=True), {"WHILE", DECLINED}, 4),
+    "if": (branch(), set(), 3),
+    "the host's if": (branch(hosted=True), {"IF", DECLINED}, 4),
+    "resource variable": (accumulator(), set(), 2),
+    "resource variable in two partitions": (accumulator(interrupted=True), {DECLINED}, 3),
+}
+# The opaque interface cannot show that nothing else uses a variable.
+OPAQUE_SCENES = SCENES | {
     "resource variable": (accumulator(), VARIABLE_OPERATORS, 2),
+    "resource variable in two partitions": (
+        accumulator(interrupted=True),
+        VARIABLE_OPERATORS | {DECLINED},
+        2,
+    ),
 }
 
 

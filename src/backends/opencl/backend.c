@@ -66,11 +66,17 @@ static bool build_job(Planner *planner, Arena *temporary, Job *job, Step *step) 
         return true;
     }
     step->kernel = job->name.text;
-    Kernel kernel = {.planner = planner, .temporary = temporary, .job = job, .family = OPS[node->op]->name};
-    if (OPS[node->op]->build(&kernel, node))
+    Kernel *kernel = calloc(1, sizeof *kernel);
+    if (!kernel) return OUT_OF_MEMORY(planner->error);
+    kernel->planner = planner;
+    kernel->temporary = temporary;
+    kernel->job = job;
+    kernel->family = OPS[node->op]->name;
+    if (OPS[node->op]->build(kernel, node))
         step->run = run_launches;
     else
-        error_prefix(planner->error, "%s (node %d)", node->name, node->source);
+        blame(node, planner->error);
+    free(kernel);
     return step->run;
 }
 

@@ -141,17 +141,18 @@ void pass_epilogue(Kernel *kernel, bool whole) {
     const Tensor *chained = step->nodes[0]->inputs[0];
     bool quantised = !is_real(chained);
     define_flag(kernel, "INTEGERS", quantised);
-    Source body = {.length = 0};
+    Source *body = &kernel->epilogue;
+    body->text[body->length = 0] = 0;
     for (int i = 0; i < step->node_count; i++) {
         Node *node = step->nodes[i];
         if (node->op == OP_ELEMENTWISE)
-            write_node(kernel, &body, node, chained, whole);
+            write_node(kernel, body, node, chained, whole);
         else
-            write_rounding(kernel, &body, node);
+            write_rounding(kernel, body, node);
         chained = node->outputs[0];
         quantised |= !is_real(chained);
     }
-    DEFINE(kernel, "QUANTISED %d\n#define EPILOGUE(v, row, c, n) float4 a, b; %s", quantised, body.text);
+    DEFINE(kernel, "QUANTISED %d\n#define EPILOGUE(v, row, c, n) float4 a, b; %s", quantised, body->text);
     pass_output(kernel, whole);
 }
 

@@ -25,7 +25,7 @@ typedef struct {
     const char *family; // as in "convolve"
     bool failed;
 
-    Source macros, parameters;
+    Source macros, parameters, epilogue;
     Name variant; // as in "_pointwise_teams"
     int32_t arguments[MAX_ARGUMENTS];
     int argument_count;

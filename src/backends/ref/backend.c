@@ -12,7 +12,7 @@ static const struct {
     [OP_COPY] = {"copy", ref_copy, NULL},
     [OP_CONCAT] = {"concat", ref_concat, NULL},
     [OP_PAD] = {"pad", ref_pad, NULL},
-    [OP_ELEMENTWISE] = {"elementwise", ref_elementwise, NULL},
+    [OP_ELEMENTWISE] = {"elementwise", ref_elementwise, ref_elementwise_scratch},
     [OP_NIBBLES] = {"nibbles", ref_nibbles, NULL},
     [OP_CONV] = {"convolution", ref_convolution, ref_convolution_scratch},
     [OP_DEPTHWISE] = {"convolution", ref_convolution, ref_convolution_scratch},
@@ -89,7 +89,7 @@ static bool updates_in_place(const Node *node) {
         return false;
     for (int i = 1; i < node->input_count; i++)
         if (node->inputs[i] == node->inputs[0]) return false;
-    return node->inputs[0]->writer;
+    return true;
 }
 
 static bool build(Planner *planner, Step *step) {

@@ -402,7 +402,7 @@ static bool walk_chunks(const Call *call, const Walk *walk, ChunkKernel *kernel)
     const Node *node = call->node;
     const int64_t length = walk_length(walk), most_rows = MAX(CHUNK / MAX(length, 1), 1);
     Chunk chunk = {.node = node, .tables = call->tables, .out = *call->out, .error = call->error};
-    Broadcast broadcasts[MAX_OPERANDS];
+    Broadcast *broadcasts = call->scratch;
     const int operands = CLAMP(node->input_count, 1, MAX_OPERANDS);
     for (int i = 0; i < MAX_OPERANDS; i++) {
         chunk.in[i] = *node->inputs[MIN(i, operands - 1)];
@@ -444,6 +444,11 @@ static void choose_rows(const Call *call, const Walk *walk) {
                 fill_elements(to, length, from, (size_t)size);
         }
     }
+}
+
+size_t ref_elementwise_scratch(const Node *node) {
+    (void)node;
+    return MAX_OPERANDS * sizeof(Broadcast);
 }
 
 bool ref_elementwise(const Call *call) {

@@ -39,7 +39,7 @@ RefKernel ref_elementwise;
 RefTables ref_elementwise_tables;
 // product.c
 RefKernel ref_convolution, ref_product, ref_attention;
-RefScratch ref_convolution_scratch, ref_product_scratch, ref_attention_scratch;
+RefScratch ref_convolution_scratch, ref_elementwise_scratch, ref_product_scratch, ref_attention_scratch;
 // reduce.c
 RefKernel ref_reduce, ref_pool, ref_cumsum;
 // rank.c

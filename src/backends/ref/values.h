@@ -5,7 +5,7 @@
 #include "backends/scalar.h"
 
 enum { SHORT_ROW = 32 }; // below this length a loop along a row is mostly overhead
-enum { CHUNK = 1024 };   // elements converted at a time, on the stack
+enum { CHUNK = 128 };    // elements converted at a time, on the stack
 
 // A vector that every instruction set has, for loops that compilers do not vectorise by themselves.
 enum { LANES = 4 };
