@@ -15,7 +15,7 @@ from PIL import Image
 
 import gpu
 import host
-from ablegate._compare import files, report
+from ablegate._compare import check, files, report
 from ablegate._compare.accuracy import Judge, why_meaningless
 from ablegate._compare.check import Check
 from ablegate._compare.engines import Job
@@ -179,20 +179,55 @@ def test_measures_the_distance_from_the_float_model(tmp_path):
     assert "the reference's inputs have the shapes [[3]], and this model's [[500]]" in refusal
 
 
+def planted(monkeypatch, tmp_path, gains, **flags):
+    """The conclusion on a quantised model, were each engine's outputs off the float model's by its gain."""
+    honest = check.answers
+
+    def answers(job, samples, name, *rest):
+        if gains[name] is None:
+            time.sleep(3600)
+        return [[x * gains[name] for x in run] for run in honest(job, samples, name, *rest)]
+
+    monkeypatch.setattr(check, "answers", answers)
+    model = Model()
+    x = model.op("QUANTIZE", [model.input([5000])], Type("int16", 1e-4), shape=[5000])
+    path = save(model.output(model.op("DEQUANTIZE", [x], Type(), shape=[5000])), tmp_path)
+    accuracy = Check(Job(path, **flags), Runner()).accuracy()
+    return accuracy["agrees"], report.conclusion(
+        {"models": [{"accuracy": accuracy}], "threads": 1, "speedup": 1}
+    )
+
+
 @pytest.mark.parametrize(
-    ("ours", "agrees", "finding"), [(1.02, False, "further"), (1, True, "at least as near")]
+    ("ours", "theirs", "agrees", "finding"),
+    [
+        (1.007, 1.005, False, "further from"),
+        (0.95, 1.05, True, "about as near"),
+        (1.005, 1.005, True, "agree"),
+    ],
 )
-def test_the_float_model_outranks_xnnpack(tmp_path, ours, agrees, finding):
-    check = Check(Job(save(echo([50]), tmp_path), reference=tmp_path / "model.tflite"), Runner())
-    exact = check._xnnpack
-    check._ours = [[x * ours for x in run] for run in exact]
-    check._xnnpack = [[x * (1.01 if agrees else 1.001) for x in run] for run in exact]
-    check._optimised = check._reference = []
-    check._judge = Judge(Ports([], [port((50,))], not agrees), check._xnnpack, None)
-    check._judge._tolerance = 1e-3 if agrees else 1
-    accuracy = check.accuracy()
-    assert accuracy["agrees"] == agrees
-    assert finding in report.conclusion({"models": [{"accuracy": accuracy}], "threads": 1, "speedup": 1})
+def test_the_float_model_outranks_xnnpack(monkeypatch, tmp_path, ours, theirs, agrees, finding):
+    gains = {"ablegate": ours, "xnnpack": theirs}
+    verdict, said = planted(
+        monkeypatch, tmp_path, gains, reference=save(echo([5000]), tmp_path, "float.tflite")
+    )
+    assert verdict == agrees and finding in said
+
+
+@pytest.mark.parametrize(
+    ("reference", "seconds", "agrees", "finding"),
+    [
+        (1, 600, False, "outputs differ."),
+        (1.08, 600, True, "as much as"),
+        (None, 0.3, False, "no time to see"),
+    ],
+)
+def test_the_interpreter_s_other_kernels_are_witnesses(
+    monkeypatch, tmp_path, reference, seconds, agrees, finding
+):
+    gains = {"ablegate": 1.1, "xnnpack": 1, "optimised": 1, "reference": reference}
+    verdict, said = planted(monkeypatch, tmp_path, gains, check_seconds=seconds)
+    assert verdict == agrees and finding in said
 
 
 def test_says_when_a_precision_changes_nothing(tmp_path):

@@ -23,7 +23,7 @@ Record = dict[str, Any]
 
 _SAMPLING_SHARE = 0.1  # of the time; once XNNPACK has used it, the remaining samples are left out
 _DITHERED_RUNS = 8
-_FURTHER = 1.5  # times XNNPACK's distance from the float model
+_FURTHER = 1.25  # times XNNPACK's distance from the float model
 
 
 @dataclass(frozen=True)
@@ -131,20 +131,24 @@ class Check:
 
     def _from_reference(self) -> Record:
         ours, theirs = self._distance(self._ours), self._distance(self._xnnpack)
-        further = ours > max(_FURTHER * theirs, accuracy.FLOAT_TOLERANCE)
-        return {"ablegate": ours, "xnnpack": theirs, "further": further}
+        # Over few elements, luck in rounding moves a distance by much.
+        count = min((x.size for x in self._xnnpack[0]), default=0) * len(self.samples)
+        allowed = (_FURTHER + 2 / math.sqrt(count or 1)) * theirs
+        further, as_near = ours > max(allowed, accuracy.FLOAT_TOLERANCE), ours <= allowed < math.inf
+        return {"ablegate": ours, "xnnpack": theirs, "further": further, "as_near": as_near}
 
     def accuracy(self) -> Record:
         record: Record = {"samples": len(self.samples), "seeded": not self._job.inputs}
         if self._job.reference:
             record["reference"] = self._from_reference()
-        verdict = self._verdict(self._ours)
-        record |= dataclasses.asdict(verdict)
         # The float model outranks XNNPACK, unless the user asked for a tolerance from XNNPACK.
-        if (distances := record.get("reference")) and self._job.tolerance is None:
-            nearer = distances["ablegate"] <= distances["xnnpack"] < math.inf
-            record["agrees"] = nearer or (verdict.agrees and not distances["further"])
-            distances["decided"] = record["agrees"] != verdict.agrees
+        distances = record.get("reference", {}) if self._job.tolerance is None else {}
+        as_near = distances.get("as_near", False)
+        verdict = self._judge.verdict(self._ours) if as_near else self._verdict(self._ours)
+        record |= dataclasses.asdict(verdict) | {"conclusive": verdict.agrees or not self._unfinished}
+        if distances:
+            record["agrees"] = as_near or (verdict.agrees and not distances["further"])
+            distances["decided"] = distances["further"] or record["agrees"] != verdict.agrees
         if not record["agrees"] and not verdict.agrees and not all(node.declined for node in self.nodes):
             try:
                 record["first_difference"] = self._first_difference(verdict)

@@ -36,7 +36,7 @@ def _array(path: Path, port: Port) -> Loaded:
         return port.stored(array), f"quantised with scale {port.scale:.4g} and zero point {port.zero_point}"
     if port.dtype.kind in "SUO" and array.dtype.kind in "SU":
         return array, ""
-    if array.dtype.kind not in "fciub" or (array.dtype.kind in "fc") != (port.dtype.kind in "fc"):
+    if array.dtype.kind not in {"f": "f", "c": "fc"}.get(port.dtype.kind, "iub"):
         raise ValueError(f"it holds {array.dtype}")
     if port.dtype.kind not in "fc" and not np.array_equal(array.astype(port.dtype), array):
         raise ValueError(f"it holds values from {array.min()} to {array.max()}")
@@ -62,6 +62,8 @@ def _pixels(path: Path, channels: int, size: list[int | None]) -> NDArray[Any]:
         raise ValueError("it is not a NumPy file, a photo or a WAV file") from None
     except pillow.DecompressionBombError as refusal:
         raise ValueError(refusal) from None
+    if photo.mode == "F":
+        raise ValueError("its pixels are floats of no fixed range; save them as a NumPy file")
     if photo.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
         photo = pillow.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
     rows, columns = size[0] or photo.height, size[1] or photo.width

@@ -50,12 +50,13 @@ def _largest_difference(accuracy: Record) -> str:
 
 def _verdict_notes(accuracy: Record) -> list[str]:
     output, largest = f"output {accuracy['output']}", _largest_difference(accuracy)
-    if accuracy.get("reference", {}).get("decided"):
+    if accuracy.get("reference", {}).get("decided") and "first_difference" not in accuracy:
         return [f"{output} is off XNNPACK's by up to {largest}"]
     if not accuracy["agrees"]:
         above = "error {error:.1e}, above {limit:.1e}".format(**accuracy)
         why = above if accuracy["error"] > accuracy["limit"] else "a few elements are far off"
-        lines = [f"{output} DIFFERS: {why}; the largest difference is {largest}"]
+        differs = "DIFFERS" if accuracy["conclusive"] else "MAY DIFFER"
+        lines = [f"{output} {differs}: {why}; the largest difference is {largest}"]
         if first := accuracy.get("first_difference"):
             lines.append(
                 "the first node that differs is {node}, {operator}: error {error:.1e}".format(**first)
@@ -124,9 +125,10 @@ def notes(record: Record) -> list[str]:
 # What can be said of a model's outputs, worst first.
 _FINDINGS = {
     "differ": "differ",
+    "unsure": "are off XNNPACK's, and there was no time to see whether rounding explains it",
     "further": "are further from the float model than XNNPACK's",
     "meaningless": "say too little to compare; give a real input with -i",
-    "nearer": "are not XNNPACK's, but are at least as near to the float model",
+    "nearer": "are not XNNPACK's, but are about as near to the float model",
     "sensitive": "differ, but only about as much as the interpreter's own do",
     "agree": "agree",
 }
@@ -136,7 +138,7 @@ def _finding(accuracy: Record) -> str:
     if accuracy.get("reference", {}).get("decided"):
         return "nearer" if accuracy["agrees"] else "further"
     if not accuracy["agrees"]:
-        return "differ"
+        return "differ" if accuracy["conclusive"] else "unsure"
     if accuracy["host_difference"] is not None:
         return "sensitive"
     return "meaningless" if len(accuracy["meaningless"]) == accuracy["outputs"] else "agree"
@@ -157,7 +159,7 @@ def conclusion(results: Record) -> str:
         if counts[finding]:
             whose = f" of {counts[finding]} model(s)" if len(measured) > 1 else ""
             parts.append(f"The outputs{whose} {words}.")
-    if counts["sensitive"] and "reference" not in measured[0]:
+    if counts["sensitive"] + counts["unsure"] and "reference" not in measured[0]:
         parts.append("--reference FLOAT.tflite shows which engine is nearer to the float model.")
     if len(measured) == 1 and counts["agree"]:
         parts[-1] += f" The largest difference is {_largest_difference(measured[0])}."
