@@ -17,5 +17,5 @@ bool is_computable(const Tensor *tensor, Error *reason);
 // The same for the node's first input and its output, which must be both float or both quantised.
 bool keeps_kind(const Node *node, Error *reason);
 
-// Defines what EPILOGUE needs, for the step's nodes and its output. `whole` is as for pass_input.
+// Defines what STORE needs, for the step's nodes and its output. `whole` is as for pass_input.
 void pass_epilogue(Kernel *kernel, bool whole);

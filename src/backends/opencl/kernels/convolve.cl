@@ -112,7 +112,7 @@ kernel void run(PARAMETERS) {
 #if INTEGERS
             result *= multipliers[quad_of[q]];
 #endif
-            EPILOGUE(result, row, group * group_outputs + before, n)
+            STORE(result, row, group * group_outputs + before, n)
         }
     }
 }

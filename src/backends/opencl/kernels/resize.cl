@@ -17,5 +17,5 @@ kernel void run(PARAMETERS) {
 #if INTEGERS
     result = rint(result) - out_zero;
 #endif
-    EPILOGUE(result, row, c, n)
+    STORE(result, row, c, n)
 }

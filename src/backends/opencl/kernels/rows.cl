@@ -47,6 +47,6 @@ kernel void run(PARAMETERS) {
     for (int c = 4 * MEMBER; c < columns; c += 4 * TEAM) {
         const int n = columns - c;
         const float4 values = convert_float4(x4(start + c, n));
-        EPILOGUE(RESULT(values), row, c, n)
+        STORE(RESULT(values), row, c, n)
     }
 }
