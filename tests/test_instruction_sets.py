@@ -38,12 +38,13 @@ needs_arm = pytest.mark.skipif(
 
 # An extension replaces only the kernels that multiply by integer weights.
 PRODUCTS = re.compile("CONV|FULLY_CONNECTED|MATMUL|LSTM")
-# Emulation is slow, so QEMU runs only a fixed quarter of the cases. The command cannot run a
-# RANGE whose length is an input, which it has no host to leave to.
+# Emulation is slow, so QEMU runs only a fixed quarter of the cases. The command has no host to leave
+# a node to whose shape depends on values, and reads no complex inputs.
 ARM_CASES = [
     case
     for case in CASES
-    if zlib.crc32(case.name.encode()) % 4 == 0 and not re.match("RANGE.*given", case.name)
+    if zlib.crc32(case.name.encode()) % 4 == 0
+    and not re.match("RANGE.*given|UNIQUE|WHERE|.*complex64", case.name)
 ]
 GRAPHS = list(MODELS) + [
     f"random_{form}_{seed}"

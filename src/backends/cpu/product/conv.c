@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+enum { GATHERED_WINDOWS = 4 }; // at a time, to be quantised together
+
 const WindowAxis POINT_WINDOW = {.size = 1, .stride = 1, .dilation = 1};
 
 Geometry node_geometry(const Node *node) {
@@ -74,6 +76,10 @@ static bool merge_taps(Planner *planner, const Conv *conv, Filter *filter) {
     return true;
 }
 
+static int64_t window_length(const Geometry *geometry) {
+    return (int64_t)geometry->y.size * geometry->x.size * geometry->channels;
+}
+
 static void set_steps(Conv *conv) {
     const WindowAxis *y = &conv->geometry.y, *x = &conv->geometry.x;
     if (conv->by_windows) {
@@ -132,6 +138,9 @@ bool conv_set_band(Planner *planner, Conv *conv, int64_t rows, size_t *scratch) 
         conv->scales = reserve(scratch, rows * geometry->width * (int64_t)sizeof(float));
         conv->zero_points = reserve(scratch, rows * geometry->width * (int64_t)sizeof(int32_t));
     }
+    if (conv->by_windows && !geometry_is_pointwise(geometry))
+        conv->gathered =
+            reserve(scratch, GATHERED_WINDOWS * window_length(geometry) * (int64_t)sizeof(float));
     conv->rows = pixel_offsets(planner, rows * geometry->width, geometry->width, conv->window_step.x,
                                conv->window_step.y);
     return conv->rows &&
@@ -218,62 +227,56 @@ static void quantise_image(const Conv *conv, const Band *band, int64_t top, char
         note_grid(conv, scratch, row, &grid);
 }
 
-static void quantise_pixels(const Conv *conv, const Band *band, char *scratch) {
-    const Geometry *geometry = &conv->geometry;
+// Gives rows [first, first + count) of the band's A each a range of its own.
+static void quantise_band_rows(const Conv *conv, const float *from, int64_t pitch, int64_t first,
+                               int64_t count, char *scratch) {
     quantise_rows(conv->linear.kernels, &conv->linear.operand,
-                  &(DynamicRows){.rows = band->rows * geometry->width,
-                                 .length = geometry->channels,
-                                 .from = (const float *)band->image_data +
-                                         band->first_row * geometry->width * geometry->pixel_pitch,
-                                 .from_pitch = geometry->pixel_pitch,
-                                 .to = scratch + conv->staging,
-                                 .to_pitch = conv->pixel_bytes,
+                  &(DynamicRows){.rows = count,
+                                 .length = window_length(&conv->geometry),
+                                 .from = from,
+                                 .from_pitch = pitch,
+                                 .to = scratch + conv->staging + first * conv->window_step.x,
+                                 .to_pitch = conv->window_step.x,
                                  .asymmetric = true,
-                                 .scales = (float *)(scratch + conv->scales),
-                                 .zero_points = (int32_t *)(scratch + conv->zero_points)});
+                                 .scales = (float *)(scratch + conv->scales) + first,
+                                 .zero_points = (int32_t *)(scratch + conv->zero_points) + first});
 }
 
-// Taps of one row of a window that are adjacent in the image; or, if `values` is NULL, one tap of padding.
-typedef struct {
-    const float *values;
-    int64_t taps;
-} TapRun;
-
-static TapRun tap_run(const Geometry *geometry, const Band *band, int64_t pixel, int64_t tap) {
+// Copies out the window of one output pixel, as im2col does.
+static void gather_window(const Geometry *geometry, const float *image, int64_t row, int64_t column,
+                          float *to) {
     const WindowAxis *down = &geometry->y, *across = &geometry->x;
-    const int64_t y = (band->first_row + pixel / geometry->width) * down->stride - down->pad +
-                      tap / across->size * down->dilation;
-    const int64_t x =
-        pixel % geometry->width * across->stride - across->pad + tap % across->size * across->dilation;
-    if (y < 0 || y >= geometry->in_height || x < 0 || x >= geometry->in_width) return (TapRun){NULL, 1};
-    return (TapRun){(const float *)band->image_data + (y * geometry->in_width + x) * geometry->channels,
-                    across->dilation == 1 ? MIN(across->size - tap % across->size, geometry->in_width - x)
-                                          : 1};
+    for (int64_t j = 0, y = row * down->stride - down->pad; j < down->size; j++, y += down->dilation)
+        for (int64_t i = 0, taps = 0; i < across->size; i += taps, to += taps * geometry->channels) {
+            const int64_t x = column * across->stride - across->pad + i * across->dilation;
+            const bool inside = y >= 0 && y < geometry->in_height && x >= 0 && x < geometry->in_width;
+            taps = inside && across->dilation == 1 ? MIN(across->size - i, geometry->in_width - x) : 1;
+            const size_t bytes = (size_t)(taps * geometry->channels) * sizeof(float);
+            if (inside)
+                memcpy(to, image + (y * geometry->in_width + x) * geometry->channels, bytes);
+            else
+                memset(to, 0, bytes);
+        }
 }
 
-// Copies out each window, as im2col does, on a grid of its own.
 static void quantise_windows(const Conv *conv, const Band *band, char *scratch) {
     const Geometry *geometry = &conv->geometry;
-    const int64_t taps = (int64_t)geometry->y.size * geometry->x.size;
-    for (int64_t pixel = 0; pixel < band->rows * geometry->width; pixel++) {
-        float range[2] = {0, 0};
-        TapRun run;
-        for (int64_t tap = 0; tap < taps; tap += run.taps) {
-            run = tap_run(geometry, band, pixel, tap);
-            if (run.values)
-                conv->linear.kernels->range(run.values, run.taps * geometry->channels, range, range + 1);
+    const float *image = (const float *)band->image_data;
+    const int64_t count = band->rows * geometry->width, length = window_length(geometry),
+                  pitch = geometry->pixel_pitch;
+    if (geometry_is_pointwise(geometry)) {
+        quantise_band_rows(conv, image + band->first_row * geometry->width * pitch, pitch, 0, count, scratch);
+        return;
+    }
+    float *gathered = (float *)(scratch + conv->gathered);
+    int64_t row = band->first_row, column = 0;
+    for (int64_t first = 0; first < count; first += GATHERED_WINDOWS) {
+        const int64_t group = MIN(GATHERED_WINDOWS, count - first);
+        for (int64_t i = 0; i < group; i++) {
+            gather_window(geometry, image, row, column, gathered + i * length);
+            if (++column == geometry->width) row++, column = 0;
         }
-        const DynamicGrid grid = operand_grid(&conv->linear.operand, true, range);
-        for (int64_t tap = 0; tap < taps; tap += run.taps) {
-            run = tap_run(geometry, band, pixel, tap);
-            char *to = scratch + conv->staging + conv->rows[pixel] + tap * conv->pixel_bytes;
-            if (run.values)
-                quantise_operand(conv->linear.kernels, &conv->linear.operand, &grid, run.values,
-                                 run.taps * geometry->channels, to);
-            else
-                memset(to, grid.rounding.zero_point, (size_t)conv->pixel_bytes);
-        }
-        note_grid(conv, scratch, pixel, &grid);
+        quantise_band_rows(conv, gathered, length, first, group, scratch);
     }
 }
 
@@ -285,8 +288,6 @@ Operand conv_operand(const Conv *conv, Band band, const Work *work) {
     if (conv->staged && !band.staged) {
         if (conv->ranges)
             quantise_image(conv, &band, top, scratch);
-        else if (conv->by_windows && geometry_is_pointwise(geometry))
-            quantise_pixels(conv, &band, scratch);
         else if (conv->by_windows)
             quantise_windows(conv, &band, scratch);
         else

@@ -59,7 +59,7 @@ typedef struct {
         int64_t y, x;
     } tap_step, window_step; // in bytes
     const int32_t *rows, *segments;
-    int64_t staging, scales, zero_points; // offsets in the thread's scratch
+    int64_t staging, gathered, scales, zero_points; // offsets in the thread's scratch
     RowSums sums;
     float (*ranges)[2]; // of each image, in dynamic range
 } Conv;
