@@ -95,6 +95,13 @@ def test_a_normalised_convolution_keeps_the_zeros_of_its_numerator(spelling, tmp
     assert winograd_steps(net, with_a_hole(net.rng.standard_normal(IMAGE)), tmp_path) == 0
 
 
+def test_exact_zeros_reach_a_reader_that_is_left_to_the_host(tmp_path):
+    net = Network(0)
+    net.output(root(net, box_sum(net, net.unary("SQUARE", net.input(IMAGE)))))
+    inputs = with_a_hole(net.rng.standard_normal(IMAGE))
+    assert winograd_steps(net, inputs, tmp_path, max_delegated_nodes=2, left=["SQRT"]) == 0
+
+
 def test_whole_numbers_stay_whole_before_a_floor(tmp_path):
     net = Network(0)
     net.output(net.unary("FLOOR", box_sum(net, net.input(IMAGE))))

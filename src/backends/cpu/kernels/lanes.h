@@ -67,7 +67,7 @@ INLINE void copy_few(char *to, const char *from, int bytes) {
     }
 }
 
-// Up to 7 bytes, put together in a register: a wide load would have to wait for narrow stores to epilogue.
+// Up to 7 bytes, put together in a register: a wide load would have to wait for narrow stores to finish.
 INLINE uint64_t load_few(const char *from, int bytes) {
     const uint8_t *at = (const uint8_t *)from;
     if (bytes < 4)

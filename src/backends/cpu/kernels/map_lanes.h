@@ -141,7 +141,7 @@ INLINE bool is_binary(Kind kind) {
     return kind.function >= FN_ADD;
 }
 
-// Whether the result is a real number, which the params clamps or rounds.
+// Whether the result is a real number, which the params clamp or round.
 INLINE bool gives_reals(Kind kind) {
     return !kind.packed && !kind.unbounded && kind.to != TYPE_BOOL && kind.function != FN_CAST;
 }
