@@ -45,3 +45,9 @@ def test_it_loads_on_the_first_x86_64_processor():
     preload = f"LD_PRELOAD={host.LIBRARY}"
     words = ["qemu-x86_64", "-cpu", "Opteron_G1", "-E", preload, shutil.which("cat"), "/proc/self/maps"]
     assert host.LIBRARY.name in output_of(*words)
+
+
+def test_one_file_knows_that_the_system_is_linux():
+    linux = r'"/proc|"/sys|<linux/|\b(syscall|madvise|getauxval|prctl|sched_[gs]etaffinity)\('
+    sources = (host.ROOT / "src").rglob("*.[ch]")
+    assert [path.name for path in sources if re.search(linux, path.read_text())] == ["linux.c"]

@@ -4,8 +4,8 @@
 #include "backends/packs.h"
 
 #include "backends/backend.h"
-#include "base/file_pages.h"
 #include "base/maths.h"
+#include "base/system.h"
 
 #include <pthread.h>
 #include <stdlib.h>

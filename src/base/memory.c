@@ -1,6 +1,7 @@
 #include "base/memory.h"
 
 #include "base/maths.h"
+#include "base/system.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -104,7 +105,7 @@ void *buffer_alloc(size_t size) {
     const size_t skipped = -(uintptr_t)mapped % HUGE_PAGE;
     if (skipped) munmap(mapped, skipped);
     buffer_shrink(mapped + skipped, size + spare - skipped, size);
-    madvise(mapped + skipped, size, MADV_HUGEPAGE);
+    prefer_huge_pages(mapped + skipped, size);
     return mapped + skipped;
 }
 

@@ -6,16 +6,14 @@
 #include "base/float_mode.h"
 #include "base/maths.h"
 #include "base/memory.h"
+#include "base/system.h"
 
 #include <limits.h>
-#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <sys/syscall.h>
 #include <time.h>
-#include <unistd.h>
 
 enum {
     SPIN_NANOSECONDS = 200 * 1000,
@@ -39,7 +37,7 @@ struct Pool {
     int threads;
     int workers;       // that were started
     pid_t process;     // where they were started, or 0
-    _Atomic int state; // a futex
+    _Atomic int state; // workers sleep on it
     char apart[TWO_LINES];
     _Atomic unsigned finished; // indices that workers have run, over all jobs
     char apart_too[TWO_LINES];
@@ -106,13 +104,12 @@ static bool spin_for_work(const Pool *pool, const Share *share) {
 static void sleep_until_woken(Pool *pool, const Share *share) {
     int awake = AWAKE;
     atomic_compare_exchange_strong(&pool->state, &awake, SOME_ASLEEP);
-    if (is_empty(atomic_load(&share->range)))
-        syscall(SYS_futex, &pool->state, FUTEX_WAIT_PRIVATE, SOME_ASLEEP, NULL, NULL, 0);
+    if (is_empty(atomic_load(&share->range))) sleep_while(&pool->state, SOME_ASLEEP);
 }
 
 static void wake_workers(Pool *pool, State state) {
     atomic_store(&pool->state, state);
-    syscall(SYS_futex, &pool->state, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    wake_all(&pool->state);
 }
 
 static void *worker_main(void *argument) {

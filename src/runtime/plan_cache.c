@@ -1,6 +1,6 @@
 // Finds or makes the plan for a region's shapes, and keeps it for when they come again.
-#include "base/cpus.h"
 #include "base/maths.h"
+#include "base/system.h"
 #include "runtime/execution.h"
 #include "runtime/observe.h"
 

@@ -1,5 +1,5 @@
 // Cache sizes are read from folders like those that Linux shows for real processors.
-#include "backends/cpu/caches.h"
+#include "base/linux.h"
 #include "base/maths.h"
 
 #include <ftw.h>

@@ -1,5 +1,5 @@
 // Quotas are read from folders like those that Linux shows for control groups.
-#include "base/cpus.h"
+#include "base/linux.h"
 #include "base/maths.h"
 
 #include <limits.h>

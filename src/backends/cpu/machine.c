@@ -1,14 +1,12 @@
 #include "backends/cpu/machine.h"
 
-#include "backends/cpu/caches.h"
+#include "base/system.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #ifdef __x86_64__
 #include <cpuid.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 // The builtin also checks that the system saves the wider registers. VNNI adds none.
 static bool has_avx2(void) {
@@ -38,13 +36,11 @@ static bool has_avx512vnni(void) {
     return has_avx512() && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (c & 1U << 11);
 }
 
-// A process must ask Linux before it uses AMX. Old headers have no names for these numbers.
 static bool has_amx(void) {
-    enum { TILES_AND_INT8 = 3U << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    enum { TILES_AND_INT8 = 3U << 24 };
     unsigned a = 0, b = 0, c = 0, d = 0;
     return has_avx512vnni() && __get_cpuid_count(7, 0, &a, &b, &c, &d) &&
-           (d & TILES_AND_INT8) == TILES_AND_INT8 &&
-           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+           (d & TILES_AND_INT8) == TILES_AND_INT8 && request_amx();
 }
 
 // Zen 4 works on 512 bits in two halves.
@@ -58,19 +54,16 @@ static bool is_double_pumped(void) {
 #define SETS(FULL, EXTENSION)                                                                                \
     FULL(avx2) EXTENSION(avxvnni, avx2) FULL(avx512) EXTENSION(avx512vnni, avx512) EXTENSION(amx, avx512vnni)
 #elif defined(__aarch64__)
-#include <sys/auxv.h>
-
 static bool has_neon(void) {
     return true;
 }
 
-// Old C libraries have no names for these bits, which are HWCAP_ASIMDDP and HWCAP2_I8MM.
 static bool has_dotprod(void) {
-    return getauxval(AT_HWCAP) & 1UL << 20;
+    return has_arm_feature(ARM_DOTPROD);
 }
 
 static bool has_i8mm(void) {
-    return has_dotprod() && (getauxval(AT_HWCAP2) & 1UL << 13);
+    return has_dotprod() && has_arm_feature(ARM_I8MM);
 }
 
 #define SETS(FULL, EXTENSION) FULL(neon) EXTENSION(dotprod, neon) EXTENSION(i8mm, dotprod)
@@ -138,8 +131,7 @@ bool machine_detect(Machine *machine, const char *cap, Error *error) {
         return FAIL(error, "option isa: '%s' is not one of %s", cap, names);
     }
     while (!TABLE[set].add || !TABLE[set].available()) set--;
-    // Where cores differ, the first is usually a small one, and what fits its caches fits all.
-    const Caches caches = caches_detect("/sys/devices/system/cpu/cpu0/cache");
+    const Caches caches = system_caches();
     memset(machine, 0, sizeof *machine);
     machine->isa = TABLE[set].name;
     machine->l1 = caches.l1;
