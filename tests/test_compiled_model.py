@@ -15,6 +15,7 @@ import pytest
 import ablegate
 import c_host
 import host
+from builder import Model
 from cases import CASES
 from processes import finish
 from small_models import classifier, partly_declined, save
@@ -122,6 +123,52 @@ for batch in (1, 3, 2, 2):
 """
     (log,) = logs(release, script, classifier(), tmp_path)
     assert log.count("planned") >= 2
+
+
+def shifted():
+    """Reads its input again after the output's first elements are written."""
+    model = Model()
+    x = model.input([64, 64])
+    return model.output(
+        model.op("ADD", [model.op("TRANSPOSE", [x, [1, 0]], shape=[64, 64]), x], shape=[64, 64])
+    )
+
+
+def multiplied():
+    model, weights = Model(), host.random_array(np.random.default_rng(0), (64, 64), "float32")
+    return model.output(model.op("FULLY_CONNECTED", [model.input([64, 64]), weights, None], shape=[64, 64]))
+
+
+def transposed():
+    model = Model()
+    return model.output(model.op("TRANSPOSE", [model.input([64, 64]), [1, 0]], shape=[64, 64]))
+
+
+def updated():
+    """As a language model updates its cache."""
+    model = Model()
+    row = np.arange(64, dtype="float32")[None]
+    return model.output(
+        model.op("DYNAMIC_UPDATE_SLICE", [model.input([64, 64]), row, [5, 0]], shape=[64, 64])
+    )
+
+
+def test_one_buffer_is_both_input_and_output(release, tmp_path):
+    script = """
+environment = ablegate.environment(logging_severity="info")
+for path in sys.argv[1:]:
+    model = CompiledModel.from_file(path, environment=environment)
+    values = np.random.default_rng(0).random((64, 64), "f")
+    buffers = model.create_input_buffers(0)
+    buffers[0].write(values)
+    for _ in range(3):
+        model.run_by_index(0, buffers, buffers)
+        (values,) = ablegate.Model(path).run(values)
+        np.testing.assert_array_equal(buffers[0].read(values.size, np.float32), values.ravel(), path)
+"""
+    paths = [save(build(), tmp_path, build.__name__) for build in (shifted, multiplied, transposed, updated)]
+    log = python(release, "-c", PRELUDE + script, *paths).stderr
+    assert len(re.findall(r"took (\d) of \1 nodes", log)) == len(paths)
 
 
 @pytest.mark.parametrize(
