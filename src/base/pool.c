@@ -14,6 +14,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <time.h>
+#include <unistd.h>
 
 enum {
     SPIN_NANOSECONDS = 200 * 1000,
