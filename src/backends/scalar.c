@@ -171,3 +171,15 @@ ResizeTap resize_tap(const Node *node, int axis, int32_t position) {
     const int32_t first = (int32_t)CLAMP(before, 0, last), second = (int32_t)CLAMP(after, 0, last);
     return (ResizeTap){first, second, first == second ? 0 : source - (float)first};
 }
+
+bool is_scalar_arithmetic(const Node *node) {
+    const Type type = node->inputs[0]->type;
+    const Function function = node->function;
+    if (node->input_count != 2 || tensor_count(node->outputs[0]) != 1 || node->inputs[1]->type != type ||
+        has_bounds(node))
+        return false;
+    if (type == TYPE_BOOL) return function == FN_AND || function == FN_OR;
+    return (type == TYPE_I32 || type == TYPE_I64) &&
+           (function >= FN_EQUAL || (function >= FN_ADD && function <= FN_MUL)) &&
+           function <= FN_GREATER_EQUAL;
+}

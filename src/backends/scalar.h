@@ -134,3 +134,6 @@ ResizeTap resize_tap(const Node *node, int axis, int32_t position);
 static inline float blend(float first, float second, float weight) {
     return first + (second - first) * weight;
 }
+
+// Whether the elementwise node works on single integers or bools, as those that count a loop's trips do.
+bool is_scalar_arithmetic(const Node *node);

@@ -22,16 +22,6 @@ size_t type_size(Type type) {
     return TYPES[type].size;
 }
 
-int64_t shape_span(const Shape *shape, int first, int last) {
-    int64_t count = 1;
-    for (int i = first; i < last; i++) count *= shape->dim[i];
-    return count;
-}
-
-int64_t shape_count(const Shape *shape) {
-    return shape_span(shape, 0, shape->rank);
-}
-
 bool shape_is_valid(const Shape *shape) {
     if (shape->rank < 0 || shape->rank > MAX_RANK) return false;
     int64_t count = 1;

@@ -70,9 +70,17 @@ static inline bool type_is_8_bit(Type type) {
     return type == TYPE_I8 || type == TYPE_U8;
 }
 
-int64_t shape_count(const Shape *shape);
 // The product of dimensions [first, last).
-int64_t shape_span(const Shape *shape, int first, int last);
+static inline int64_t shape_span(const Shape *shape, int first, int last) {
+    int64_t count = 1;
+    for (int i = first; i < last; i++) count *= shape->dim[i];
+    return count;
+}
+
+static inline int64_t shape_count(const Shape *shape) {
+    return shape_span(shape, 0, shape->rank);
+}
+
 // No dimension is negative, and the product of those that are not 0 fits an int32_t.
 bool shape_is_valid(const Shape *shape);
 

@@ -43,11 +43,19 @@ static void skip_idle_views(Graph *graph, Node *node) {
     }
 }
 
+static bool has_empty_tensors(const Graph *graph) {
+    for (int i = 0; i < graph->tensor_count; i++)
+        if (graph->tensors[i]->readers + (graph->tensors[i]->writer != NULL) &&
+            !tensor_count(graph->tensors[i]))
+            return true;
+    return false;
+}
+
 // Nothing is gained on empty tensors, and no pass has to think about them.
-static bool is_candidate(const Node *node) {
+static bool touches_empty(const Node *node) {
     for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] && tensor_count(node->inputs[i]) == 0) return false;
-    return node->output_count == 1 && tensor_count(node->outputs[0]) > 0;
+        if (node->inputs[i] && tensor_count(node->inputs[i]) == 0) return true;
+    return tensor_count(node->outputs[0]) == 0;
 }
 
 bool passes_run(Graph *graph, NodeRank rank, const void *context, Error *error) {
@@ -55,12 +63,14 @@ bool passes_run(Graph *graph, NodeRank rank, const void *context, Error *error) 
     rewriter.seen_count = 4 * (size_t)graph->node_count + 1;
     rewriter.seen = calloc(rewriter.seen_count, sizeof(Node *));
     if (!rewriter.seen) return OUT_OF_MEMORY(error);
+    const bool has_empty = has_empty_tensors(graph);
     for (int i = 0; i < COUNT_OF(PASSES); i++)
         for (Node *node = graph->first; node && !rewriter.out_of_memory; node = node->next) {
             // A pass that rewrites a later node may have removed this one.
-            if (node_is_dead(node)) continue;
+            const Tensor *output = node->output_count == 1 ? node->outputs[0] : NULL;
+            if (!(output && output->readers) && node_is_dead(node)) continue;
             skip_idle_views(graph, node);
-            if (is_candidate(node)) PASSES[i](&rewriter, node);
+            if (output && !(has_empty && touches_empty(node))) PASSES[i](&rewriter, node);
         }
     free(rewriter.seen);
     if (rewriter.out_of_memory) return OUT_OF_MEMORY(error);

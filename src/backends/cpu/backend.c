@@ -55,7 +55,7 @@ static bool cpu_takes_pitch(const Step *step, const Tensor *tensor) {
 static bool cpu_build(Planner *planner, Step *step) {
     const CpuOp *op = OPS[step->nodes[0]->op];
     if (!op->build(planner, step)) return false;
-    if (step->backend == &CPU_ACC) step->thread_scratch += sizeof(Workspace);
+    if (step->backend == &CPU_ACC) step->thread_scratch += sizeof(Buffers);
     return true;
 }
 

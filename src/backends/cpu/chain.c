@@ -33,6 +33,9 @@ struct Chain {
     bool in_pieces;       // it may need buffers, between links or for an operand
     bool spreads_columns; // an operand has one value for each row
     int64_t run;          // every operand has one pitch within runs of so many rows; 0 if it has throughout
+    // If the whole result is a few vectors:
+    ShortLink *short_links;
+    int short_count, short_length;
     Link links[];
 };
 
@@ -173,12 +176,60 @@ static int add_nodes(Planner *planner, Chain *chain, const Tensor *result, Node 
     return 1;
 }
 
+static bool is_flat(const Tensor *tensor, const Tensor *out) {
+    const int64_t count = tensor_count(tensor);
+    return tensor->type == TYPE_F32 &&
+           (count == 1 || (count == tensor_count(out) &&
+                           (tensor->pitch == tensor_columns(tensor) || count == tensor_columns(tensor))));
+}
+
+static bool is_short(const Planner *planner, Node *const *nodes, int count) {
+    const Tensor *out = nodes[count - 1]->outputs[0];
+    const int most = planner_tuning(planner)->vectors.short_chain_vectors * product_kernels(planner)->lanes;
+    if (tensor_count(out) > most || !is_flat(out, out)) return false;
+    for (int n = 0; n < count; n++) {
+        const Function function = nodes[n]->function;
+        if (function > FN_PRELU || function == FN_SIN || function == FN_COS) return false;
+        for (int i = 0; i < nodes[n]->input_count; i++)
+            if (!is_flat(nodes[n]->inputs[i], out)) return false;
+    }
+    return true;
+}
+
+static bool add_short_links(Planner *planner, Chain *chain, const Tensor *result, Node *const *nodes,
+                            int count) {
+    chain->short_links = PLANNER_NEW(planner, ShortLink, count);
+    chain->short_count = count;
+    chain->short_length = (int)tensor_count(nodes[0]->outputs[0]);
+    for (int n = 0; chain->short_links && n < count; result = nodes[n++]->outputs[0]) {
+        const Node *node = nodes[n];
+        ShortLink *link = &chain->short_links[n];
+        *link = (ShortLink){node->function, node->alpha, node->low, node->high, .clamps = has_bounds(node)};
+        for (int i = 0; i < node->input_count; i++) {
+            if (node->inputs[i] != result) link->in[i].values = &node->inputs[i]->data;
+            link->in[i].is_scalar = tensor_count(node->inputs[i]) == 1;
+        }
+    }
+    return chain->short_links;
+}
+
+bool chain_is_short(const Chain *chain) {
+    return chain->short_links;
+}
+
+void chain_apply_short(const Chain *chain, void *data) {
+    chain->kernels->short_chain(chain->short_links, chain->short_count, chain->short_length,
+                                chain->from_size ? data : NULL, data);
+}
+
 Chain *chain_build(Planner *planner, const Tensor *result, Node *const *nodes, int count) {
     Chain *chain = planner_alloc(planner, 1, sizeof(Chain) + 2 * (size_t)count * sizeof(Link));
     if (!chain) return NULL;
     chain->kernels = element_kernels(planner);
     chain->piece = CHAIN_PIECE;
     chain->from_size = result ? (int64_t)type_size(result->type) : 0;
+    if (is_short(planner, nodes, count) && !add_short_links(planner, chain, result, nodes, count))
+        return NULL;
     for (int done = 0; done < count;) {
         const int added = add_nodes(planner, chain, result, nodes + done, count - done);
         if (!added) return NULL;
@@ -233,7 +284,7 @@ static MapInput source_input(const Chain *chain, const Source *source, const Pat
 }
 
 // The piece's pitch is in elements, which are the same size on entry and exit unless there is no entry.
-static void apply_piece(const Chain *chain, const Patch *piece, Workspace *workspace) {
+static void apply_piece(const Chain *chain, const Patch *piece, Buffers *buffers) {
     MapInput current = {piece->data, piece->pitch * chain->from_size, chain->from_size};
     int buffer = 0;
     for (int i = 0; i < chain->count; i++) {
@@ -242,20 +293,25 @@ static void apply_piece(const Chain *chain, const Patch *piece, Workspace *works
         buffer ^= link->to_size != current.step; // only elements of one size can be replaced in place
         Map map = {.rows = piece->rows,
                    .columns = piece->columns,
-                   .to = last ? piece->data : (void *)workspace->between_links[buffer],
+                   .to = last ? piece->data : (void *)buffers->between_links[buffer],
                    .to_pitch = (last ? piece->pitch : piece->columns) * link->to_size};
         for (int k = 0; k < link->input_count; k++)
             map.in[k] = link->in[k].tensor
-                            ? source_input(chain, &link->in[k], piece, workspace->spread_operands[k])
+                            ? source_input(chain, &link->in[k], piece, buffers->spread_operands[k])
                             : current;
         link->kernel(&map, &link->params);
         current = (MapInput){map.to, map.to_pitch, link->to_size};
     }
 }
 
-void chain_apply(const Chain *chain, const Patch *patch, Workspace *workspace) {
+void chain_apply(const Chain *chain, const Patch *patch, Buffers *buffers) {
+    if (chain->short_links && patch->rows * patch->columns == chain->short_length &&
+        (patch->rows == 1 || patch->pitch == patch->columns)) {
+        chain_apply_short(chain, patch->data);
+        return;
+    }
     if (!chain->in_pieces || patch->rows * patch->columns <= chain->piece) {
-        apply_piece(chain, patch, workspace);
+        apply_piece(chain, patch, buffers);
         return;
     }
     // Pieces end where runs of some length do, so that no operand has to be spread. Then a single link has
@@ -275,7 +331,7 @@ void chain_apply(const Chain *chain, const Patch *patch, Workspace *workspace) {
             piece.first_column = patch->first_column + column;
             piece.columns = MIN(width, patch->columns - column);
             piece.data = (char *)patch->data + (row * patch->pitch + column) * size;
-            apply_piece(chain, &piece, workspace);
+            apply_piece(chain, &piece, buffers);
         }
     }
 }

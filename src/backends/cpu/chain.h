@@ -41,4 +41,7 @@ typedef struct {
 } Patch;
 
 // Thread safe. Touches nothing between the patch's rows.
-void chain_apply(const Chain *chain, const Patch *patch, Workspace *workspace);
+void chain_apply(const Chain *chain, const Patch *patch, Buffers *buffers);
+// Whether the result is a few vectors, with no gaps. Then the second does all of it, with the least ado.
+bool chain_is_short(const Chain *chain);
+void chain_apply_short(const Chain *chain, void *data);

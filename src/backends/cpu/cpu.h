@@ -49,15 +49,15 @@ typedef struct {
         SlideTap taps[MAX_SLIDE_TAPS];
     };
     int64_t totals[CHUNK_ROWS * MAX_NR];
-} Workspace;
+} Buffers;
 
-static inline Workspace *thread_workspace(const Run *run, int thread) {
+static inline Buffers *thread_buffers(const Run *run, int thread) {
     return thread_scratch(run, thread);
 }
 
 // What the step has asked for itself.
 static inline char *step_scratch(const Run *run, int thread) {
-    return (char *)(thread_workspace(run, thread) + 1);
+    return (char *)(thread_buffers(run, thread) + 1);
 }
 
 // Zeroed memory that lives as long as the plan. NULL, with the planner's error set, if there is none.

@@ -15,7 +15,7 @@ static void run_share(const void *context, int index, int thread) {
     const Job *job = context;
     job->sharing->task(job->sharing->state,
                        &(Share){index, job->sharing->count, step_scratch(job->run, thread),
-                                thread_workspace(job->run, thread)});
+                                thread_buffers(job->run, thread)});
 }
 
 static bool run_shares(const Step *step, const Run *run) {

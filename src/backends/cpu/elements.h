@@ -48,7 +48,7 @@ static inline Params node_params(const Node *node) {
 typedef struct {
     int index, count;
     void *scratch;
-    Workspace *workspace;
+    Buffers *buffers;
 } Share;
 
 typedef struct {

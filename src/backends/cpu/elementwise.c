@@ -16,7 +16,7 @@ static bool supports(const Machine *machine, const Node *node, Error *reason) {
 
 static bool joins(const Planner *planner, const Step *step, const Node *next) {
     (void)planner;
-    return chain_continues(step_output(step), next);
+    return !is_scalar_arithmetic(step->nodes[0]) && chain_continues(step_output(step), next);
 }
 
 static void run_share(const void *context, const Share *share) {
@@ -33,7 +33,14 @@ static void run_share(const void *context, const Share *share) {
     }
     patch.data =
         (char *)state->out->data + (patch.first_row * patch.pitch + patch.first_column) * state->size;
-    chain_apply(state->chain, &patch, share->workspace);
+    chain_apply(state->chain, &patch, share->buffers);
+}
+
+static bool run_short(const Step *step, const Run *run) {
+    (void)run;
+    const Elementwise *state = step->state;
+    chain_apply_short(state->chain, state->out->data);
+    return true;
 }
 
 // Only a chain's last link writes the output, so any input that lies just as the output does may give way.
@@ -43,7 +50,7 @@ static const Tensor *overwritable(const Step *step) {
         for (int i = 0; i < step->nodes[n]->input_count; i++) {
             const Tensor *x = step->nodes[n]->inputs[i];
             const bool inner = n > 0 && x == step->nodes[n - 1]->outputs[0];
-            if (!inner && x->writer && tensor_count(x) == tensor_count(out) &&
+            if (!inner && !x->constant && tensor_count(x) == tensor_count(out) &&
                 type_size(x->type) == type_size(out->type) && x->pitch == out->pitch)
                 return x;
         }
@@ -51,6 +58,8 @@ static const Tensor *overwritable(const Step *step) {
 }
 
 static bool build(Planner *planner, Step *step) {
+    if (step->node_count == 1 && is_scalar_arithmetic(step->nodes[0]))
+        return hand_to_reference(planner, step);
     const Tensor *out = step_output(step);
     Elementwise *state = PLANNER_NEW(planner, Elementwise, 1);
     const Chain *chain = state ? chain_build(planner, NULL, step->nodes, step->node_count) : NULL;
@@ -61,7 +70,10 @@ static bool build(Planner *planner, Step *step) {
     *state = (Elementwise){chain, out, whole, (int64_t)type_size(out->type)};
     step->kernel = "elementwise";
     step->overwrites = overwritable(step);
-    return step_share(planner, step, run_share, state, MAX(whole.rows, whole.columns), cycles);
+    step->state = state;
+    step->run = run_short;
+    return chain_is_short(chain) ||
+           step_share(planner, step, run_share, state, MAX(whole.rows, whole.columns), cycles);
 }
 
 const CpuOp CPU_ELEMENTWISE = {supports, joins, takes_any_pitch, build};

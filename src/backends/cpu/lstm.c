@@ -130,7 +130,7 @@ static void multiply(const Pass *pass, const Matrix *matrix, Range panels, float
                               .addend_pitch = spacing->pitch,
                               .row_scales = factor->scales,
                               .row_zero_points = factor->zero_points},
-                 .scratch = thread_workspace(pass->run, thread)->gemm};
+                 .scratch = thread_buffers(pass->run, thread)->gemm};
     const int64_t whole = MIN(panels.count, matrix->filter.columns / matrix->kernels->nr - panels.first);
     if (factor->count == 1 && matrix->kernel->gemv && whole > 0) {
         aim_at_panel(matrix, panels.first, to, &gemm);

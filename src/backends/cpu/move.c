@@ -4,6 +4,7 @@
 #include <string.h>
 
 enum { SMALL_MATRIX = 32, LARGE_MATRIX = 256, FEW_ROWS = 16 }; // elements, elements and rows
+enum { SHORT_BYTES = 16 << 10 };
 
 // Where the elements of a box lie in a tensor.
 typedef struct {
@@ -61,6 +62,27 @@ static void run_move(const Mover *state, const Move *move, const Share *share) {
         move->kernel(&matrix);
         walk_skip_run(walk, &at, matrix.rows);
     }
+}
+
+// For a few short runs, as when a streaming model joins its input to its state.
+static bool run_short_moves(const Step *step, const Run *run) {
+    (void)run;
+    const Mover *state = step->state;
+    for (const Move *move = state->moves; move < state->moves + state->count; move++) {
+        char *to = (char *)state->out->data + move->walk.origin[0] * move->size;
+        const char *from = (const char *)move->source->data + move->walk.origin[1] * move->size;
+        if (to != from) memcpy(to, from, (size_t)(walk_length(&move->walk) * move->size));
+    }
+    return true;
+}
+
+static bool has_only_short_runs(const Mover *state) {
+    for (const Move *move = state->moves; move < state->moves + state->count; move++) {
+        const Walk *walk = &move->walk;
+        const bool is_run = walk_length(walk) == 1 || (walk_step(walk, 0) == 1 && walk_step(walk, 1) == 1);
+        if (!move->source || walk->rows != 1 || !is_run) return false;
+    }
+    return tensor_bytes(state->out) <= SHORT_BYTES;
 }
 
 static void run_moves(const void *context, const Share *share) {
@@ -152,9 +174,12 @@ static Mover *create_mover(Planner *planner, const Node *node, int moves) {
     return state;
 }
 
-static bool share_moves(Planner *planner, Step *step, const char *kernel, const Mover *state, int64_t most) {
+static bool share_moves(Planner *planner, Step *step, const char *kernel, Mover *state, int64_t most) {
     step->kernel = kernel;
-    return step_share(planner, step, run_moves, state, most,
+    step->state = state;
+    step->run = run_short_moves;
+    return has_only_short_runs(state) ||
+           step_share(planner, step, run_moves, state, most,
                       planner_tuning(planner)->element_cycles.move * (double)tensor_bytes(state->out));
 }
 

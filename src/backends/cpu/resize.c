@@ -56,8 +56,7 @@ static MapInput stretch(const Resizer *state, Stretched *cache, int64_t row, Ran
     return stretched;
 }
 
-static void resize_row(const Resizer *state, Stretched *cache, int64_t row, Range pixels,
-                       Workspace *workspace) {
+static void resize_row(const Resizer *state, Stretched *cache, int64_t row, Range pixels, Buffers *buffers) {
     const Tensor *x = state->node->inputs[0], *out = state->out;
     const Shape *shape = &state->node->outputs[0]->shape;
     const ResizeTap tap = state->y_taps[row % shape->dim[1]];
@@ -80,7 +79,7 @@ static void resize_row(const Resizer *state, Stretched *cache, int64_t row, Rang
     }
     if (state->chain)
         chain_apply(state->chain, &(Patch){to, out->pitch, first_pixel, pixels.count, 0, shape->dim[3]},
-                    workspace);
+                    buffers);
 }
 
 static void run_resize(const void *context, const Share *share) {
@@ -92,7 +91,7 @@ static void run_resize(const void *context, const Share *share) {
         Stretched cache = {{scratch, scratch + state->strip * shape->dim[3]}, {-1, -1}};
         const Range pixels = {first, MIN(state->strip, shape->dim[2] - first)};
         for (int64_t row = rows.first; row < rows.first + rows.count; row++)
-            resize_row(state, &cache, row, pixels, share->workspace);
+            resize_row(state, &cache, row, pixels, share->buffers);
     }
 }
 

@@ -32,11 +32,13 @@ typedef struct {
             wide_cycles_factor; // by which products take longer than the table says, at the set's full width
         double
             narrow_lanes_ratio; // half-width vectors win when wide ones would cover this many times the lanes
-        int narrow_row_vectors; // reductions take half-width vectors along rows of up to this many
+        int short_chain_vectors; // a chain over at most this many is interpreted
+        int narrow_row_vectors;  // reductions take half-width vectors along rows of up to this many
     } vectors;
 
     struct {
         int epilogue_operations; // for each vector of results
+        double small_cycles;     // up to this, the calls of the micro-kernel are put together beforehand
         int least_band_tiles;
         int repacking_band_rows;       // the least, where each band packs its weights again
         int softmax_multiplies;        // what one score's exponential costs, in multiply-adds

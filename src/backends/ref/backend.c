@@ -2,6 +2,7 @@
 // what they decline.
 #include "backends/backend.h"
 #include "backends/ref/kernels.h"
+#include "backends/scalar.h"
 
 static const struct {
     const char *name;
@@ -92,6 +93,12 @@ static bool updates_in_place(const Node *node) {
     return true;
 }
 
+static bool run_scalar_step(const Step *step, const Run *run) {
+    (void)run;
+    ref_scalar_arithmetic(step->nodes[0]);
+    return true;
+}
+
 static bool build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
     for (int i = gathers_as_stored(node) ? 1 : 0; i < node->input_count; i++)
@@ -106,7 +113,7 @@ static bool build(Planner *planner, Step *step) {
         *(Tables *)step->state = tables;
     }
     step->kernel = KERNELS[node->op].name;
-    step->run = run_step;
+    step->run = node->op == OP_ELEMENTWISE && is_scalar_arithmetic(node) ? run_scalar_step : run_step;
     if (updates_in_place(node)) step->overwrites = node->inputs[0];
     step->shared_scratch = KERNELS[node->op].scratch ? KERNELS[node->op].scratch(node) : 0;
     return true;

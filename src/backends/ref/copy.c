@@ -119,16 +119,26 @@ bool ref_dynamic_slice(const Call *call) {
 bool ref_update_slice(const Call *call) {
     const Tensor *block = call->node->inputs[1];
     const Shape *shape = &call->out->shape;
-    Walk walk = walk_point();
-    for (int axis = shape->rank - 1; axis >= 0; axis--) {
-        const int64_t stride[WALK_OPERANDS] = {shape_span(shape, axis + 1, shape->rank),
-                                               shape_span(&block->shape, axis + 1, shape->rank)};
+    const size_t size = type_size(block->type);
+    int64_t origin = 0, strides[MAX_RANK], length = 1, last = 0; // `last` is how far the block reaches
+    for (int axis = shape->rank - 1; axis >= 0; length *= shape->dim[axis--]) {
         const int64_t start = integer_at(call->node->inputs[2], axis);
-        walk.origin[0] += CLAMP(start, 0, shape->dim[axis] - block->shape.dim[axis]) * stride[0];
-        walk_extend(&walk, block->shape.dim[axis], stride);
+        origin += CLAMP(start, 0, shape->dim[axis] - block->shape.dim[axis]) * length;
+        last += (block->shape.dim[axis] - 1) * length;
+        strides[axis] = length;
     }
     ref_view(call);
-    walk_move(&walk, 0, walk.rows, type_size(block->type), call->out->data, block->data);
+    if (last + 1 == tensor_count(block)) {
+        memcpy(element(call->out, origin), block->data, tensor_bytes(block));
+        return true;
+    }
+    Walk walk = walk_point();
+    walk.origin[0] = origin;
+    for (int axis = shape->rank - 1; axis >= 0; axis--)
+        walk_extend(
+            &walk, block->shape.dim[axis],
+            (int64_t[WALK_OPERANDS]){strides[axis], shape_span(&block->shape, axis + 1, shape->rank)});
+    walk_move(&walk, 0, walk.rows, size, call->out->data, block->data);
     return true;
 }
 

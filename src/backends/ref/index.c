@@ -67,8 +67,14 @@ bool ref_gather(const Call *call) {
     const Shape *shape = &call->x->shape;
     const int axis = call->node->gather.axis, batch_rank = call->node->gather.batch_rank;
     const int64_t batches = shape_span(shape, 0, batch_rank), outer = shape_span(shape, batch_rank, axis);
-    const int64_t inner = shape_span(shape, axis + 1, shape->rank), picks = tensor_count(indices) / batches;
-    const int64_t bytes = inner * (int64_t)type_size(call->x->type);
+    const int64_t inner = shape_span(shape, axis + 1, shape->rank),
+                  picks = shape_span(&indices->shape, batch_rank, indices->shape.rank);
+    const int64_t bytes = inner * (int64_t)type_size(call->x->type), only = integer_at(indices, 0);
+    if (batches * outer * picks == 1 && call->x->data && only >= 0 &&
+        only < shape->dim[axis]) { // a loop's next input
+        memcpy(call->out->data, (const char *)call->x->data + only * bytes, (size_t)bytes);
+        return true;
+    }
     int64_t blocks[CHUNK];
     for (int64_t batch = 0; batch < batches; batch++)
         for (int64_t first = 0; first < picks; first += CHUNK) {

@@ -34,12 +34,15 @@ RefScratch ref_reverse_runs_scratch;
 RefKernel ref_gather, ref_gather_nd, ref_scatter_nd, ref_sparse_to_dense, ref_one_hot, ref_range, ref_shape,
     ref_broadcast_args;
 bool gathers_as_stored(const Node *node); // whether the first input needs no `data`
+// counting.c
+void ref_scalar_arithmetic(const Node *node);
 // elementwise.c
 RefKernel ref_elementwise;
+RefScratch ref_elementwise_scratch;
 RefTables ref_elementwise_tables;
 // product.c
 RefKernel ref_convolution, ref_product, ref_attention;
-RefScratch ref_convolution_scratch, ref_elementwise_scratch, ref_product_scratch, ref_attention_scratch;
+RefScratch ref_convolution_scratch, ref_product_scratch, ref_attention_scratch;
 // reduce.c
 RefKernel ref_reduce, ref_pool, ref_cumsum;
 // rank.c

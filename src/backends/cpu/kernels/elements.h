@@ -32,6 +32,18 @@ typedef struct {
 
 typedef void (*MapKernel)(const Map *map, const Params *params);
 
+// One float function of a chain over a few vectors. An operand is where `*values` points at the time or, if
+// that is NULL, the result of the link before.
+typedef struct {
+    Function function;
+    float alpha, low, high;
+    bool clamps;
+    struct {
+        void *const *values;
+        bool is_scalar;
+    } in[2];
+} ShortLink;
+
 typedef enum {
     COMBINE_SUM,
     COMBINE_MAX,
@@ -127,6 +139,8 @@ typedef struct {
     MapKernel cast[KERNEL_TYPES][KERNEL_TYPES];    // likewise; a cast to float32 is a conversion
     MapKernel blend[KERNEL_TYPES];                 // floats, by weight alpha, to the type
     MapKernel look_up;                             // bytes
+    // Any of the float maps up to FN_PRELU but the sines. The link before the first is `from`, if not NULL.
+    void (*short_chain)(const ShortLink *links, int count, int length, const float *from, float *to);
 
     ReduceKernel reduce[COMBINER_COUNT]
                        [KERNEL_TYPES]; // a tap is `channels` adjacent elements, each reduced apart

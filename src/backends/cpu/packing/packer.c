@@ -39,6 +39,8 @@ uint64_t packed_layout(const Microkernel *kernel, const Filter *filter) {
                              filter->columns,
                              filter->segments,
                              filter->length,
+                             filter->origin,
+                             filter->column_stride,
                              filter->k_stride,
                              filter->channels,
                              filter->blank,
@@ -48,7 +50,7 @@ uint64_t packed_layout(const Microkernel *kernel, const Filter *filter) {
     for (const char *letter = kernel->name; *letter; letter++) hash = layout_mix(hash, *letter);
     for (int i = 0; i < COUNT_OF(facts); i++) hash = layout_mix(hash + 1, facts[i]);
     for (int s = 0; s < filter->segments; s++) hash = layout_mix(hash, filter->segments_at[s]);
-    for (int c = 0; c < filter->groups * filter->columns; c++)
-        hash = layout_mix(hash, filter_column(filter, c));
+    for (int c = 0; filter->columns_at && c < filter->groups * filter->columns; c++)
+        hash = layout_mix(hash, filter->columns_at[c]);
     return hash;
 }

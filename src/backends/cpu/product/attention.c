@@ -46,7 +46,7 @@ static void multiply(const Side *side, const Work *work, Gemm gemm, int columns,
     gemm.rows = (int)work->rows;
     gemm.segments = 1;
     gemm.bias = gemm.a_segments = PANEL_OF_ZEROS;
-    gemm.scratch = work->workspace->gemm;
+    gemm.scratch = work->buffers->gemm;
     const char *panel = work->scratch + side->at;
     for (int column = 0; column < columns; column += nr, panel += side->panel_bytes) {
         gemm.columns = MIN(nr, columns - column);

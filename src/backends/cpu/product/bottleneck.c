@@ -206,7 +206,7 @@ static void through_planes(const Bottleneck *neck, const Work *work, Sink sink) 
     Operand windows = {.rows = neck->windows,
                        .segments = neck->taps,
                        .count = (int)(work->rows * neck->geometry.width),
-                       .workspace = work->workspace};
+                       .buffers = work->buffers};
     const size_t size = sink.inner ? (size_t)sink.inner->size : type_size(depthwise->post.output->type);
     char *start = sink.data;
     for (int panel = work->first_panel; panel < work->last_panel; panel++) {
@@ -233,19 +233,19 @@ static void bottleneck_task(const void *state, const Work *work) {
         through_planes(neck, work, sink);
 
     if (!neck->projects) {
-        linear_chain(depthwise, work->first_panel, work->last_panel, first_pixel, pixels, work->workspace);
+        linear_chain(depthwise, work->first_panel, work->last_panel, first_pixel, pixels, work->buffers);
         return;
     }
     if (neck->slides && depthwise->post.chain)
         chain_apply(depthwise->post.chain,
                     &(Patch){sink.data, neck->sink_pitch / (int64_t)sizeof(float), first_pixel, pixels, 0,
                              geometry->channels},
-                    work->workspace);
+                    work->buffers);
     Operand band = {.data = sink.data,
                     .rows = neck->band_rows,
                     .segments = PANEL_OF_ZEROS,
                     .count = pixels,
-                    .workspace = work->workspace};
+                    .buffers = work->buffers};
     if (neck->prefetcher == PROJECTION) band.next = geometry_next_band(geometry, work);
     sum_rows(&neck->project, &band, &neck->band_sums, work->scratch);
     linear_to_output(&neck->project, &band, 0, neck->project.panel_count, first_pixel, neck->output_rows);

@@ -299,7 +299,7 @@ Operand conv_operand(const Conv *conv, Band band, const Work *work) {
         .segments = conv->segments,
         .count = (int)(band.rows * geometry->width),
         .group_stride = (int64_t)(geometry->channels / linear->filter.groups) * linear->operand.size,
-        .workspace = work->workspace,
+        .buffers = work->buffers,
         .scales = (const float *)(scratch + conv->scales),
         .zero_points = (const int32_t *)(scratch + conv->zero_points)};
     sum_rows(linear, &operand, &conv->sums, scratch);

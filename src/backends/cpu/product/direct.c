@@ -6,6 +6,7 @@ typedef struct {
     Conv conv;
     Schedule schedule;
     const int32_t *output_rows;
+    Gemm *calls; // of a small layer, one for each panel
 } Direct;
 
 static void direct_task(const void *state, const Work *work) {
@@ -23,6 +24,53 @@ static bool direct_run(const Step *step, const Run *run) {
     Direct *direct = step->state;
     conv_refresh(&direct->conv);
     schedule_run(&direct->schedule, run, direct_task, direct);
+    return true;
+}
+
+// A small layer would spend longer on its way to the micro-kernel than in it.
+static bool is_small(const Planner *planner, const Direct *direct) {
+    const Conv *conv = &direct->conv;
+    const Linear *linear = &conv->linear;
+    const Tensor *bias = node_input(linear->post.node, 2);
+    const Schedule *schedule = &direct->schedule;
+    return schedule->work.cycles <= planner_tuning(planner)->gemm.small_cycles &&
+           schedule->work.images * schedule->bands * schedule->slices == 1 && !conv->staged &&
+           linear->filter.groups == 1 && linear->filter.tensor->constant && (!bias || bias->constant);
+}
+
+static bool prepare_calls(Planner *planner, Direct *direct) {
+    const Conv *conv = &direct->conv;
+    const Linear *linear = &conv->linear;
+    direct->calls = PLANNER_NEW(planner, Gemm, linear->panel_count);
+    for (int i = 0; direct->calls && i < linear->panel_count; i++) {
+        const Panel *panel = &linear->panels[i];
+        direct->calls[i] = (Gemm){.rows = (int)(conv->geometry.height * conv->geometry.width),
+                                  .columns = panel->columns,
+                                  .segments = linear->filter.segments,
+                                  .length = linear->length,
+                                  .a_rows = conv->rows,
+                                  .a_segments = conv->segments,
+                                  .weights = linear->packed + panel->offset,
+                                  .bias = (const float *)linear->post.bias + panel->column,
+                                  .c_rows = direct->output_rows,
+                                  .epilogue = linear->post.epilogue};
+    }
+    return direct->calls;
+}
+
+static bool run_calls(const Step *step, const Run *run) {
+    const Direct *direct = step->state;
+    const Linear *linear = &direct->conv.linear;
+    Buffers *buffers = thread_buffers(run, 0);
+    for (int i = 0; i < linear->panel_count; i++) {
+        Gemm *call = &direct->calls[i];
+        call->a = direct->conv.geometry.input->data;
+        call->c = (char *)((float *)linear->post.output->data + linear->panels[i].column);
+        call->scratch = buffers->gemm;
+        post_ops_aim(&linear->post, 0, linear->panels[i].column, &call->epilogue);
+        linear->kernel->run(call);
+    }
+    if (linear->post.chain) linear_chain(linear, 0, linear->panel_count, 0, direct->calls->rows, buffers);
     return true;
 }
 
@@ -48,7 +96,7 @@ bool direct_build(Planner *planner, const ProductKernels *kernels, Step *step) {
     direct->output_rows =
         row_offsets(planner, direct->schedule.band_rows * geometry.width, pitch_bytes(step_output(step)));
     step->kernel = pointwise ? "gemm" : "direct convolution";
-    step->run = direct_run;
+    step->run = is_small(planner, direct) ? run_calls : direct_run;
     step->state = direct;
-    return direct->output_rows != NULL;
+    return direct->output_rows && (step->run == direct_run || prepare_calls(planner, direct));
 }

@@ -55,7 +55,7 @@ typedef struct {
     const float *scales;        // of each row, in dynamic range
     const int32_t *zero_points; // likewise
     const int32_t *row_bias;    // set by sum_rows
-    Workspace *workspace;
+    Buffers *buffers;
     Prefetch next; // the input of the next band, if the weights need no fetching
 } Operand;
 
@@ -98,7 +98,7 @@ void linear_to_output(const Linear *linear, const Operand *operand, int first_pa
                       int64_t first_row, const int32_t *output_rows);
 // The chain alone, on those panels' columns of the output.
 void linear_chain(const Linear *linear, int first_panel, int last_panel, int64_t first_row, int64_t rows,
-                  Workspace *workspace);
+                  Buffers *buffers);
 
 // Estimates of one core's time: for one row of a problem, with its epilogue; for some rows of a layer.
 double row_cycles(const Planner *planner, const ProductKernels *kernels, const Microkernel *kernel,

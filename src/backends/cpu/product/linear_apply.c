@@ -9,14 +9,14 @@ enum { SAFE_PRODUCTS = 256 }; // of an int16 and a 9-bit weight, that cannot ove
 
 // Runs any chain over results in the buffer, and moves them on to an inner sink.
 static void chain_into(const Linear *linear, const Panel *panel, const Gemm *gemm, const Sink *sink,
-                       Workspace *workspace) {
+                       Buffers *buffers) {
     const Tensor *output = linear->post.output;
     const int64_t pitch = gemm->c_rows[1];
     if (linear->post.chain)
         chain_apply(linear->post.chain,
                     &(Patch){gemm->c, pitch / (int64_t)type_size(output->type), sink->first_row, gemm->rows,
                              panel->column, panel->columns},
-                    workspace);
+                    buffers);
     stage_operand(
         sink->inner, output,
         (Staging){gemm->rows, panel->columns, gemm->c, pitch, .to = sink->data, .to_rows = sink->rows});
@@ -65,15 +65,15 @@ static void apply_in_chunks(const Linear *linear, const Panel *panel, Gemm *gemm
         const int left = operand->count - row;
         gemm->rows = left <= chunk ? left : left < chunk * 3 / 2 ? chunk / 2 : chunk;
         gemm->a_rows = operand->rows + row;
-        gemm->c = (char *)operand->workspace->chunk;
+        gemm->c = (char *)operand->buffers->chunk;
         gemm->c_rows = linear->buffer_rows;
         if (operand->row_bias) gemm->row_bias = operand->row_bias + row;
         const Sink part = {sink->data, sink->rows + row, sink->first_row + row, sink->inner};
         if (sink->inner) {
             linear->kernel->run(gemm);
-            chain_into(linear, panel, gemm, &part, operand->workspace);
+            chain_into(linear, panel, gemm, &part, operand->buffers);
         } else {
-            apply_int16(linear, panel, gemm, &part, operand->workspace->totals);
+            apply_int16(linear, panel, gemm, &part, operand->buffers->totals);
         }
         if (epilogue->addend) epilogue->addend += gemm->rows * epilogue->addend_pitch;
         gemm->prefetch.start = NULL;
@@ -131,7 +131,7 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
     gemm.length = linear->length;
     gemm.a_segments = operand->segments;
     gemm.c_segments = NULL;
-    gemm.scratch = operand->workspace->gemm;
+    gemm.scratch = operand->buffers->gemm;
     gemm.row_bias = operand->row_bias;
     gemm.epilogue = post->epilogue;
     gemm.epilogue.row_scales = operand->scales;
@@ -175,12 +175,12 @@ void linear_to_output(const Linear *linear, const Operand *operand, int first_pa
                  (first_row * output->pitch + linear->panels[first_panel].column) * linear->output_size;
     linear_apply(linear, operand, first_panel, last_panel,
                  &(Sink){.data = data, .rows = output_rows, .first_row = first_row});
-    linear_chain(linear, first_panel, last_panel, first_row, operand->count, operand->workspace);
+    linear_chain(linear, first_panel, last_panel, first_row, operand->count, operand->buffers);
 }
 
 void linear_chain(const Linear *linear, int first_panel, int last_panel, int64_t first_row, int64_t rows,
-                  Workspace *workspace) {
+                  Buffers *buffers) {
     const Panel *first = &linear->panels[first_panel], *last = &linear->panels[last_panel - 1];
     chain_output(linear->post.chain, linear->post.output, first_row, rows, first->column,
-                 last->column + last->columns - first->column, workspace);
+                 last->column + last->columns - first->column, buffers);
 }

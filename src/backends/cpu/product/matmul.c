@@ -59,7 +59,7 @@ static void matmul_task(const void *state, const Work *work) {
         linear_apply(linear, &operand, panel, panel + 1,
                      &(Sink){.data = to, .rows = matmul->output_rows, .first_row = first_row});
     }
-    linear_chain(linear, work->first_panel, work->last_panel, first_row, work->rows, work->workspace);
+    linear_chain(linear, work->first_panel, work->last_panel, first_row, work->rows, work->buffers);
 }
 
 static bool matmul_run(const Step *step, const Run *run) {

@@ -112,9 +112,9 @@ bool post_ops_init(Planner *planner, PostOps *post, Layer layer, int columns, in
         float *multipliers = PLANNER_NEW(planner, float, columns + MAX_NR);
         if (!multipliers) return false;
         post->epilogue.multipliers = multipliers;
-        for (int c = 0; c < columns; c++)
-            multipliers[c] = floats ? channel_scale(&node->inputs[1]->quant, c % channels)
-                                    : product_multiplier(node, c % channels);
+        for (int c = 0; c < MIN(channels, columns); c++)
+            multipliers[c] = floats ? channel_scale(&node->inputs[1]->quant, c) : product_multiplier(node, c);
+        for (int c = channels; c < columns; c++) multipliers[c] = multipliers[c - channels];
     }
     if (floats)
         take_clamp(&post->epilogue, node);
@@ -134,8 +134,8 @@ bool post_ops_init(Planner *planner, PostOps *post, Layer layer, int columns, in
 }
 
 void chain_output(const Chain *chain, const Tensor *output, int64_t first_row, int64_t rows, int first_column,
-                  int columns, Workspace *workspace) {
+                  int columns, Buffers *buffers) {
     if (!chain) return;
     char *data = (char *)output->data + (first_row * output->pitch + first_column) * type_size(output->type);
-    chain_apply(chain, &(Patch){data, output->pitch, first_row, rows, first_column, columns}, workspace);
+    chain_apply(chain, &(Patch){data, output->pitch, first_row, rows, first_column, columns}, buffers);
 }

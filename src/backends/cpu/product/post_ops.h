@@ -63,4 +63,4 @@ static inline Epilogue post_ops_at(const PostOps *post, int64_t row, int column)
 
 // Applies a chain, if there is one, to part of `output`.
 void chain_output(const Chain *chain, const Tensor *output, int64_t first_row, int64_t rows, int first_column,
-                  int columns, Workspace *workspace);
+                  int columns, Buffers *buffers);

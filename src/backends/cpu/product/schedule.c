@@ -68,7 +68,7 @@ static void run_task(const void *context, int index, int thread) {
                        .next_band = current && cursor->band == band - 1 && in_image && schedule->slices == 1,
                        .thread = thread,
                        .scratch = step_scratch(job->run, thread),
-                       .workspace = thread_workspace(job->run, thread)};
+                       .buffers = thread_buffers(job->run, thread)};
     *cursor = (struct Cursor){schedule->run, band};
     job->task(job->state, &work);
 }

@@ -29,7 +29,7 @@ typedef struct {
     bool next_band; // or on the band just above, and the same panels
     int thread;
     char *scratch;
-    Workspace *workspace;
+    Buffers *buffers;
 } Work;
 
 bool schedule_init(Planner *planner, Schedule *schedule, const Workload *work);

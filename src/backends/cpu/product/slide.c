@@ -77,7 +77,7 @@ void slide_rows(const Linear *linear, const Geometry *geometry, const Work *work
     const int64_t image_start =
         work->image * geometry->in_height * geometry->in_width * geometry->pixel_pitch;
     const int64_t end = work->first_row + work->rows;
-    SlideTap *taps = work->workspace->taps;
+    SlideTap *taps = work->buffers->taps;
     Slide line = {.columns = last->column + last->columns - first->column,
                   .window = linear->filter.segments,
                   .taps = taps,

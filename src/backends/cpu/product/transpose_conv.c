@@ -65,7 +65,7 @@ static void transposed_task(const void *state, const Work *work) {
                   last = MIN((work->first_row + work->rows) * y->stride - y->pad, dim[1]);
     if (last > first)
         chain_output(t->chain, t->output, (work->image * dim[1] + first) * dim[2], (last - first) * dim[2], 0,
-                     dim[3], work->workspace);
+                     dim[3], work->buffers);
 }
 
 static bool transposed_run(const Step *step, const Run *run) {

@@ -140,14 +140,14 @@ static void chain_pixels(const Winograd *w, const Work *work, const TilePlace *p
         if (place->pixel + offset != last) {
             if (first < last)
                 linear_chain(&w->filter.linear, work->first_panel, work->last_panel, first, last - first,
-                             work->workspace);
+                             work->buffers);
             first = last = place->pixel + offset;
         }
         last += step == 1 ? width : 1;
     }
     if (first < last)
         linear_chain(&w->filter.linear, work->first_panel, work->last_panel, first, last - first,
-                     work->workspace);
+                     work->buffers);
 }
 
 static int64_t product_row_bytes(const Winograd *w) {
@@ -167,7 +167,7 @@ static void winograd_task(const void *state, const Work *work) {
                                     .a_rows = w->input_rows,
                                     .c = work->scratch + w->products,
                                     .c_rows = w->product_rows,
-                                    .scratch = work->workspace->gemm});
+                                    .scratch = work->buffers->gemm});
         output_panel(w, work, &w->filter.linear.panels[panel], places);
     }
     for (int y = 0; w->filter.linear.post.chain && y < w->tiling.y.m; y++)
