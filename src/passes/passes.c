@@ -13,6 +13,7 @@ static Pass *const PASSES[] = {
     recognise_activation,
     recognise_norm,
     recognise_attention, // while its products still have their plain layouts
+    find_live_rows,      // before a layout's offset blurs where the positions are
     simplify_moves,
     absorb_layouts,
     absorb_padding, // before it is parted from its convolution
@@ -58,8 +59,8 @@ static bool touches_empty(const Node *node) {
     return tensor_count(node->outputs[0]) == 0;
 }
 
-bool passes_run(Graph *graph, NodeRank rank, const void *context, Error *error) {
-    Rewriter rewriter = {.graph = graph, .rank = rank, .context = context};
+bool passes_run(Graph *graph, NodeRank rank, const void *context, LiveRows *live, Error *error) {
+    Rewriter rewriter = {.graph = graph, .rank = rank, .context = context, .live = live};
     rewriter.seen_count = 4 * (size_t)graph->node_count + 1;
     rewriter.seen = calloc(rewriter.seen_count, sizeof(Node *));
     if (!rewriter.seen) return OUT_OF_MEMORY(error);

@@ -56,6 +56,7 @@ void execution_destroy(Execution *execution) {
     if (execution->slots)
         slots_free(execution->slots, execution->program->slot_count - execution->program->first_input);
     buffer_free(execution->workspace.data, execution->workspace.size);
+    buffer_free(execution->probe_memory.data, execution->probe_memory.size);
     variables_release(execution->variables);
     arena_free(&execution->arena);
     free(execution);
@@ -71,7 +72,7 @@ void execution_cancel(Execution *execution) {
 
 const StepReport *execution_step(Execution *execution, int index) {
     for (int i = 0; index >= 0 && i < execution->program->region_count; i++) {
-        Plan *plan = execution->regions[i].current ? execution->regions[i].current->plan : NULL;
+        Plan *plan = execution->regions[i].current ? execution->regions[i].current->latest : NULL;
         if (!plan) continue;
         if (!plan->observer) plan->observer = observer_create(plan, execution->program->engine);
         if (!plan->observer) return NULL;
@@ -159,6 +160,7 @@ static bool run_region(Runner *runner, int index) {
         state->buffers[i] = slot->value.data;
     }
     Plan *plan = choose_plan(execution, index, launch->run.error);
+    if (plan && plan->live.length) plan = skip_padding(execution, index, launch);
     if (!plan) return false;
     void **outputs = state->buffers + graph->input_count;
     for (int i = 0; i < graph->output_count; i++)

@@ -23,12 +23,16 @@ struct Variables {
     Slot slots[];
 };
 
+typedef struct ShortPlan ShortPlan;
+
 typedef struct KeptPlan {
     struct KeptPlan *next;
     uint64_t hash; // of its inputs' shapes
     size_t size;
     bool has_run;
     Plan *plan;
+    ShortPlan *short_plans; // that stand in for it when there is padding
+    Plan *latest;           // of it and them, the last to be chosen
 } KeptPlan;
 
 // What an execution has for each region.
@@ -59,6 +63,7 @@ struct Execution {
     atomic_bool cancelled;
 
     Buffer workspace;     // for all its plans, which never run at once
+    Buffer probe_memory;  // see live_rows.c
     const Plan *last_run; // if the workspace is as that left it
     size_t bytes;         // of the workspace and the slots' buffers
     size_t held;          // by the current plans
@@ -85,4 +90,12 @@ Budget budget_after(const Program *program, size_t bytes);
 void set_threads(Execution *execution, int asked);
 // The region's plan for `inputs`, which becomes its current one and has room in the workspace.
 Plan *choose_plan(Execution *execution, int region, Error *error);
+bool reserve_workspace(Execution *execution, const Plan *plan, Error *error);
 void drop_plans(Execution *execution);
+
+// ---- live_rows.c
+
+// The region's current plan, or one that computes the same from the `buffers` of this run with less padding.
+// NULL if the workspace cannot be had.
+Plan *skip_padding(Execution *execution, int region, const Launch *launch);
+void drop_short_plans(Execution *execution, const KeptPlan *kept);

@@ -98,8 +98,10 @@ static bool make_plan(Plan *plan, const PlanRequest *request, bool offloads, con
                              plan->graph->tensor_count, error};
     if (!set_inputs(request, plan->graph, error) || !infer_shapes(&folding)) return false;
     if (!budget_charge(&plan->graph->budget, port_bytes(plan->graph))) return false;
+    plan->live = request->live;
+    LiveRows *live = engine_offloader(engine) < 0 ? &plan->live : NULL;
     // Passes may rearrange weights with nodes of their own, which the second folding runs once and for all.
-    if (optimise && !(passes_run(plan->graph, offloads ? rank_node : rank_on_host, engine, error) &&
+    if (optimise && !(passes_run(plan->graph, offloads ? rank_node : rank_on_host, engine, live, error) &&
                       infer_shapes(&folding)))
         return false;
     if (!mark_fragile_convolutions(plan->graph, error)) return false;

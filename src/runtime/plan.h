@@ -2,6 +2,7 @@
 // memory.
 #pragma once
 
+#include "passes/live_rows.h"
 #include "runtime/program.h"
 
 #include <stdatomic.h>
@@ -40,6 +41,7 @@ typedef struct Plan {
     Arena arena;
     Graph *graph;
     int threads;
+    LiveRows live; // if it has a `length`, padding may be skipped
     PackSet packs;
     PlannedStep *steps; // in running order
     int step_count;
@@ -66,6 +68,7 @@ typedef struct {
     const Value *const *inputs; // with data wherever the region needs values
     int threads;
     Budget budget;
+    LiveRows live; // zero for the whole plan
 } PlanRequest;
 
 Plan *plan_create(const PlanRequest *request, Error *error);

@@ -40,6 +40,7 @@ static void drop_plan(Execution *execution, RegionState *state, KeptPlan **link)
     *link = kept->next;
     state->kept_count--;
     execution->kept_size -= kept->size;
+    drop_short_plans(execution, kept);
     observe_end_of_plan(kept->plan->observer);
     plan_destroy(kept->plan);
 }
@@ -57,11 +58,11 @@ static void make_room(Execution *execution, RegionState *state) {
     if (newest->next && (!newest->next->has_run || newest->next->plan->offload))
         drop_plan(execution, state, &newest->next);
     const size_t most = MIN(KEPT_BYTES, execution->program->graph->budget.limit / KEPT_SHARE_OF_LIMIT);
-    while (state->kept_count > FEW_PLANS && execution->kept_size > most) {
+    while (newest->next && state->kept_count > FEW_PLANS && execution->kept_size > most) {
         KeptPlan **link = &newest->next;
         for (uint64_t skip =
                  ((newest->hash >> 32) + (uintptr_t)newest / 64) % (uint64_t)(state->kept_count - 1);
-             skip; skip--)
+             skip && (*link)->next; skip--)
             link = &(*link)->next;
         drop_plan(execution, state, link);
     }
@@ -79,8 +80,12 @@ static bool observe_if_asked(const Engine *engine, RegionState *state, Plan *pla
 static KeptPlan *add_plan(Execution *execution, int region, uint64_t hash, Error *error) {
     const Program *program = execution->program;
     RegionState *state = &execution->regions[region];
-    const PlanRequest request = {program, &program->regions[region], state->inputs, execution->threads,
-                                 budget_after(program, execution->held)};
+    const PlanRequest request = {program,
+                                 &program->regions[region],
+                                 state->inputs,
+                                 execution->threads,
+                                 budget_after(program, execution->held),
+                                 .live = {0}};
     Plan *plan = plan_create(&request, error);
     if (!plan) return NULL;
     KeptPlan *kept = ARENA_NEW(&plan->arena, KeptPlan, 1);
@@ -94,7 +99,7 @@ static KeptPlan *add_plan(Execution *execution, int region, uint64_t hash, Error
                 "planned %d steps: threads %d, working memory %zu bytes", plan->step_count, plan->threads,
                 plan->workspace_size);
     *kept = (KeptPlan){state->kept, hash, arena_size(&plan->arena) + arena_size(&plan->graph->arena),
-                       .plan = plan};
+                       .plan = plan, .latest = plan};
     state->kept = kept;
     state->kept_count++;
     execution->kept_size += kept->size;
@@ -106,7 +111,7 @@ static Plan *change_plan(Execution *execution, int region, Error *error) {
     RegionState *state = &execution->regions[region];
     // A resize ends a profile. In a loop, where shapes may change in every trip, the plans' ends do.
     if (state->current && execution->program->region_count == 1)
-        observe_end_of_plan(state->current->plan->observer);
+        observe_end_of_plan(state->current->latest->observer);
     make_current(execution, state, NULL);
     const uint64_t hash = hash_shapes(state->inputs, execution->program->regions[region].graph->input_count);
     KeptPlan *kept = state->kept;
@@ -116,15 +121,17 @@ static Plan *change_plan(Execution *execution, int region, Error *error) {
     return kept ? kept->plan : NULL;
 }
 
+bool reserve_workspace(Execution *execution, const Plan *plan, Error *error) {
+    if (plan->workspace_size <= execution->workspace.size) return true;
+    execution->last_run = NULL;
+    return buffer_reserve(execution, &execution->workspace, &execution->bytes, plan->workspace_size, error);
+}
+
 Plan *choose_plan(Execution *execution, int region, Error *error) {
     const RegionState *state = &execution->regions[region];
-    Plan *plan = state->current ? state->current->plan : NULL;
-    if (!plan || !plan_fits(plan, state->inputs)) plan = change_plan(execution, region, error);
-    if (!plan || plan->workspace_size <= execution->workspace.size) return plan;
-    execution->last_run = NULL;
-    return buffer_reserve(execution, &execution->workspace, &execution->bytes, plan->workspace_size, error)
-               ? plan
-               : NULL;
+    const bool fits = state->current && plan_fits(state->current->plan, state->inputs);
+    Plan *plan = fits ? state->current->plan : change_plan(execution, region, error);
+    return plan && reserve_workspace(execution, plan, error) ? plan : NULL;
 }
 
 // More threads than CPUs only get in each other's way, so it takes the option to have them.

@@ -11,6 +11,7 @@ import c_host
 import host
 import scenes
 from cases import CASES
+from encoders import MASKINGS, POOLINGS, encoder
 from hostile import hostile_models
 from layers import Network
 from models import MODELS
@@ -41,6 +42,7 @@ def patterns():
     net = Network(0)
     sparse = net.constant(np.eye(4, 8), "float32", sparse_block=(1, 4))
     yield net.output(net.op("FULLY_CONNECTED", [net.input((2, 8)), sparse, None]))
+    yield encoder(MASKINGS["causal"], POOLINGS["first"], length=20, width=6)
 
 
 def models():
