@@ -312,6 +312,55 @@ def test_a_selected_value_replaces_the_scores_however_small_it_is():
     assert rewritten(selecting(FLAGS["hidden_queries"], -2.0)) == ["ATTENTION"]
 
 
+@pytest.mark.parametrize("second", [(2, 1, 10, 10), (10,), "selects"])
+def test_attention_with_a_bias_and_a_mask(second):
+    """Swin adds the relative positions of each head, and then the mask of each window."""
+
+    def select(net, scores):
+        if second == "selects":
+            return net.op(
+                "SELECT_V2", [net.constant(CAUSAL, "bool"), scores, -3.0], scores.type, shape=scores.shape
+            )
+        return net.binary("ADD", net.reshape(scores, 1, *scores.shape), net.input(second))
+
+    assert rewritten(attention(mask=(1, 3, 10, 10), flat=True, select=select)) == ["ATTENTION"]
+
+
+def test_a_bias_after_a_selection_is_no_attention():
+    def select(net, scores):
+        kept = net.op(
+            "SELECT_V2", [net.constant(CAUSAL, "bool"), scores, -3.0], scores.type, shape=scores.shape
+        )
+        return net.binary("ADD", kept, net.input((10, 10)))
+
+    assert "SOFTMAX" in rewritten(attention(select=select))
+
+
+@pytest.mark.parametrize("queries", [1, 2, 37])
+@pytest.mark.parametrize("groups", [(2, 1), (1, 2)], ids=["interleaved", "tiled"])
+def test_grouped_heads_are_not_repeated(groups, queries):
+    """Six heads over a cache [position, head, depth] of two, which is an input."""
+    net, q = start(1, 6, queries, 8)
+
+    def repeated(*order):
+        cache = net.reshape(net.input((1, 70, 2, 8)), 1, 70, *groups, 8)
+        shape = [1, 70, *(3 if n == 1 else n for n in groups), 8]
+        whole = net.op("BROADCAST_TO", [cache, shape], shape=shape)
+        return net.transpose(net.reshape(whole, 1, 70, 6, 8), *order)
+
+    scores = net.binary("ADD", net.matmul(q, repeated(0, 2, 3, 1)), net.input((6, queries, 70)))
+    net.output(net.matmul(net.unary("SOFTMAX", scores, beta=1.0), repeated(0, 2, 1, 3)))
+    assert rewritten(net) == ["ATTENTION"]
+
+
+def test_a_single_head_of_dense_layers_is_attention():
+    net, q = start(1, 20, 8)
+    scores = net.op("FULLY_CONNECTED", [q, net.input((30, 8)), None], shape=(20, 30))
+    shares = net.unary("SOFTMAX", scores, beta=1.0)
+    net.output(net.op("FULLY_CONNECTED", [shares, net.input((5, 30)), None], shape=(20, 5)))
+    assert rewritten(net) == ["ATTENTION"]
+
+
 def test_a_selected_zero_is_no_mask():
     assert "SOFTMAX" in rewritten(selecting(FLAGS["causal"], 0.0))
 

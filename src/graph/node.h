@@ -29,7 +29,8 @@ typedef enum {
     OP_SOFTMAX,         // x: over the last axis, of alpha * x
     OP_LOG_SOFTMAX,     // x
     OP_NORMALISE,       // x, [gain], [shift]: over the last axis, by `norm`, with epsilon alpha
-    OP_ATTENTION,       // q, k, v, [mask]: softmax(alpha * q k + mask) v, by `attention`
+    OP_GROUP_NORM,      // x, [gain], [shift]: a layer norm of each image's `groups`, with epsilon alpha
+    OP_ATTENTION,       // q, k, v, [mask], [bias]: softmax(alpha * q k + bias + mask) v, by `attention`
     OP_LSTM,            // TFLite's 24 inputs, in its order: `lstm`. An x of rank 2 is one time step
     OP_ASSIGN,          // x, variable: a copy of x, which also becomes the variable's value
     OP_GATHER,          // x, indices: by `gather`
@@ -184,12 +185,12 @@ typedef struct {
     MatrixLayout a, b, c;
 } Product;
 
-// For each index of `batch`: q[queries, depth], k[depth, keys], mask[queries, keys], v[keys, width] and
-// out[queries, width]. The columns of q and out are adjacent.
+// For each index of `batch`: q[queries, depth], k[depth, keys], mask and bias[queries, keys], v[keys, width]
+// and out[queries, width]. The columns of q and out are adjacent.
 typedef struct {
     Shape batch;
     int32_t queries, keys, depth, width;
-    MatrixLayout q, k, v, mask, out;
+    MatrixLayout q, k, v, mask, bias, out;
     bool mask_selects; // a negative value of the mask replaces the score, whatever that is; the others are 0
 } Attention;
 
@@ -307,6 +308,7 @@ struct Node {
     // Set by the importer, the shape rule, or by the pass that made the node.
     union {
         int axis;
+        int groups;    // of adjacent channels, in all pixels of x[images, pixels..., channels]
         uint32_t axes; // bit i for dimension i of the input
         Window window;
         StridedCopy copy;

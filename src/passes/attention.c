@@ -1,5 +1,5 @@
-// softmax(scale * q k + mask) v becomes one node, so that the scores never leave the cache. Reshapes between
-// the parts may group the batch differently. A scale on q or k is left to absorb_layouts.
+// softmax(scale * q k + bias + mask) v becomes one node, so that the scores never leave the cache. Reshapes
+// between the parts may group the batch differently. A scale on q or k is left to absorb_layouts.
 #include "base/maths.h"
 #include "graph/constant.h"
 #include "passes/rewrite.h"
@@ -7,16 +7,39 @@
 
 #include <string.h>
 
-enum { LONGEST_PATH = 6 }; // from the first product to the softmax
+enum { LONGEST_PATH = 7 }; // from the first product to the softmax
+
+typedef struct {
+    const Node *node; // adds the values, or selects by them; or NULL
+    Tensor *values;
+    bool before_transpose;
+} Masking;
+
+enum { MASK, BIAS, MASKINGS }; // from the softmax backwards
 
 typedef struct {
     Node *product;         // q k
     const Node *transpose; // a copy, if the product is k' q', as in Keras 2
-    const Node *masking;   // adds the mask, or selects by it; or NULL
-    bool masked_before_transpose;
-    Tensor *mask;
+    Masking masks[MASKINGS];
     double scale;
 } Scores;
+
+// With a single head, converters make a fully connected layer of a product.
+static bool is_product(const Node *node) {
+    const bool dense = node->op == OP_FULLY_CONNECTED && !node->inputs[1]->constant && !node_input(node, 2);
+    return (node->op == OP_MATMUL || dense) && is_float(node) && !node_clamps(node);
+}
+
+static Product product_of(const Node *node) {
+    if (node->op == OP_MATMUL) return node->product;
+    const int32_t n = node->inputs[1]->shape.dim[0], k = node->inputs[1]->shape.dim[1];
+    return (Product){.m = (int32_t)(tensor_count(node->outputs[0]) / n),
+                     .n = n,
+                     .k = k,
+                     .a = {.row = k, .column = 1},
+                     .b = {.row = 1, .column = k},
+                     .c = {.row = n, .column = 1}};
+}
 
 // Whether the value can stand in a mask that selects, where it must differ from the 0 of a kept score.
 static bool hides_scores(const Tensor *tensor) {
@@ -29,9 +52,9 @@ static bool find_scores(Tensor *tensor, Scores *scores, int depth) {
     tensor = behind_views(tensor);
     if (!tensor_is_private(tensor) || depth == LONGEST_PATH) return false;
     Node *node = tensor->writer;
-    if (node->op == OP_MATMUL) {
+    if (is_product(node)) {
         scores->product = node;
-        return is_float(node) && !node_clamps(node) && node->product.k > 0;
+        return tensor_count(node->inputs[1]) > 0;
     }
     if (node->op == OP_COPY && !scores->transpose) {
         scores->transpose = node;
@@ -41,14 +64,15 @@ static bool find_scores(Tensor *tensor, Scores *scores, int depth) {
     if (unscaled) return find_scores(unscaled, scores, depth + 1);
 
     const bool selects = node->op == OP_ELEMENTWISE && node->function == FN_SELECT;
-    if ((!selects && !computes(node, FN_ADD)) || scores->masking || scores->scale != 1) return false;
+    const int which = scores->masks[MASK].node ? BIAS : MASK;
+    if (!(selects ? which == MASK : computes(node, FN_ADD)) || scores->masks[which].node ||
+        scores->scale != 1)
+        return false;
     const Scores unmasked = *scores;
     for (int i = 0; i < 2; i++) {
         Tensor *masked = node->inputs[selects + i], *other = node->inputs[selects + 1 - i];
         *scores = unmasked;
-        scores->masking = node;
-        scores->masked_before_transpose = scores->transpose;
-        scores->mask = selects ? node->inputs[0] : other;
+        scores->masks[which] = (Masking){node, selects ? node->inputs[0] : other, scores->transpose != NULL};
         if ((!selects || hides_scores(other)) && tensor_count(masked) == tensor_count(tensor) &&
             find_scores(masked, scores, depth + 1))
             return true;
@@ -124,9 +148,9 @@ static Product swapped(const Product *product) {
 }
 
 // The mask, as the addition broadcasts it.
-static bool lay_out_mask(const Scores *scores, const Product *product, Shape *batch, MatrixLayout *layout) {
-    const Shape *given = &scores->masking->outputs[0]->shape, *mask = &scores->mask->shape;
-    const Shape whole = scores->masked_before_transpose ? transposed_shape(given) : *given, *sum = &whole;
+static bool lay_out_mask(const Masking *masking, const Product *product, Shape *batch, MatrixLayout *layout) {
+    const Shape *given = &masking->node->outputs[0]->shape, *mask = &masking->values->shape;
+    const Shape whole = masking->before_transpose ? transposed_shape(given) : *given, *sum = &whole;
     const int rank = sum->rank;
     if (rank < 2 || sum->dim[rank - 2] != product->m || sum->dim[rank - 1] != product->n) return false;
     int64_t strides[MAX_RANK] = {0};
@@ -148,13 +172,20 @@ static bool regroup(MatrixLayout *layout, const Shape *from, const Shape *to) {
     return true;
 }
 
+static int long_axes(const Shape *shape) {
+    int count = 0;
+    for (int d = 0; d < shape->rank; d++) count += shape->dim[d] > 1;
+    return count;
+}
+
 static bool describe(const Scores *scores, const Product *first, const Product *second,
                      Attention *attention) {
     if ((scores->transpose && first->a.column != 1) || second->m != first->m || second->k != first->n ||
         second->a.column != 1 || (second->m > 1 && second->a.row != second->k) ||
         shape_count(&first->batch) != shape_count(&second->batch))
         return false;
-    *attention = (Attention){.batch = first->batch.rank > second->batch.rank ? first->batch : second->batch,
+    *attention = (Attention){.batch = long_axes(&first->batch) > long_axes(&second->batch) ? first->batch
+                                                                                           : second->batch,
                              .queries = first->m,
                              .keys = first->n,
                              .depth = first->k,
@@ -163,18 +194,20 @@ static bool describe(const Scores *scores, const Product *first, const Product *
                              .k = first->b,
                              .v = second->b,
                              .out = second->c};
-    Shape *batch = &attention->batch, mask_batch = {0};
-    if (scores->mask) {
-        if (!lay_out_mask(scores, first, &mask_batch, &attention->mask)) return false;
-        if (mask_batch.rank > batch->rank) *batch = mask_batch;
-        if (!regroup(&attention->mask, &mask_batch, batch)) return false;
+    Shape *batch = &attention->batch, mask_batches[MASKINGS] = {{0}};
+    MatrixLayout *masks[MASKINGS] = {&attention->mask, &attention->bias};
+    for (int i = 0; i < MASKINGS && scores->masks[i].node; i++) {
+        if (!lay_out_mask(&scores->masks[i], first, &mask_batches[i], masks[i])) return false;
+        if (long_axes(&mask_batches[i]) > long_axes(batch)) *batch = mask_batches[i];
     }
+    for (int i = 0; i < MASKINGS && scores->masks[i].node; i++)
+        if (!regroup(masks[i], &mask_batches[i], batch)) return false;
     return regroup(&attention->q, &first->batch, batch) && regroup(&attention->k, &first->batch, batch) &&
            regroup(&attention->v, &second->batch, batch) && regroup(&attention->out, &second->batch, batch);
 }
 
 static void try_attention(Rewriter *rewriter, Node *node) {
-    const Product *product = &node->product;
+    const Product second = product_of(node), *product = &second;
     const Tensor *weights = behind_views(node->inputs[0]);
     const Node *softmax = privately_written_by(weights, OP_SOFTMAX);
     if (!softmax || !is_float(softmax) || tensor_columns(weights) != product->k ||
@@ -182,25 +215,31 @@ static void try_attention(Rewriter *rewriter, Node *node) {
         return;
     Scores scores = {.scale = softmax->alpha};
     if (!find_scores(softmax->inputs[0], &scores, 0)) return;
-    const Product *given = &scores.product->product;
+    Product first = product_of(scores.product);
     const bool reversed = scores.transpose;
-    if (reversed && !transposes(scores.transpose, given->m, given->n)) return;
-    if (reversed) absorb_layouts(rewriter, scores.product); // which may make the columns of q adjacent
-    const Product first = reversed ? swapped(given) : *given;
+    if (reversed && !transposes(scores.transpose, first.m, first.n)) return;
+    if (reversed) {
+        absorb_layouts(rewriter, scores.product); // which may make the columns of q adjacent
+        first = product_of(scores.product);
+        first = swapped(&first);
+    }
 
-    if (scores.mask && scores.masking->function == FN_SELECT)
-        scores.mask = mask_of_selection(rewriter, node, scores.masking);
-    if (scores.mask && scores.masked_before_transpose)
-        scores.mask = add_transposed(rewriter, node, scores.mask);
-    if (scores.masking && !scores.mask) return;
+    const bool selects = scores.masks[MASK].node && scores.masks[MASK].node->function == FN_SELECT;
+    if (selects) scores.masks[MASK].values = mask_of_selection(rewriter, node, scores.masks[MASK].node);
+    for (Masking *mask = scores.masks; mask < scores.masks + MASKINGS && mask->node; mask++) {
+        if (mask->values && mask->before_transpose)
+            mask->values = add_transposed(rewriter, node, mask->values);
+        if (!mask->values) return;
+    }
 
     Tensor *const *operands = scores.product->inputs;
-    Tensor *inputs[] = {operands[reversed], operands[!reversed], node->inputs[1], scores.mask};
-    Node draft = draft_node(node, OP_ATTENTION, inputs, 4);
+    Tensor *inputs[] = {operands[reversed], operands[!reversed], node->inputs[1], scores.masks[MASK].values,
+                        scores.masks[BIAS].values};
+    Node draft = draft_node(node, OP_ATTENTION, inputs, scores.masks[BIAS].node ? 5 : 4);
     draft.name = "ATTENTION";
     draft.alpha = (float)scores.scale;
     if (!describe(&scores, &first, product, &draft.attention)) return;
-    draft.attention.mask_selects = scores.masking && scores.masking->function == FN_SELECT;
+    draft.attention.mask_selects = selects;
     rewrite(rewriter, node, draft);
 }
 
@@ -230,7 +269,7 @@ static Node *swap_operands(Rewriter *rewriter, Node *node) {
 }
 
 void recognise_attention(Rewriter *rewriter, Node *node) {
-    if (node->op != OP_MATMUL || !is_float(node) || node_clamps(node)) return;
-    Node *reordered = swap_operands(rewriter, node);
+    if (!is_product(node)) return;
+    Node *reordered = node->op == OP_MATMUL ? swap_operands(rewriter, node) : NULL;
     try_attention(rewriter, reordered ? reordered : node);
 }

@@ -1,5 +1,6 @@
 // Products and attention read and write matrices with any strides, so the transposes, slices and reshapes
 // around them become part of their layouts.
+#include "base/maths.h"
 #include "passes/rewrite.h"
 #include "passes/strides.h"
 
@@ -66,8 +67,45 @@ static Tensor *step_back(const Tensor *tensor, StridedCopy *box, double *scale) 
     return scale && tensor_is_private(tensor) ? scaled_operand(writer, scale) : NULL;
 }
 
+// Makes two axes of one, the second with `inner` of its indices.
+static void split_axis(Attention *attention, StridedCopy *box, int axis, int32_t inner) {
+    Shape *batch = &attention->batch;
+    MatrixLayout *layouts[] = {&attention->q,    &attention->k,    &attention->v,
+                               &attention->mask, &attention->bias, &attention->out};
+    for (int i = 0; i < COUNT_OF(layouts); i++) {
+        int64_t *strides = layouts[i]->batch;
+        for (int d = batch->rank; d > axis; d--) strides[d] = strides[d - 1];
+        strides[axis] *= inner;
+    }
+    for (int d = batch->rank++; d > axis; d--) batch->dim[d] = batch->dim[d - 1];
+    for (int d = box->rank++; d > axis; d--) {
+        box->extent[d] = box->extent[d - 1];
+        box->stride[d] = box->stride[d - 1];
+    }
+    box->extent[axis] = batch->dim[axis] /= inner;
+    box->extent[axis + 1] = batch->dim[axis + 1] = inner;
+    box->stride[axis] *= inner;
+}
+
+// Keys that are repeated for a group of heads have no one stride from head to head. So the batch is cut
+// wherever one of its axes runs across two of the copy's.
+static void split_heads(Attention *attention, StridedCopy *box, const Node *copy) {
+    if (!copy) return;
+    const StridedCopy simple = copy_simplified(&copy->copy);
+    int64_t unit = 1;
+    for (int digit = simple.rank - 1; digit > 0; digit--) {
+        unit *= simple.extent[digit];
+        for (int d = 0; d < attention->batch.rank && attention->batch.rank < MAX_RANK; d++) {
+            const int64_t stride = box->stride[d],
+                          inner = stride > 0 && unit % stride == 0 ? unit / stride : 1;
+            if (inner > 1 && inner < box->extent[d] && box->extent[d] % inner == 0)
+                split_axis(attention, box, d, (int32_t)inner);
+        }
+    }
+}
+
 static void absorb_input(Rewriter *rewriter, Node *node, int index) {
-    Tensor *inputs[4] = {NULL};
+    Tensor *inputs[5] = {NULL};
     memcpy(inputs, node->inputs, (size_t)node->input_count * sizeof(Tensor *));
     Node draft = *node;
     draft.inputs = inputs;
@@ -78,8 +116,9 @@ static void absorb_input(Rewriter *rewriter, Node *node, int index) {
     Tensor *tensor = inputs[index];
     double scale = node->alpha;
     int64_t offset = 0;
-    for (int i = 0;
-         i < LONGEST_TRACE && (tensor = step_back(tensor, &box, attends && index < 2 ? &scale : NULL)); i++) {
+    for (int i = 0; i < LONGEST_TRACE; i++) {
+        if (attends) split_heads(&draft.attention, &box, written_by(tensor, OP_COPY));
+        if (!(tensor = step_back(tensor, &box, attends && index < 2 ? &scale : NULL))) break;
         if (!box_layout(&box, !attends || index > 0, stack.layout)) continue;
         inputs[index] = tensor;
         draft.alpha = (float)scale;

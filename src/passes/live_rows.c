@@ -88,7 +88,8 @@ static int64_t needed_unit(const Proof *proof, const Node *node, int input) {
 static bool keeps_positions_apart(const Proof *proof, const Node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (needed_unit(proof, node, i) == MIXED_POSITIONS) return false;
-    return node->op != OP_ATTENTION || node_input(node, 3);
+    // A bias could hide the live keys as deeply as the mask hides the others.
+    return node->op != OP_ATTENTION || (node_input(node, 3) && !node_input(node, 4));
 }
 
 // Only floats become short: arithmetic on integers can fail, and still must if that happens in the padding.

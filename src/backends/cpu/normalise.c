@@ -51,7 +51,7 @@ static void run_floats(const void *context, const Share *share) {
                        (float *)out->data + range.first * out->pitch,
                        out->pitch};
     switch (node->op) {
-    case OP_SOFTMAX: state->kernels->softmax(&rows, node->alpha, (Mask){0}); break;
+    case OP_SOFTMAX: state->kernels->softmax(&rows, node->alpha); break;
     case OP_LOG_SOFTMAX: state->kernels->log_softmax(&rows); break;
     default:
         state->kernels->normalise(&rows, node->norm, node->alpha, optional_data(node, 1),

@@ -14,7 +14,6 @@ static const Tuning USUAL = {
                .l3_in_l2s = 8,
                .resident_share_of_l2 = 0.25,
                .band_share_of_l2 = 0.5,
-               .scores_share_of_l1 = 0.5,
                .winograd_share_of_l1 = 0.25,
                .prefetch_beyond_l2s = 2},
     .vectors = {.short_chain_vectors = 16,

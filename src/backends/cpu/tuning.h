@@ -22,7 +22,6 @@ typedef struct {
         double l3_in_l2s;            // the weights that still come from L3, as a multiple of L2's size
         double resident_share_of_l2; // weights up to this stay in L2 from band to band
         double band_share_of_l2;     // for a band of rows, when the weights stream past it
-        double scores_share_of_l1;   // for a band of attention's scores
         double winograd_share_of_l1; // for the weights of one call
         double prefetch_beyond_l2s;  // the input of an in-place depthwise layer, as a multiple of L2's size
     } memory;

@@ -243,16 +243,18 @@ size_t ref_attention_scratch(const Node *node) {
 static void attend(const Call *call, int64_t batch, int64_t query) {
     const Node *node = call->node;
     const Attention *at = &node->attention;
-    const Tensor *mask = node_input(node, 3);
+    const Tensor *mask = node_input(node, 3), *bias = node_input(node, 4);
     float *scores = call->scratch, *buffer = scores + at->keys;
     const float *q = element(call->x, matrix_offset(&at->batch, &at->q, batch) + query * at->q.row);
     const int64_t k = matrix_offset(&at->batch, &at->k, batch), v = matrix_offset(&at->batch, &at->v, batch);
     const int64_t mask_row = matrix_offset(&at->batch, &at->mask, batch) + query * at->mask.row;
+    const int64_t bias_row = matrix_offset(&at->batch, &at->bias, batch) + query * at->bias.row;
     float *out = element(call->out, matrix_offset(&at->batch, &at->out, batch) + query * at->out.row);
 
     for (int64_t key = 0; key < at->keys; key++) {
         const Span span = {k + key * at->k.column, at->k.row, at->depth};
         scores[key] = node->alpha * (float)dot(q, read_reals(node->inputs[1], span, buffer), at->depth);
+        if (bias) scores[key] += ((const float *)bias->data)[bias_row + key * at->bias.column];
         if (!mask) continue;
         const float masking = ((const float *)mask->data)[mask_row + key * at->mask.column];
         scores[key] = masked_score(at, scores[key], masking);

@@ -349,12 +349,10 @@ static void check_softmax(const Bench *bench, int logarithm, int timed_columns) 
     const Grid in = random_grid(bench, TYPE_F32, count, columns, 12),
                out = blank_grid(bench, TYPE_F32, count, columns);
     const float scale = logarithm ? 1 : pick_float(bench, -2, 2);
-    Mask mask = {.selects = pick(bench, 0, 1, 0)};
-    if (!logarithm && pick(bench, 0, 1, 0)) mask.values = random_array(bench, TYPE_F32, columns, 100);
     add_special_floats(bench, &in);
     const Rows rows = rows_of(&in, &out);
     RUN(bench, count * columns,
-        logarithm ? bench->elements->log_softmax(&rows) : bench->elements->softmax(&rows, scale, mask));
+        logarithm ? bench->elements->log_softmax(&rows) : bench->elements->softmax(&rows, scale));
     record(bench, &out, 2e-6);
 }
 
@@ -367,6 +365,30 @@ static void check_normalise(const Bench *bench, int norm, int type) {
     const Rows rows = rows_of(&in, &out);
     RUN(bench, count * columns, bench->elements->normalise(&rows, norm, 1e-3F, gain, shift));
     record(bench, &out, 1e-5);
+}
+
+// measure_columns, then normalise_columns, on values far from zero.
+static void check_columns(const Bench *bench, int offset, int type) {
+    const int count = pick(bench, 1, 40, 32), columns = pick(bench, 1, 70, 128);
+    const Grid in = random_grid(bench, type, count, columns, 12),
+               out = blank_grid(bench, type, count, columns);
+    const Grid means = blank_grid(bench, type, 1, columns), squares = blank_grid(bench, type, 1, columns);
+    for (int r = 0; r < count; r++)
+        for (int c = 0; c < columns; c++) grid_set(&in, r, c, grid_value(&in, r, c) + offset);
+    const ColumnNorm norm = {(const float *)means.data, random_array(bench, type, columns, 2),
+                             random_array(bench, type, columns, 2)};
+    const Rows rows = rows_of(&in, &out);
+    RUN(bench, count * columns,
+        bench->elements->measure_columns(&rows, (float *)means.data, (float *)squares.data);
+        bench->elements->normalise_columns(&rows, norm));
+    for (int c = 0; c < columns; c++) {
+        double mean = 0, square = 0;
+        for (int r = 0; r < count; r++) mean += grid_value(&in, r, c) / count;
+        for (int r = 0; r < count; r++) square += pow(grid_value(&in, r, c) - mean, 2);
+        expect(bench, grid_value(&means, 0, c), mean, 1e-6);
+        expect(bench, grid_value(&squares, 0, c), square, 1e-4);
+    }
+    record(bench, &out, 1e-4);
 }
 
 // add_product, update_cells and read_cells, as a time step with a peephole calls them.
@@ -428,6 +450,7 @@ void try_elements(const ElementKernels *portable) {
     try_kernel(check_softmax, true, 128, "log_softmax");
     for (int norm = 0; norm < COUNT_OF(NORMS); norm++)
         try_kernel(check_normalise, norm, TYPE_F32, "normalise %s", NORMS[norm]);
+    try_kernel(check_columns, 100, TYPE_F32, "normalise columns");
     try_kernel(check_cells, FN_TANH, TYPE_F32, "cells tanh");
     try_kernel(check_cells, FN_CLAMP, TYPE_F32, "cells relu6");
 }

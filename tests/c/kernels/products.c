@@ -143,7 +143,87 @@ static void check_winograd_output(const Bench *bench, int exact, int shape) {
     record_results(bench, &to);
 }
 
+static int64_t *row_starts(const Bench *bench, const Grid *grid, int count) {
+    int64_t *rows = take(bench, count * (int64_t)sizeof *rows);
+    for (int i = 0; i < count; i++) rows[i] = i % grid->rows * grid->pitch / (int64_t)sizeof(float);
+    return rows;
+}
+
+static KeyMatrix random_keys(const Bench *bench, int keys, int columns) {
+    const bool transposed = pick(bench, 0, 1, 0);
+    const Grid grid =
+        random_grid(bench, TYPE_F32, transposed ? columns : keys, transposed ? keys : columns, 1);
+    const int64_t pitch = grid.pitch / (int64_t)sizeof(float);
+    return (KeyMatrix){(const float *)grid.data, transposed ? 1 : pitch, transposed ? pitch : 1};
+}
+
+// Absent, or the same for all queries, or for all keys, or for neither. It may hide keys at both ends.
+static ScoreMatrix random_mask(const Bench *bench, const QueryBand *band, bool selects) {
+    if (!pick(bench, 0, 2, 0)) return (ScoreMatrix){0};
+    const int stride = pick(bench, 0, 4, 1) > 0, first = pick(bench, -band->keys, band->keys, 0),
+              last = pick(bench, first, 2 * band->keys, 0);
+    const Grid grid =
+        random_grid(bench, TYPE_F32, pick(bench, 0, 1, 0) ? band->queries : 1, stride ? band->keys : 1, 2);
+    for (int r = 0; r < grid.rows; r++)
+        for (int j = 0; j < grid.columns; j++)
+            if (j < first || j > last + r)
+                grid_set(&grid, r, j, -0x1p40);
+            else if (selects)
+                grid_set(&grid, r, j, grid_value(&grid, r, j) < -1 ? -2 : 0);
+    return (ScoreMatrix){(const float *)grid.data, row_starts(bench, &grid, band->queries), stride, selects};
+}
+
+static float with_mask(float score, const ScoreMatrix *mask, int query, int key) {
+    const float value = mask->data ? mask->data[mask->rows[query] + key * mask->stride] : 0;
+    return mask->selects && value < 0 ? value : score + value;
+}
+
+static void expect_attention(const Bench *bench, const QueryBand *band, int query, float *scores) {
+    float highest = -INFINITY;
+    for (int j = 0; j < band->keys; j++) {
+        double sum = 0;
+        for (int i = 0; i < band->depth; i++)
+            sum +=
+                band->q[band->q_rows[query] + i] * band->k.data[j * band->k.key_stride + i * band->k.stride];
+        scores[j] =
+            with_mask(with_mask((float)sum * band->scale, &band->bias, query, j), &band->mask, query, j);
+        highest = MAX(highest, scores[j]);
+    }
+    double total = 0;
+    for (int j = 0; j < band->keys; j++) total += scores[j] = expf(scores[j] - highest);
+    for (int i = 0; i < band->width; i++) {
+        double sum = 0;
+        for (int j = 0; j < band->keys; j++)
+            sum += scores[j] * band->v.data[j * band->v.key_stride + i * band->v.stride];
+        expect(bench, band->out[band->out_rows[query] + i], sum / total, 1e-5);
+    }
+}
+
+static void check_attention(const Bench *bench, int most_queries, int timed_keys) {
+    QueryBand band = {.queries = pick(bench, 1, most_queries, most_queries),
+                      .keys = pick(bench, 1, 150, timed_keys),
+                      .depth = pick(bench, 1, 40, 64),
+                      .width = pick(bench, 1, 90, 64),
+                      .scale = pick_float(bench, -1, 1)};
+    const Grid q = random_grid(bench, TYPE_F32, band.queries, band.depth, 1),
+               out = blank_grid(bench, TYPE_F32, band.queries, band.width);
+    band.q = (const float *)q.data;
+    band.out = (float *)out.data;
+    band.q_rows = row_starts(bench, &q, band.queries);
+    band.out_rows = row_starts(bench, &out, band.queries);
+    band.k = random_keys(bench, band.keys, band.depth);
+    band.v = random_keys(bench, band.keys, band.width);
+    band.bias = random_mask(bench, &band, false);
+    band.mask = random_mask(bench, &band, pick(bench, 0, 1, 0));
+    band.scratch = take(bench, attention_scratch(&band, bench->products->nr) * (int64_t)sizeof(float));
+    RUN(bench, (double)band.queries * band.keys * (band.depth + band.width), bench->products->attend(&band));
+    for (int query = 0; query < band.queries; query++) expect_attention(bench, &band, query, band.scratch);
+    record(bench, &out, 1e-5);
+}
+
 void try_products(void) {
+    try_kernel(check_attention, 64, 512, "attention");
+    try_kernel(check_attention, 3, 512, "attention of a few");
     try_kernel(check_pack, false, TYPE_F32, "pack");
     try_kernel(check_pack, true, TYPE_F32, "pack transposed");
     try_kernel(check_dynamic_range, 2048, 4, "range and quantise");

@@ -114,12 +114,10 @@ typedef struct {
     int64_t to_pitch;
 } Rows;
 
-// What is added to the scores of a softmax.
+// y = (x - mean) * factor + shift, with a value of each for each column.
 typedef struct {
-    const float *values; // or NULL
-    int64_t pitch;       // 0 gives all rows the same
-    bool selects;        // as Attention.mask_selects
-} Mask;
+    const float *mean, *factor, *shift;
+} ColumnNorm;
 
 // Some cells of an LSTM.
 typedef struct {
@@ -157,10 +155,13 @@ typedef struct {
     void (*pick)(const Resample *row);                      // the first of each tap; channels are bytes
     void (*interpolate[KERNEL_TYPES])(const Resample *row); // stored values to floats
 
-    void (*softmax)(const Rows *rows, float scale, Mask mask); // of scale * x + mask
+    void (*softmax)(const Rows *rows, float scale); // of scale * x
     void (*log_softmax)(const Rows *rows);
     // `gain` and `shift` have a value for each column, or are NULL.
     void (*normalise)(const Rows *rows, Norm norm, float epsilon, const float *gain, const float *shift);
+    // The mean of each column of `from`, and the sum of its squared distances from that.
+    void (*measure_columns)(const Rows *rows, float *means, float *squares);
+    void (*normalise_columns)(const Rows *rows, ColumnNorm norm);
 
     void (*add_product)(float *to, const float *a, const float *b, int length); // to += a * b
     void (*update_cells)(const Cells *cells); // the state, from the first three gates

@@ -13,9 +13,9 @@ typedef struct {
 
 // Each source beside this header fills in its own entries. Those of micro/ are listed in micro/table.c.
 #define KERNEL_SOURCES(X)                                                                                    \
-    X(cells)                                                                                                 \
-    X(map)                                                                                                   \
-    X(move) X(operands) X(reduce) X(reduce_long) X(rows) X(search) X(short_chain) X(transpose) X(winograd)
+    X(attention)                                                                                             \
+    X(cells) X(map) X(move) X(operands) X(reduce) X(reduce_long) X(rows) X(search) X(short_chain)            \
+        X(transpose) X(winograd)
 
 #ifdef ISA
 #include "backends/cpu/vector/vector.h"

@@ -2,6 +2,7 @@
 // transforms. A kernel never allocates, starts a thread or fails.
 #pragma once
 
+#include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/microkernel.h"
 
 // `length` x `columns` floats, which are `k_stride` and `column_stride` apart, for part of a panel whose rows
@@ -74,4 +75,6 @@ typedef struct {
                            uint8_t *to);
 
     WinogradKernels winograd[2][TILE_SHAPES]; // on floats, or exactly on 8-bit values
+
+    void (*attend)(const QueryBand *band);
 } ProductKernels;

@@ -4,6 +4,8 @@
 #include "backends/cpu/vector/functions.h"
 
 enum { GROUP = 4, UNROLLED = INTERLEAVE * LANES };
+enum { STRIP = 8 };    // rows, whose columns are measured in registers
+enum { AHEAD = 2048 }; // floats, to be prefetched
 
 INLINE Vec keep_lanes(Vec v, int count, float others) {
     return count >= LANES ? v : vec_select(lane_numbers() < count, v, vec_splat(others));
@@ -11,17 +13,12 @@ INLINE Vec keep_lanes(Vec v, int count, float others) {
 
 // What goes into the softmax of one row.
 typedef struct {
-    const float *values, *mask;
-    float scale, rate; // the exponent, to base 2, is rate * (scale * value + mask), less its highest
-    bool selects;
+    const float *values;
+    float scale, rate; // the exponent, to base 2, is rate * (scale * value, less its highest)
 } Scores;
 
 INLINE Vec load_scores(Scores scores, int i, int count) {
-    const Vec scaled = vec_load_some(scores.values + i, count) * scores.scale;
-    if (!scores.mask) return keep_lanes(scaled, count, -INFINITY);
-    const Vec mask = vec_load_some(scores.mask + i, count);
-    return keep_lanes(scores.selects ? vec_select_negative(mask, mask, scaled) : scaled + mask, count,
-                      -INFINITY);
+    return keep_lanes(vec_load_some(scores.values + i, count) * scores.scale, count, -INFINITY);
 }
 
 // The columns that make whole runs of INTERLEAVE vectors, whose instructions overlap.
@@ -77,15 +74,13 @@ INLINE void multiply_row(float *row, int columns, float factor) {
               vec_store_some(row + done + i, vec_load_some(row + done + i, count) * factor, count));
 }
 
-INLINE void softmax_groups(Rows rows, float scale, float rate, Mask mask) {
+INLINE void softmax_groups(Rows rows, float scale, float rate) {
     for (int64_t first = 0; first < rows.rows; first += GROUP) {
         const int group = (int)MIN(GROUP, rows.rows - first);
         Scores scores[GROUP];
         float highest[GROUP], share[GROUP];
         for (int r = 0; r < group; r++) {
-            scores[r] = (Scores){rows.from + (first + r) * rows.from_pitch,
-                                 mask.values ? mask.values + (first + r) * mask.pitch : NULL, scale, rate,
-                                 mask.selects};
+            scores[r] = (Scores){rows.from + (first + r) * rows.from_pitch, scale, rate};
             highest[r] = highest_score(scores[r], rows.columns);
         }
         for (int r = 0; r < group; r++)
@@ -124,22 +119,19 @@ static void softmax_narrow(Rows rows, float scale) {
     }
 }
 
-static void softmax(const Rows *rows, float scale, Mask mask) {
-    if (!mask.values && scale > 0 && rows->columns < LANES)
+static void softmax(const Rows *rows, float scale) {
+    if (scale > 0 && rows->columns < LANES)
         softmax_narrow(*rows, scale);
-    else if (!mask.values &&
-             scale > 0) // it cannot change which value is highest, so it waits until after that
-        softmax_groups(*rows, 1, scale * LOG2_E, (Mask){0});
-    else if (mask.selects)
-        softmax_groups(*rows, scale, LOG2_E, (Mask){mask.values, mask.pitch, true});
+    else if (scale > 0) // it cannot change which value is highest, so it waits until after that
+        softmax_groups(*rows, 1, scale * LOG2_E);
     else
-        softmax_groups(*rows, scale, LOG2_E, (Mask){mask.values, mask.pitch, false});
+        softmax_groups(*rows, scale, LOG2_E);
 }
 
 static void log_softmax(const Rows *given) {
     const Rows rows = *given;
     for (int64_t row = 0; row < rows.rows; row++) {
-        const Scores scores = {rows.from + row * rows.from_pitch, NULL, 1, LOG2_E, false};
+        const Scores scores = {rows.from + row * rows.from_pitch, 1, LOG2_E};
         const float highest = highest_score(scores, rows.columns);
         const float log_sum = logf(sum_exponentials(scores, rows.columns, highest, NULL));
         float *to = rows.to + row * rows.to_pitch;
@@ -204,8 +196,58 @@ static void normalise(const Rows *given, Norm norm, float epsilon, const float *
     }
 }
 
+// Takes in `height` more rows after the `first`, by Chan's formula. Unlike a sum of squares, it loses nothing
+// to a large mean.
+INLINE void measure_strip(const Rows *rows, int64_t first, int height, float *means, float *squares) {
+    const int64_t pitch = rows->from_pitch;
+    const int columns = rows->columns;
+    const float *from = rows->from + first * pitch, share = (float)height / (float)(first + height);
+    EACH_PART(columns, {
+        Vec x[STRIP], mean = {0}, square = {0};
+        UNROLL for (int r = 0; r < STRIP; r++) if (r < height) {
+            __builtin_prefetch(from + (r + 2 * STRIP) * pitch + i, 0, 2);
+            x[r] = vec_load_some(from + r * pitch + i, count);
+            mean += x[r];
+        }
+        mean *= 1 / (float)height;
+        UNROLL for (int r = 0; r < STRIP; r++) if (r < height) square =
+            vec_fma(x[r] - mean, x[r] - mean, square);
+        if (first) {
+            const Vec before = vec_load_some(means + i, count), move = mean - before;
+            square = vec_fma(move * (share * (float)first), move, square + vec_load_some(squares + i, count));
+            mean = vec_fma(move, vec_splat(share), before);
+        }
+        vec_store_some(means + i, mean, count);
+        vec_store_some(squares + i, square, count);
+    });
+}
+
+static void measure_columns(const Rows *rows, float *means, float *squares) {
+    int64_t row = 0;
+    for (; row + STRIP <= rows->rows; row += STRIP) measure_strip(rows, row, STRIP, means, squares);
+    for (; row < rows->rows; row++) measure_strip(rows, row, 1, means, squares);
+}
+
+static void normalise_columns(const Rows *given, ColumnNorm norm) {
+    const Rows rows = *given;
+    for (int64_t row = 0; row < rows.rows; row++) {
+        const float *from = rows.from + row * rows.from_pitch;
+        float *to = rows.to + row * rows.to_pitch;
+        EACH_PART(rows.columns, {
+            __builtin_prefetch(from + i + AHEAD, 0, 2);
+            const Vec centred = vec_load_some(from + i, count) - vec_load_some(norm.mean + i, count);
+            vec_store_some(
+                to + i,
+                vec_fma(centred, vec_load_some(norm.factor + i, count), vec_load_some(norm.shift + i, count)),
+                count);
+        });
+    }
+}
+
 void PER_ISA(add_rows)(Kernels *kernels) {
     kernels->elements.softmax = softmax;
     kernels->elements.log_softmax = log_softmax;
     kernels->elements.normalise = normalise;
+    kernels->elements.measure_columns = measure_columns;
+    kernels->elements.normalise_columns = normalise_columns;
 }

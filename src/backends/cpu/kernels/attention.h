@@ -1,0 +1,50 @@
+// The kernel of float attention. It reads the keys and values where they lie, and packs neither.
+#pragma once
+
+#include "base/maths.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    KEY_BLOCK = 64,  // keys whose scores exist at one time
+    BAND_PANELS = 8, // of NR queries each, that meet a block of keys while it is in the cache
+    FEW_QUERIES = 8, // no instruction set takes more than these one at a time
+};
+
+// The keys or the values. Element i of key j is at data + j * key_stride + i * stride, and one of the two
+// strides is 1.
+typedef struct {
+    const float *data;
+    int64_t key_stride, stride;
+} KeyMatrix;
+
+// A number for each score: that of query r and key j is at data + rows[r] + j * stride.
+typedef struct {
+    const float *data; // or NULL
+    const int64_t *rows;
+    int64_t stride; // 0 or 1
+    bool selects;   // as Attention.mask_selects
+} ScoreMatrix;
+
+// out = softmax(scale * q k + bias + mask) v, for at most BAND_PANELS * NR queries that share their keys and
+// values. Offsets are in floats, and no size is 0.
+//
+// A key whose mask is at most -1e8 may be left out if another's score, with its mask, is at least -1e7.
+typedef struct {
+    int queries, keys, depth, width;
+    float scale;
+    const float *q;
+    float *out;
+    const int64_t *q_rows, *out_rows;
+    KeyMatrix k, v;
+    ScoreMatrix bias, mask;
+    float *scratch; // aligned, of attention_scratch floats
+} QueryBand;
+
+// `nr` is that of the set's usual register tile.
+static inline int64_t attention_scratch(const QueryBand *band, int nr) {
+    const int64_t panel = (round_up(band->depth, nr) + round_up(band->width, nr) + 2) * nr;
+    return MAX((int64_t)KEY_BLOCK * nr + divide_up(band->queries, nr) * panel,
+               MIN(band->queries, FEW_QUERIES) * round_up(band->keys, nr));
+}
