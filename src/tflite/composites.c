@@ -124,56 +124,101 @@ static bool lower_attention(Operation *operation) {
 
 // ---- Telling whether a decomposition is the expected one
 
-// How often each operator occurs that does arithmetic. The others only move values or scale them.
-static const char *const COUNTED[] = {"ADD", "RSQRT", "BATCH_MATMUL", "SOFTMAX", "SELECT_V2"};
-static const char FREE[] =
-    " MUL SQUARE MEAN SUM RESHAPE TRANSPOSE BROADCAST_TO TILE CONCATENATION CAST NOT_EQUAL ";
+// The arithmetic that is counted, and the operators that only move values.
+enum { SUMS, PRODUCTS, MEANS, ROOTS, MATMULS, SOFTMAXES, SELECTIONS, KINDS, MOVES = KINDS };
+// clang-format off
+static const struct { const char *name; int kind; } EXPECTED[] = {
+    {"ADD", SUMS}, {"MUL", PRODUCTS}, {"SQUARE", PRODUCTS}, {"MEAN", MEANS}, {"SUM", MEANS}, {"RSQRT", ROOTS},
+    {"BATCH_MATMUL", MATMULS}, {"SOFTMAX", SOFTMAXES}, {"SELECT_V2", SELECTIONS},
+    {"RESHAPE", MOVES}, {"TRANSPOSE", MOVES}, {"BROADCAST_TO", MOVES}, {"TILE", MOVES}, {"CONCATENATION", MOVES},
+    {"CAST", MOVES}, {"NOT_EQUAL", MOVES},
+};
+// clang-format on
 
 typedef struct {
-    int counts[COUNT_OF(COUNTED)];
-    float last_scalar; // the constant that the last ADD or SELECT_V2 reads, or NAN
+    int counts[KINDS + 1]; // a product with a constant counts towards `factor` instead
+    float factor;          // NAN if such a constant is not one number
+    float last_scalar;     // the constant that the last ADD or SELECT_V2 reads, or NAN
 } Census;
 
-static float scalar_in(const SubgraphView *view, const NodeView *node) {
-    float number = NAN;
+static bool view_input(const SubgraphView *view, const NodeView *node, int input, TensorView *tensor) {
+    return input < node->input_count && node->inputs[input] >= 0 &&
+           view->tensor(view, node->inputs[input], tensor, NULL);
+}
+
+// Whether the node reads a constant. `number` is its value, or NAN if it is not one float.
+static bool reads_constant(const SubgraphView *view, const NodeView *node, float *number) {
+    *number = NAN;
     for (int i = 0; i < node->input_count; i++) {
         TensorView tensor;
-        if (node->inputs[i] >= 0 && view->tensor(view, node->inputs[i], &tensor, NULL) &&
-            tensor.is_constant && tensor.type == TYPE_F32 && tensor.bytes == sizeof number)
-            memcpy(&number, tensor.data, sizeof number);
+        if (!view_input(view, node, i, &tensor) || !tensor.is_constant) continue;
+        if (tensor.type == TYPE_F32 && tensor.bytes == sizeof *number)
+            memcpy(number, tensor.data, sizeof *number);
+        return true;
     }
-    return number;
+    return false;
+}
+
+// How many values a reduction takes together, or 0 unless they are those of the last axis.
+static int32_t reduced_row(const SubgraphView *view, const NodeView *node) {
+    TensorView tensor;
+    int32_t axis = 0;
+    if (!view_input(view, node, 1, &tensor) || !tensor.is_constant || tensor.type != TYPE_I32 ||
+        tensor.bytes != sizeof axis)
+        return 0;
+    memcpy(&axis, tensor.data, sizeof axis);
+    if (!view_input(view, node, 0, &tensor) || !tensor.shape.rank) return 0;
+    return axis == -1 || axis == tensor.shape.rank - 1 ? tensor.shape.dim[tensor.shape.rank - 1] : 0;
+}
+
+static bool count_node(const SubgraphView *view, const NodeView *node, Census *census) {
+    const Operator *row = node->builtin_code == BUILTIN_CUSTOM ? NULL : find_operator(node);
+    int listed = 0;
+    while (row && listed < COUNT_OF(EXPECTED) && strcmp(row->name, EXPECTED[listed].name) != 0) listed++;
+    Settings settings = {0};
+    if (!row || listed == COUNT_OF(EXPECTED) || !read_parameters(view, node, row->table, &settings, NULL) ||
+        settings.activation)
+        return false;
+    const int kind = EXPECTED[listed].kind;
+    float number = NAN;
+    if (reads_constant(view, node, &number) && kind == PRODUCTS)
+        census->factor *= number;
+    else
+        census->counts[kind]++;
+    if (kind == SUMS || kind == SELECTIONS) census->last_scalar = number;
+    if (kind != MEANS) return kind != SOFTMAXES || settings.alpha == 1;
+    const int32_t length = reduced_row(view, node);
+    if (!strcmp(row->name, "SUM")) census->factor *= (float)length;
+    return length;
 }
 
 static bool take_census(const SubgraphView *view, Census *census) {
     enum { MOST_NODES = 64 };
-    *census = (Census){.last_scalar = NAN};
-    for (int n = 0; view && n < view->node_count && n < MOST_NODES; n++) {
+    *census = (Census){.factor = 1, .last_scalar = NAN};
+    if (!view || view->node_count > MOST_NODES) return false;
+    for (int n = 0; n < view->node_count; n++) {
         NodeView node;
-        if (!view->node(view, n, &node, NULL) || node.builtin_code == BUILTIN_CUSTOM) return false;
-        const char *name = operator_name(&node), *listed = strstr(FREE, name);
-        if (listed && listed[-1] == ' ' && listed[strlen(name)] == ' ') continue;
-        int kind = 0;
-        while (kind < COUNT_OF(COUNTED) && strcmp(name, COUNTED[kind]) != 0) kind++;
-        if (kind == COUNT_OF(COUNTED)) return false;
-        census->counts[kind]++;
-        if (!strcmp(name, "ADD") || !strcmp(name, "SELECT_V2")) census->last_scalar = scalar_in(view, &node);
+        if (!view->node(view, n, &node, NULL) || !count_node(view, &node, census)) return false;
     }
-    return view && view->node_count <= MOST_NODES;
+    return true;
+}
+
+// A decomposition may apply a scale in two halves, each rounded.
+static bool scales_by(const Census *census, float scale) {
+    return fabsf(census->factor - scale) <= 1e-6F * fabsf(scale);
 }
 
 // These fill in the settings, or turn the composite down.
 
 static bool read_rms_norm(FlexValue attributes, const Census *census, Settings *settings) {
     settings->alpha = (float)flex_number(flex_get(attributes, "epsilon"), NAN);
-    return settings->alpha == census->last_scalar;
+    return settings->alpha == census->last_scalar && scales_by(census, 1);
 }
 
 static bool read_attention(FlexValue attributes, const Census *census, Settings *settings) {
-    (void)census;
     settings->axis = 2;
     settings->alpha = (float)flex_number(flex_get(attributes, "scale"), NAN);
-    return !isnan(settings->alpha);
+    return scales_by(census, settings->alpha);
 }
 
 // The queries come scaled.
@@ -181,22 +226,26 @@ static bool read_transposed_attention(FlexValue attributes, const Census *census
     settings->axis = 1;
     settings->transpose_b = true;
     settings->alpha = census->last_scalar;
-    return settings->alpha < 0 && flex_number(flex_get(attributes, "k_ts_idx"), 0) == 2 &&
+    return settings->alpha < 0 && scales_by(census, 1) &&
+           flex_number(flex_get(attributes, "k_ts_idx"), 0) == 2 &&
            flex_number(flex_get(attributes, "v_ts_idx"), 0) == 3;
 }
 
 // clang-format off
 static const struct {
     Operator row;
-    int counts[COUNT_OF(COUNTED)];
+    int counts[KINDS];
     bool (*read)(FlexValue attributes, const Census *census, Settings *settings);
 } KNOWN[] = {
     {{.name = "odml.rms_norm", .forms = PLAIN(TYPE_F32), .inputs = {DATA, DATA}, .outputs = {DATA},
-      .op = OP_NORMALISE, .rule = shape_rms_norm, .lower = lower_rms_norm}, {1, 1, 0, 0, 0}, read_rms_norm},
+      .op = OP_NORMALISE, .rule = shape_rms_norm, .lower = lower_rms_norm},
+     {[SUMS] = 1, [PRODUCTS] = 3, [MEANS] = 1, [ROOTS] = 1}, read_rms_norm},
     {{.name = "odml.scaled_dot_product_attention", .forms = PLAIN(TYPE_F32), .inputs = {DATA, DATA, DATA, UNCHECKED},
-      .outputs = {DATA}, .op = OP_ATTENTION, .lower = lower_attention}, {1, 0, 2, 1, 0}, read_attention},
+      .outputs = {DATA}, .op = OP_ATTENTION, .lower = lower_attention},
+     {[SUMS] = 1, [MATMULS] = 2, [SOFTMAXES] = 1}, read_attention},
     {{.name = "odml.sdpa_transposed", .forms = PLAIN(TYPE_F32), .inputs = {DATA, DATA, DATA, UNCHECKED, UNCHECKED},
-      .outputs = {DATA}, .op = OP_ATTENTION, .lower = lower_attention}, {0, 0, 2, 1, 1}, read_transposed_attention},
+      .outputs = {DATA}, .op = OP_ATTENTION, .lower = lower_attention},
+     {[MATMULS] = 2, [SOFTMAXES] = 1, [SELECTIONS] = 1}, read_transposed_attention},
 };
 // clang-format on
 
@@ -223,7 +272,7 @@ bool lower_composite(Scope *scope, const NodeView *node, const ControlOptions *o
         Settings *settings = ARENA_NEW(&graph->arena, Settings, 1);
         Census census;
         if (settings && take_census(callee, &census) &&
-            !memcmp(census.counts, KNOWN[i].counts, sizeof census.counts) &&
+            !memcmp(census.counts, KNOWN[i].counts, sizeof KNOWN[i].counts) &&
             KNOWN[i].read(flex_root(options->attributes.text, (size_t)options->attributes.length), &census,
                           settings) &&
             has_usual_ranks(callee, row) && scope_add_row(scope, node, row, settings, NULL))

@@ -45,6 +45,14 @@ def branch(model, graph, condition, then, otherwise, arguments):
     )
 
 
+def case(model, graph, index, branches, arguments):
+    parts = [_subgraph(model, function, arguments) for function in branches]
+    kinds = [x.type for x in parts[0].outputs]
+    return graph.op(
+        "STABLEHLO_CASE", [index, *arguments], kinds, branch_subgraph_indices=[x.index for x in parts]
+    )
+
+
 def composite(model, graph, name, decomposition, arguments, **attributes):
     arguments = _tensors(graph, arguments)
     inner = _subgraph(model, decomposition, arguments)
