@@ -169,6 +169,50 @@ static void check_map(const Bench *bench, int function, int type) {
                      function >= FN_EQUAL ? TYPE_BOOL : (Type)type, function >= FN_EQUAL);
 }
 
+static ShortLink random_link(const Bench *bench, int length, bool has_before) {
+    ShortLink link = {.alpha = pick_float(bench, 0, 1), .low = -1, .high = 6, .clamps = pick(bench, 0, 1, 0)};
+    do link.function = (Function)pick(bench, FN_CLAMP, FN_PRELU, FN_MUL);
+    while (!bench->elements->map[link.function][TYPE_F32] || link.function == FN_SIN ||
+           link.function == FN_COS);
+    for (int i = 0; i < (link.function >= FN_ADD ? 2 : 1); i++) {
+        if (has_before && pick(bench, 0, 1, !i)) continue;
+        void **values = take(bench, sizeof *values);
+        link.in[i].is_scalar = !pick(bench, 0, 3, 1);
+        *values = random_array(bench, TYPE_F32, link.in[i].is_scalar ? 1 : length, limit_of(TYPE_F32));
+        link.in[i].values = values;
+    }
+    return link;
+}
+
+// Errors may grow along a chain. So each link alone is held to its definition, and the chain to its links.
+static void check_short_chain(const Bench *bench, int in_place, int most_links) {
+    const int count = pick(bench, 1, most_links, most_links), length = pick(bench, 1, 70, 64);
+    const Grid whole = random_grid(bench, TYPE_F32, 1, length, limit_of(TYPE_F32));
+    const size_t bytes = (size_t)length * sizeof(float);
+    ShortLink *links = take(bench, count * (int64_t)sizeof *links);
+    float *before = memcpy(take(bench, (int64_t)bytes), whole.data, bytes),
+          *after = take(bench, (int64_t)bytes);
+    for (int n = 0; n < count; n++) {
+        const ShortLink *link = &links[n];
+        links[n] = random_link(bench, length, n || in_place);
+        bench->elements->short_chain(link, 1, length, before, after);
+        const Node node = {.function = link->function, .alpha = link->alpha};
+        for (int at = 0; at < length; at++) {
+            float x[2] = {before[at], before[at]};
+            for (int i = 0; i < 2; i++)
+                if (link->in[i].values) x[i] = ((float *)*link->in[i].values)[link->in[i].is_scalar ? 0 : at];
+            const float wanted = scalar_function(&node, x[0], x[1]);
+            if (isfinite(wanted))
+                expect(bench, after[at], link->clamps ? CLAMP(wanted, link->low, link->high) : wanted, 1e-6);
+        }
+        if (!n) record(bench, &(Grid){TYPE_F32, 1, length, 0, (char *)after}, 1e-6);
+        memcpy(before, after, bytes);
+    }
+    float *to = (float *)whole.data;
+    RUN(bench, count * length, bench->elements->short_chain(links, count, length, in_place ? to : NULL, to));
+    for (int at = 0; at < length; at++) expect(bench, to[at], after[at], 0);
+}
+
 static void check_plain(const Bench *bench, int function, int type) {
     check_map_kernel(bench, bench->elements->plain[function][type], function, type, type, true);
 }
@@ -439,6 +483,8 @@ void try_elements(const ElementKernels *portable) {
     static const Type SIZES[] = {TYPE_I8, TYPE_I16, TYPE_F32, TYPE_I64};
     for (int i = 0; i < COUNT_OF(TYPES); i++) try_type(portable, TYPES[i]);
     try_kernel(check_look_up, TYPE_U8, TYPE_U8, "look_up");
+    try_kernel(check_short_chain, false, 5, "short_chain");
+    try_kernel(check_short_chain, true, 5, "short_chain in place");
     for (int kind = 0; kind < COUNT_OF(MOVES); kind++)
         for (int i = 0; i < COUNT_OF(SIZES); i++)
             try_kernel(check_move, kind, SIZES[i], "%s %s", MOVES[kind], type_name(SIZES[i]));
