@@ -234,19 +234,24 @@ static bool survey_nodes(Survey *survey, Error *error) {
     return asked;
 }
 
+static bool takes_users_of_variables(const Survey *survey, Error *error) {
+    for (const Candidate *node = survey->nodes; node < survey->nodes + survey->count; node++) {
+        bool is_user = uses_variable(&node->view);
+        for (int i = 0; i < node->view.input_count; i++)
+            is_user |= node->view.inputs[i] >= 0 && survey->claim->rules.facts[node->view.inputs[i]].handle;
+        if (is_user && !node->taken)
+            return FAIL(error, "node %d, which uses a variable, was declined: %s", node->index,
+                        node->reason ? node->reason : "it is another delegate's");
+    }
+    return true;
+}
+
 bool would_claim_variables(HostModel *model, Module *module, Engine *engine) {
     Claim claim;
     Survey survey = {0};
     bool takes_all = start_survey(&survey, &claim, model, module, engine, NULL);
     claim.rules.variables = &module->names;
-    takes_all = takes_all && survey_nodes(&survey, NULL);
-    for (int n = 0; takes_all && n < survey.count; n++) {
-        const NodeView *node = &survey.nodes[n].view;
-        if (survey.nodes[n].taken) continue;
-        takes_all = !uses_variable(node);
-        for (int i = 0; i < node->input_count; i++)
-            takes_all &= node->inputs[i] < 0 || !claim.rules.facts[node->inputs[i]].handle;
-    }
+    takes_all = takes_all && survey_nodes(&survey, NULL) && takes_users_of_variables(&survey, NULL);
     arena_free(&claim.arena);
     return takes_all;
 }
@@ -263,6 +268,8 @@ bool claim_nodes(Claim *claim, HostModel *model, Module *module, Engine *engine,
     list_taken(&survey, claim->nodes);
     // An inlined subgraph is claimed only so that no other delegate prepares it in vain.
     if (module_calling(module, host->context) == INLINED) return true;
+    // Memory may have run out since we chose to keep the variables, and the host's nodes cannot reach them.
+    if (module->variables && !takes_users_of_variables(&survey, error)) return false;
     if (report_declines(&survey) && survey.options->strict)
         return FAIL(error, "disable-tflite-runtime-fallback is set, so no operator may be declined");
     log_message(survey.options->log_level, LOG_INFO, "took %d of %d nodes", claim->nodes->size, survey.count);

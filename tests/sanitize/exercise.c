@@ -1,7 +1,10 @@
 #include "exercise.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <time.h>
 
 // Loops over data would only slow the fuzzer down.
 #define UNWATCHED __attribute__((no_sanitize("coverage", "address", "undefined")))
@@ -55,7 +58,38 @@ static double multiply_adds(ablegate_session *session) {
     return total;
 }
 
-static bool run_planned(ablegate_session *session, Outcome *outcome) {
+static void cancel_session(int signal, siginfo_t *info, void *context) {
+    (void)signal, (void)context;
+    ablegate_cancel(info->si_value.sival_ptr);
+}
+
+// No count of multiply-adds tells how long a loop takes. The timer repeats, as a cancellation that comes
+// before the run has started is lost.
+static bool run_briefly(ablegate_session *session) {
+    const struct timespec patience = {.tv_nsec = 100000000};
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGRTMIN};
+    event.sigev_value.sival_ptr = session;
+    const struct sigaction action = {.sa_sigaction = cancel_session, .sa_flags = SA_SIGINFO | SA_RESTART};
+    timer_t timer = NULL;
+    REQUIRE(!sigaction(SIGRTMIN, &action, NULL) && !timer_create(CLOCK_MONOTONIC, &event, &timer) &&
+            !timer_settime(timer, 0, &(struct itimerspec){patience, patience}, NULL));
+    const bool ran = ablegate_run(session);
+    timer_delete(timer);
+    return ran;
+}
+
+// State may lead a second run to a new branch or shape, and a slot's two buffers take turns. So such a model
+// may have both runs repeated a few times before they allocate nothing.
+static int rounds_to_settle(const ablegate_model *model) {
+    const ablegate_signature *signature = ablegate_model_signature(model, 0);
+    for (int i = 0; i < signature->node_count; i++)
+        if (!strcmp(signature->nodes[i]->name, "WHILE") || !strcmp(signature->nodes[i]->name, "CALL_ONCE"))
+            return 3;
+    return 0;
+}
+
+static bool run_planned(ablegate_session *session, bool (*run)(ablegate_session *), int spare_rounds,
+                        Outcome *outcome) {
     const ablegate_tensor *port;
     for (int i = 0; (port = ablegate_input(session, i)); i++) {
         if (port->bytes > 1 << 26) break; // a constant or a repeat, which no limit has counted
@@ -64,15 +98,21 @@ static bool run_planned(ablegate_session *session, Outcome *outcome) {
         REQUIRE(ablegate_bind_input(session, i, data, port->bytes));
     }
     for (int i = 0; (port = ablegate_output(session, i)); i++)
-        REQUIRE(ablegate_bind_output(session, i, exact_buffer(port->bytes), port->bytes));
-    bool ran = ablegate_run(session);
+        if (!port->is_sized_by_run)
+            REQUIRE(ablegate_bind_output(session, i, exact_buffer(port->bytes), port->bytes));
+    bool ran = run(session);
     allocations = 0;
-    ran = ran && ablegate_run(session);
+    ran = ran && run(session);
+    for (int round = 0; ran && allocations && round < spare_rounds; round++) {
+        ablegate_reset(session);
+        allocations = 0;
+        for (int i = 0; ran && i < 2; i++) ran = run(session);
+    }
     outcome->allocations = allocations;
     for (int i = 0; (port = ablegate_input(session, i)); i++) free((void *)port->data);
     for (int i = 0; (port = ablegate_output(session, i)); i++) {
         if (ran) outcome->digest = digest_of(outcome->digest, port->data, port->bytes);
-        free((void *)port->data);
+        if (!port->is_sized_by_run) free((void *)port->data);
     }
     return ran;
 }
@@ -85,7 +125,8 @@ Outcome exercise(ablegate_model *model, const char *signature, double most_multi
         const bool planned = ablegate_plan(session);
         if (planned && most_multiply_adds > 0 && multiply_adds(session) > most_multiply_adds)
             error_set(&outcome.error, "it would take too long");
-        else if (planned && run_planned(session, &outcome))
+        else if (planned && run_planned(session, most_multiply_adds > 0 ? run_briefly : ablegate_run,
+                                        rounds_to_settle(model), &outcome))
             outcome.ran = true;
         else
             error_set(&outcome.error, "%s", ablegate_last_error(session));

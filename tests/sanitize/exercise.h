@@ -16,8 +16,9 @@ typedef struct {
     Error error;
 } Outcome;
 
-// Plans one signature and runs it twice, unless that takes more than `most_multiply_adds`; 0 for no such
-// bound. Each input and output is an allocation of its own, with nothing to spare.
+// Plans one signature and runs it twice, unless that takes more than `most_multiply_adds`; 0 for no
+// such bound. With one, a long run is cancelled too. Each input and output is an allocation of its own, with
+// nothing to spare.
 Outcome exercise(ablegate_model *model, const char *signature, double most_multiply_adds);
 
 // Mostly small values, which serve as indices too.

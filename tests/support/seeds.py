@@ -8,13 +8,16 @@ from pathlib import Path
 import numpy as np
 
 import c_host
+import composites
 import host
+import program_models
 import scenes
 from cases import CASES
 from encoders import MASKINGS, POOLINGS, encoder
 from hostile import hostile_models
 from layers import Network
 from models import MODELS
+from programs import random_program
 from quantiser import quantise
 from random_graphs import random_graph
 
@@ -52,11 +55,16 @@ def models():
     for form in ("f32", "i8", "u8", "dyn"):
         yield from ((f"graph-{form}-{seed}", random_graph(seed, form)[0]) for seed in range(12))
     yield from ((f"whole-{name}", build()) for name, build in MODELS.items())
+    yield from ((f"program-{seed}", random_program(seed)) for seed in range(12))
+    yield from ((f"program-{name}", model) for name, model in program_models.examples().items())
+    yield from ((f"composite-{name}", build()) for name, build in composites.KNOWN.items())
     for build in (
         scenes.classifier,
         scenes.late_half_weights,
         scenes.shape_from_another_partition,
         scenes.loop,
+        scenes.branch,
+        scenes.accumulator,
     ):
         yield f"scene-{build.__name__}", build()
 
