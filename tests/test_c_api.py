@@ -2,13 +2,16 @@
 
 import ctypes
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+import ablegate
 import host
 from ablegate import _library
 from builder import Model
+from scenes import declined
 from small_models import difference, save
 
 api = _library.library()
@@ -120,3 +123,28 @@ def test_only_the_public_symbols_show(suffix, table):
     header = (host.ROOT / "include" / "ablegate.h").read_text()
     assert all(f"{name}(" in header for name in names - delegates)
     assert len(names - delegates) == header.count("\nABLEGATE_API")
+
+
+def test_each_kind_of_failure_has_its_code():
+    bad_model, unsupported, bad_argument, out_of_memory = range(1, 5)
+    content, hosted, large = bytes(difference()), Model(), Model()
+    hosted.output(declined(hosted, hosted.input([2])))
+    large.output(large.op("ADD", [large.input([2000, 1]), large.input([1, 2000])]))
+    failures = [
+        (bad_model, lambda: ablegate.Model(content[:100])),
+        (bad_argument, lambda: ablegate.Model(content, colour="red")),
+        (unsupported, lambda: ablegate.Model(bytes(hosted))),
+        (bad_argument, lambda: ablegate.Model("absent.tflite")),
+        (
+            out_of_memory,
+            lambda: ablegate.Model(bytes(large), max_memory_mb=1).run(*host.seeded_inputs(large)),
+        ),
+        (bad_argument, lambda: ablegate.Model(content, "absent")),
+        (bad_argument, lambda: ablegate.Model(content).resize(0, [-1])),
+    ]
+    for code, fail in failures:
+        with pytest.raises(ablegate.Error):
+            fail()
+        assert api.ablegate_last_error_code() == code
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(api.ablegate_last_error_code).result() == 0

@@ -174,3 +174,30 @@ ablegate.load_delegate()
     done = run_python("-c", script, save(echo([2]), tmp_path), status=1)
     assert done.stdout == "[1. 2.]\n"
     assert "pip install ai-edge-litert" in done.stderr
+
+
+def test_real_values_are_quantised_and_dequantised():
+    kind, model = Type("int8", 0.5, -3), Model()
+    x = model.input([4], kind)
+    content = bytes(
+        model.output(model.op("ADD", [x, x]), model.op("ARG_MAX", [x, 0], "int32", output_type="int32"))
+    )
+    real = ablegate.Model(content, real_values=True)
+    for given in np.array([1.1, -2.4, 900, 0]), np.array([-1, -8, 127, -3], "int8"):
+        host.assert_agree(
+            real.clone().run(given), [np.array([2, -5, 65, 0], "float32"), np.array(2, "int32")]
+        )
+    with pytest.raises(ValueError, match="cannot hold NaN"):
+        real.run(np.full(4, np.nan))
+    with pytest.raises(TypeError, match="is int8, not float64"):
+        ablegate.Model(content).run(np.zeros(4))
+
+
+def test_a_resize_is_advised_only_if_it_would_work():
+    model = Model()
+    model = ablegate.Model(bytes(model.output(model.op("ADD", [model.input([1, 3]), [1.0, 2.0, 3.0]]))))
+    with pytest.raises(ValueError, match=r"not \(2, 3\); see Model.resize"):
+        model.run(np.zeros((2, 3)))
+    with pytest.raises(ValueError, match=r"not \(1, 4\), and the model fixes that"):
+        model.run(np.zeros((1, 4)))
+    assert model.run(np.zeros((1, 3)))[0].tolist() == [[1, 2, 3]]

@@ -76,6 +76,39 @@ def test_the_child_of_a_fork_runs_resizes_and_destroys():
     Threaded.check(interpreter)
 
 
+def test_a_model_runs_in_a_child_that_was_forked_during_its_run():
+    model = ablegate.Model(Threaded.content, threads=2)
+    running, finished = threading.Event(), threading.Event()
+    expected = model.run(*Threaded.inputs)
+
+    def keep_running():
+        while not finished.is_set():
+            running.set()
+            model.run(*Threaded.inputs)
+
+    def child_agrees():
+        running.clear()
+        running.wait()
+        with warnings.catch_warnings(action="ignore"):
+            child = os.fork()
+        if child == 0:
+            code = 1
+            try:
+                signal.alarm(30)  # a hang fails
+                code = not np.array_equal(model.run(*Threaded.inputs), expected)
+            finally:
+                os._exit(code)
+        return os.waitpid(child, 0)[1] == 0
+
+    with ThreadPoolExecutor(1) as pool:
+        runs = pool.submit(keep_running)
+        try:
+            assert all(child_agrees() for _ in range(5))
+        finally:
+            finished.set()
+        runs.result()
+
+
 @pytest.mark.thread_sanitizer
 def test_interpreters_come_and_go_on_many_threads_and_the_oldest_runs_last():
     oldest = Threaded.start()

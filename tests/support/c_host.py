@@ -114,7 +114,7 @@ def _read_plan(context):
 
 
 class Interpreter:
-    def __init__(self, model, delegate=None):
+    def __init__(self, model, delegate=None, cancellable=False):
         plans = []
 
         def prepare(context, _):
@@ -125,6 +125,8 @@ class Interpreter:
         self.content, self.delegate = ctypes.create_string_buffer(bytes(model)), delegate
         loaded = call("ModelCreate", self.content, len(self.content))
         options = call("InterpreterOptionsCreate")
+        if cancellable:
+            call("InterpreterOptionsEnableCancellation", options, True)
         if delegate:
             call("InterpreterOptionsAddDelegate", options, delegate.handle)
         call("InterpreterOptionsAddDelegate", options, ctypes.addressof(spy))
