@@ -84,7 +84,7 @@ static void shorten(FlatVector vector) {
 }
 
 static void change_operator(FlatTable code) {
-    const int32_t builtin = (int32_t)below(162);
+    const int32_t builtin = (int32_t)below(210);
     void *narrow = (void *)flat_field(code, 0, 1), *wide = (void *)flat_field(code, 3, 4);
     if (narrow) *(int8_t *)narrow = (int8_t)MIN(builtin, INT8_MAX);
     if (wide) memcpy(wide, &builtin, sizeof builtin);
@@ -94,7 +94,8 @@ static void change_a_number(FlatTable model) {
     const FlatTable subgraph = any_table(model, 2), tensor = any_table(subgraph, 0),
                     node = any_table(subgraph, 3);
     const FlatVector values = flat_vector(any_table(model, 4), 0, 1), shape = flat_vector(tensor, 0, 4);
-    const FlatTable options = flat_table(node, 4), quantisation = flat_table(tensor, 4);
+    const FlatTable options = flat_table(node, flat_field(node, 12, 4) ? 12 : 4),
+                    quantisation = flat_table(tensor, 4);
     int32_t *operand = any_of(flat_vector(below(4) ? node : subgraph, 1 + !below(4), 4), 4);
     switch (below(19)) {
     case 0:
