@@ -12,10 +12,10 @@ typedef struct {
 } Kernels;
 
 // Each source beside this header fills in its own entries. Those of micro/ are listed in micro/table.c.
-#define KERNEL_SOURCES(X)                                                                                    \
-    X(attention)                                                                                             \
-    X(cells) X(map) X(move) X(operands) X(reduce) X(reduce_long) X(rows) X(search) X(short_chain)            \
-        X(transpose) X(winograd)
+// clang-format off
+#define KERNEL_SOURCES(X) X(attention) X(cells) X(map) X(move) X(operands) X(reduce) X(reduce_long) \
+    X(rows) X(search) X(short_chain) X(transpose) X(winograd)
+// clang-format on
 
 #ifdef ISA
 #include "backends/cpu/vector/vector.h"
