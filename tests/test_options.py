@@ -23,7 +23,6 @@ UNHEEDED = dict.fromkeys(
     [
         "reduce-fp32-to-fp16",
         "reduce-fp32-to-bf16",
-        "save-cached-network",
         "gpu-enable-profiling",
         "gpu-kernel-profiling-enabled",
         "enable-external-profiling",
@@ -33,7 +32,6 @@ UNHEEDED = dict.fromkeys(
     ("true", "0"),
 ) | {
     "dynamic-backends-path": ("backends", ""),
-    "cached-network-filepath": ("cache.bin", ""),
     "gpu-tuning-level": ("3", "0"),
     "gpu-tuning-file": ("tuning.bin", ""),
     "gpu-mlgo-tuning-file": ("mlgo.bin", ""),

@@ -49,7 +49,8 @@ typedef struct {
     Arena *arena; // lives as long as the plan
     int threads;
     const Options *options;
-    struct PackSet *packs;
+    struct WeightSet *weights; // NULL while folding
+    bool is_lean;              // memory is short: take the algorithm that needs least
     Error *error;
 } Planner;
 
@@ -74,6 +75,8 @@ struct Backend {
     // has no such device, succeeds with `*device` NULL and the reason in `error`.
     bool (*open)(const Options *options, void **device, Error *error);
     void (*close)(void *device);
+    // Optional. Names the kernels that it packs weights for.
+    const char *(*kernel_set)(const void *device);
     // Asked before shapes are known: a yes holds for every shape. A constant input may be relied on.
     bool (*supports)(const void *device, const Node *node, Error *reason);
     // Optional. Whether `next`, also this backend's, should run as part of `step`.
@@ -94,12 +97,21 @@ bool gpu_name(int index, char *name, size_t size);
 // Sets the tensor's `data` if it is a constant. Accepts NULL.
 bool planner_keep(Planner *planner, Tensor *tensor);
 
-// Weights in a backend's own layout, made once and shared by every plan that asks for the same `layout`
-// (any number that identifies it, given these weights) and the same `fill`. `fill` gets zeroed, aligned
-// memory with SCRATCH_SLACK bytes to spare. NULL, with the planner's error set, if out of memory.
-typedef void (*PackFill)(const void *context, void *packed);
-const void *planner_pack(Planner *planner, const Tensor *weights, uint64_t layout, size_t bytes,
-                         PackFill fill, const void *context);
+// How a backend lays out some weights.
+typedef struct {
+    // Differs whenever the bytes could, given the same weights, in any process and any version.
+    uint64_t layout;
+    size_t bytes;
+    int parts;
+    bool reads_in_order; // each part reads its own share of the weights
+    // `packed` is the start of the whole: zeroed, aligned, and with SCRATCH_SLACK bytes to spare.
+    void (*fill)(const void *context, int part, void *packed);
+    const void *context;
+} Packing;
+
+// The packed weights, which are made only if the weight store lacks them. NULL, with the planner's error set,
+// if out of memory.
+const void *planner_pack(Planner *planner, const Tensor *weights, const Packing *packing);
 
 static inline bool node_is_transfer(const Node *node) {
     return node->op == OP_VIEW && node->inputs[0]->on_device != node->outputs[0]->on_device;

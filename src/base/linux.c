@@ -157,10 +157,10 @@ void prefer_huge_pages(void *start, size_t size) {
     madvise(start, size, MADV_HUGEPAGE);
 }
 
-// MADV_DONTNEED would zero a model that is held in ordinary memory, and only this file tells the two apart.
-void release_file_pages(const void *inside) {
+Mapping find_mapping(const void *inside) {
+    Mapping mapping = {0};
     FILE *maps = fopen("/proc/self/maps", "re");
-    if (!maps) return;
+    if (!maps) return mapping;
     const uintptr_t address = (uintptr_t)inside;
     char *line = NULL;
     size_t capacity = 0;
@@ -168,10 +168,16 @@ void release_file_pages(const void *inside) {
         char *rest = NULL;
         const uintptr_t start = strtoull(line, &rest, 16), end = strtoull(rest + 1, &rest, 16);
         if (end <= address) continue;
-        if (start <= address && !strncmp(rest, " r--s", 5))
-            madvise((char *)inside - (address - start), end - start, MADV_DONTNEED);
+        if (start <= address)
+            mapping = (Mapping){(char *)inside - (address - start), end - start, !strncmp(rest, " r--s", 5)};
         break;
     }
     free(line);
     fclose(maps);
+    return mapping;
+}
+
+void drop_pages(void *start, size_t size) {
+    const size_t page = (size_t)getpagesize(), skipped = -(uintptr_t)start % page;
+    if (size > skipped) madvise((char *)start + skipped, (size - skipped) / page * page, MADV_DONTNEED);
 }

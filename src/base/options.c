@@ -134,9 +134,10 @@ static const Option OPTIONS[] = {
            "How widely GpuAcc searches for the fastest work-groups. 0 does not search."),
     OPTION("gpu-tuning-file", PATH, FIELD(gpu.tuning_file), "",
            "Keeps the work-groups that GpuAcc has tuned."),
-    OPTION("cached-network-filepath", PATH, FIELD(gpu.program_file), "", "Holds GpuAcc's compiled kernels."),
-    OPTION("save-cached-network", BOOLEAN, FIELD(gpu.saves_programs), "false",
-           "GpuAcc adds what it compiles to `cached-network-filepath`."),
+    OPTION("cached-network-filepath", PATH, FIELD(cache_file), "",
+           "Holds CpuAcc's packed weights and GpuAcc's compiled kernels."),
+    OPTION("save-cached-network", BOOLEAN, FIELD(saves_cache), "false",
+           "Writes `cached-network-filepath` if it lacks what was packed or compiled."),
     OPTION("gpu-kernel-profiling-enabled", BOOLEAN, FIELD(gpu.times_kernels), "false",
            "Profiles and traces take the times of GpuAcc's kernels from the device."),
 

@@ -12,9 +12,9 @@ typedef enum { PROFILE_TIMES, PROFILE_DETAILS_AND_TIMES, PROFILE_DETAILS } Profi
 
 typedef struct {
     char device[OPTION_VALUE_SIZE]; // an index or part of a name; empty for the first GPU
-    char program_file[OPTION_VALUE_SIZE], tuning_file[OPTION_VALUE_SIZE];
+    char tuning_file[OPTION_VALUE_SIZE];
     int tuning_level;
-    bool halves, saves_programs, times_kernels;
+    bool halves, times_kernels;
 } GpuOptions;
 
 typedef struct {
@@ -25,6 +25,8 @@ typedef struct {
     bool fast_math;
     int max_memory_mb;
     LogLevel log_level;
+    char cache_file[OPTION_VALUE_SIZE]; // of packed weights and compiled kernels
+    bool saves_cache;
 
     bool strict;        // a declined operator is an error
     int max_nodes;      // in each subgraph; -1 for no limit

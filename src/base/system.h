@@ -30,7 +30,14 @@ void wake_all(_Atomic int *word);
 // A hint, for an anonymous mapping.
 void prefer_huge_pages(void *start, size_t size);
 
-// Keeps a mapped model from staying resident beside its packed weights. If `inside` points into a shared,
-// read-only mapping, takes that mapping's pages out of this process. They stay in the system's file cache and
-// come back when read. Any other memory is left alone.
-void release_file_pages(const void *inside);
+typedef struct {
+    char *start;
+    size_t size;
+    bool is_read_only_file; // shared, so that the system has its pages whatever this process does
+} Mapping;
+
+// The one that holds an address. Its size is 0 if the system does not say.
+Mapping find_mapping(const void *inside);
+
+// Takes the whole pages of a range out of this process. Those of an anonymous mapping are lost.
+void drop_pages(void *start, size_t size);

@@ -119,17 +119,24 @@ void constant_read_floats(const Tensor *tensor, int64_t first, int64_t count, fl
         dequantise(constant, first, count, out);
 }
 
-static void read_bytes(const Constant *constant, int8_t *restrict out) {
-    for (int64_t first = 0; first < constant->count; first += RUN) {
+static void read_bytes(const Constant *constant, int64_t first, int64_t end, int8_t *restrict out) {
+    for (; first < end; first += RUN) {
         int32_t values[RUN] = {0};
-        const int64_t run = MIN(RUN, constant->count - first);
+        const int64_t run = MIN(RUN, end - first);
         read_integers(constant, first, run, values);
         CONVERT_ALL((int8_t), values, run, out + first);
     }
 }
 
 void unpack_nibbles(const uint8_t *pairs, int64_t count, int8_t *out) {
-    read_bytes(&(Constant){.stored = pairs, .stored_type = TYPE_I4, .count = count}, out);
+    read_bytes(&(Constant){.stored = pairs, .stored_type = TYPE_I4, .count = count}, 0, count, out);
+}
+
+void constant_expand(const Tensor *tensor, int64_t first, int64_t count, void *values) {
+    if (tensor->type == TYPE_F32)
+        constant_read_floats(tensor, first, count, (float *)values + first);
+    else
+        read_bytes(tensor->constant, first, first + count, values);
 }
 
 static size_t expanded_bytes(const Constant *constant) {
@@ -144,10 +151,7 @@ const void *constant_data(const Tensor *tensor) {
 
     void *values = buffer_alloc(tensor_bytes(tensor));
     if (!values) return NULL;
-    if (tensor->type == TYPE_F32)
-        constant_read_floats(tensor, 0, constant->count, values);
-    else
-        read_bytes(constant, values);
+    constant_expand(tensor, 0, constant->count, values);
     if (atomic_compare_exchange_strong(&constant->expanded, &known, values)) {
         constant->expanded_element = type_size(tensor->type);
         return values;

@@ -13,6 +13,8 @@ typedef struct Constant {
     int64_t channel_stride;  // elements between the channels of a per-channel stored_quant
     void *_Atomic expanded;  // see constant_data
     size_t expanded_element; // bytes
+    _Atomic uint64_t digest; // see constant_key; 0 until then
+    bool is_derived;         // and so lies in the weight store
     struct Constant *next;   // in the graph that owns it
 } Constant;
 
@@ -25,6 +27,9 @@ static inline bool constant_is_plain(const Tensor *tensor) {
 void constant_read_floats(const Tensor *tensor, int64_t first, int64_t count, float *out);
 // The same for an int4, int8, uint8, int16 or int32 constant, with no zero point taken off.
 void constant_read_integers(const Tensor *tensor, int64_t first, int64_t count, int32_t *out);
+
+// Writes elements [first, first + count) to their places among all the values that constant_data gives.
+void constant_expand(const Tensor *tensor, int64_t first, int64_t count, void *values);
 
 // All the values in the tensor's own type (int4 as one int8 each), converted on first use and kept until
 // constant_release. Thread safe. NULL if out of memory.

@@ -2,6 +2,7 @@
 
 #include "base/maths.h"
 #include "graph/constant.h"
+#include "weights/store.h"
 
 #include <float.h>
 #include <math.h>
@@ -22,6 +23,7 @@ void graph_release_constants(Graph *graph) {
 void graph_destroy(Graph *graph) {
     if (!graph) return;
     graph_release_constants(graph);
+    weight_set_release(graph->weights);
     arena_free(&graph->arena);
     free(graph->tensors);
     free(graph);

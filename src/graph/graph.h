@@ -17,6 +17,7 @@ typedef struct {
     int input_count, output_count;
     int holder_count;           // not counting variables
     struct Constant *constants; // those it owns
+    struct WeightSet *weights;  // holds what is made from constants for it; the runtime sets it
 } Graph;
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `node` is being declared

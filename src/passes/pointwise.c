@@ -3,8 +3,10 @@
 // pyramid:
 //
 //     conv(concat(resize(a), b), [u v]) = resize(conv(a, u)) + conv(b, v)
+#include "base/digest.h"
 #include "base/maths.h"
 #include "graph/constant.h"
+#include "graph/derive.h"
 #include "passes/rewrite.h"
 
 #include <string.h>
@@ -61,22 +63,39 @@ static bool can_cut(const Tensor *weights) {
            (constant->stored_quant.channels <= 1 || constant->channel_stride == tensor_columns(weights));
 }
 
-// The weights of `count` input channels from `first` on, wrapping round to channel 0. They stay as stored.
-static Tensor *cut_weights(Rewriter *rewriter, const Tensor *weights, int32_t first, int32_t count) {
-    const Shape shape = with_channels(weights, count);
-    char *to = NULL;
-    Tensor *cut = add_constant(rewriter, weights, &shape, &to);
-    if (!cut) return NULL;
-    cut->constant->channel_stride = count;
-    const char *from = weights->constant->stored;
-    const size_t size = type_size(weights->constant->stored_type),
-                 depth = (size_t)tensor_columns(weights) * size;
-    const size_t start = (size_t)first * size, length = (size_t)count * size,
+typedef struct {
+    const Tensor *weights;
+    int32_t first, count;
+} Cut;
+
+static bool copy_cut(const void *context, void *values) {
+    const Cut *cut = context;
+    const char *from = cut->weights->constant->stored;
+    char *to = values;
+    const size_t size = type_size(cut->weights->constant->stored_type),
+                 depth = (size_t)tensor_columns(cut->weights) * size;
+    const size_t start = (size_t)cut->first * size, length = (size_t)cut->count * size,
                  head = MIN(length, depth - start);
-    for (int row = 0; row < shape.dim[0]; row++, from += depth, to += length) {
+    for (int row = 0; row < cut->weights->shape.dim[0]; row++, from += depth, to += length) {
         memcpy(to, from + start, head);
         memcpy(to + head, from, length - head);
     }
+    return true;
+}
+
+// The weights of `count` input channels from `first` on, wrapping round to channel 0. They stay as stored.
+static Tensor *cut_weights(Rewriter *rewriter, const Tensor *weights, int32_t first, int32_t count) {
+    const Shape shape = with_channels(weights, count);
+    const Constant *whole = weights->constant;
+    const size_t size = (size_t)shape_count(&shape) * type_size(whole->stored_type);
+    Tensor *cut = add_blank_tensor(rewriter, weights, &shape);
+    if (!allocated(rewriter, cut && derive_constant(rewriter->graph, cut, weights,
+                                                    digest_number(digest_number(0, first), count), size,
+                                                    copy_cut, &(Cut){weights, first, count})))
+        return NULL;
+    cut->constant->stored_type = whole->stored_type;
+    cut->constant->stored_quant = whole->stored_quant;
+    cut->constant->channel_stride = count;
     return cut;
 }
 

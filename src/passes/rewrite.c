@@ -32,7 +32,7 @@ static void prune(Graph *graph, const Tensor *tensor, int depth) {
     graph_remove_node(graph, writer);
 }
 
-static bool allocated(Rewriter *rewriter, bool success) {
+bool allocated(Rewriter *rewriter, bool success) {
     rewriter->out_of_memory |= !success;
     return success;
 }
@@ -72,7 +72,7 @@ void rewrite_as_view(Rewriter *rewriter, Node *node, Tensor *input) {
     rewrite(rewriter, node, draft_node(node, OP_VIEW, &input, 1));
 }
 
-static Tensor *add_tensor_like(Rewriter *rewriter, const Tensor *like, const Shape *shape) {
+Tensor *add_blank_tensor(Rewriter *rewriter, const Tensor *like, const Shape *shape) {
     Tensor *tensor = graph_add_tensor(rewriter->graph, like->type);
     if (!allocated(rewriter, tensor)) return NULL;
     tensor->name = like->name;
@@ -90,7 +90,7 @@ static bool insert(Rewriter *rewriter, Node *before, Node draft, Tensor *output)
 
 bool rewrite_reshaped(Rewriter *rewriter, Node *node, Node draft, const Shape *shape) {
     if (shape_equal(shape, &node->outputs[0]->shape)) return rewrite(rewriter, node, draft);
-    Tensor *result = add_tensor_like(rewriter, node->outputs[0], shape);
+    Tensor *result = add_blank_tensor(rewriter, node->outputs[0], shape);
     draft.outputs = &result;
     return result && acceptable(rewriter, node, &draft) && insert(rewriter, node, draft, result) &&
            overwrite(rewriter, node, draft_node(node, OP_VIEW, &result, 1));
@@ -98,7 +98,7 @@ bool rewrite_reshaped(Rewriter *rewriter, Node *node, Node draft, const Shape *s
 
 Tensor *add_result_like(Rewriter *rewriter, Node *before, Node draft, const Tensor *like,
                         const Shape *shape) {
-    Tensor *result = add_tensor_like(rewriter, like, shape);
+    Tensor *result = add_blank_tensor(rewriter, like, shape);
     draft.outputs = &result;
     const bool runs = result && rewriter->rank(rewriter->context, &draft) >= 0;
     return runs && insert(rewriter, before, draft, result) ? result : NULL;
@@ -110,7 +110,7 @@ Tensor *add_result(Rewriter *rewriter, Node *before, Node draft, const Shape *sh
 
 Tensor *add_constant(Rewriter *rewriter, const Tensor *like, const Shape *shape, char **stored) {
     Graph *graph = rewriter->graph;
-    Tensor *tensor = add_tensor_like(rewriter, like, shape);
+    Tensor *tensor = add_blank_tensor(rewriter, like, shape);
     *stored = arena_alloc(&graph->arena, (size_t)shape_count(shape), type_size(like->constant->stored_type));
     if (!allocated(rewriter, tensor && *stored && graph_set_constant(graph, tensor, *stored))) return NULL;
     tensor->constant->stored_type = like->constant->stored_type;
@@ -123,7 +123,7 @@ Tensor *add_view(Rewriter *rewriter, Node *before, Tensor *tensor, int64_t offse
     const bool whole = shape_count(shape) == tensor_count(tensor);
     if (tensor->is_variable || (tensor->constant && !whole)) return NULL;
     if (tensor->constant) {
-        Tensor *view = add_tensor_like(rewriter, tensor, shape);
+        Tensor *view = add_blank_tensor(rewriter, tensor, shape);
         if (view) view->constant = tensor->constant;
         return view;
     }

@@ -43,6 +43,10 @@ void rewrite_as_view(Rewriter *rewriter, Node *node, Tensor *input);
 // `like`. NULL on failure.
 Tensor *add_result(Rewriter *rewriter, Node *before, Node draft, const Shape *shape);
 Tensor *add_result_like(Rewriter *rewriter, Node *before, Node draft, const Tensor *like, const Shape *shape);
+// A tensor with no writer yet, of the type and quantisation of `like`; or NULL.
+Tensor *add_blank_tensor(Rewriter *rewriter, const Tensor *like, const Shape *shape);
+// Returns `success`, and if it is false ends the passes for lack of memory.
+bool allocated(Rewriter *rewriter, bool success);
 // A constant stored as `like` is, with room for the caller to put its values; or NULL.
 Tensor *add_constant(Rewriter *rewriter, const Tensor *like, const Shape *shape, char **stored);
 // Elements of `tensor`, from `offset` on, under another shape, at no cost when running. NULL on failure.

@@ -1,5 +1,6 @@
 #include "base/maths.h"
 #include "runtime/observe.h"
+#include "weights/store.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -37,6 +38,14 @@ static bool open_backends(Engine *engine, Error *error) {
                 skipped, *absence.text ? "; " : "", absence.text);
 }
 
+static bool open_store(Engine *engine, Error *error) {
+    const char *kernels = NULL;
+    for (int i = 0; !kernels && i < engine->backend_count; i++)
+        if (engine->backends[i]->kernel_set) kernels = engine->backends[i]->kernel_set(engine->devices[i]);
+    engine->weights = weight_store_create(&engine->options, kernels);
+    return engine->weights || OUT_OF_MEMORY(error);
+}
+
 Engine *engine_create(const Options *options, Error *error) {
     Engine *engine = calloc(1, sizeof *engine);
     if (!engine) {
@@ -45,7 +54,8 @@ Engine *engine_create(const Options *options, Error *error) {
     }
     engine->options = *options;
     options_warn(options);
-    if (open_backends(engine, error)) engine->files = report_files_open(options, error);
+    if (open_backends(engine, error) && open_store(engine, error))
+        engine->files = report_files_open(options, error);
     if (engine->files) return engine;
     engine_destroy(engine);
     return NULL;
@@ -60,6 +70,7 @@ void engine_destroy(Engine *engine) {
     }
     for (int i = 0; i < engine->backend_count; i++)
         if (engine->backends[i]->close) engine->backends[i]->close(engine->devices[i]);
+    weight_store_destroy(engine->weights);
     report_files_close(engine->files);
     free(engine);
 }

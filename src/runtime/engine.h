@@ -9,6 +9,7 @@ struct Engine {
     int backend_count;
     const Backend *backends[MAX_BACKENDS]; // those that opened, in order of preference
     void *devices[MAX_BACKENDS];
+    struct WeightStore *weights;
     struct Team *_Atomic teams;
     struct ReportFiles *files;
 };

@@ -225,5 +225,7 @@ bool execution_run(Execution *execution, int threads, OutputSink sink, void *con
     float_mode_set(mode);
     if (team) atomic_store_explicit(&team->taken, false, memory_order_release);
     if (runner.has_detours) end_detours(execution, done);
+    if (!execution->has_run) weight_store_save(program->engine->weights, SAVE_IF_CHANGED);
+    execution->has_run = true;
     return done;
 }

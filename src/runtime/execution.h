@@ -40,6 +40,7 @@ typedef struct {
     KeptPlan *kept, *current; // the latter is among the former, or NULL
     int kept_count;
     bool was_drawn;
+    bool is_lean;         // its plans are, since one did not fit
     Slot **slots;         // by port
     const Value **inputs; // to choose a plan by
     void **buffers;       // by port, for the next run
@@ -61,6 +62,7 @@ struct Execution {
     void **destinations; // by output: the caller's buffer, if that is an input's too and must wait
     int threads_asked, threads;
     atomic_bool cancelled;
+    bool has_run;
 
     Buffer workspace;     // for all its plans, which never run at once
     Buffer probe_memory;  // see live_rows.c

@@ -4,11 +4,13 @@
 
 #include "backends/backend.h"
 #include "backends/walk.h"
+#include "base/digest.h"
+#include "graph/derive.h"
 #include "runtime/work.h"
 
 #include <string.h>
 
-enum { ALWAYS_FOLDED_BYTES = 64 << 10, LARGEST_GROWTH = 4 };
+enum { ALWAYS_FOLDED_BYTES = 64 << 10, LARGEST_GROWTH = 4, WORTH_STORING = 16 << 10 };
 enum { MOST_PLANNED_WORK = 1 << 13 }; // multiply-adds: more would take CpuRef longer than the rest of a plan
 
 bool *find_shape_deciders(Graph *graph) {
@@ -54,12 +56,15 @@ static bool worth_folding(const Folding *folding, const Node *node, bool in_plan
     return written <= ALWAYS_FOLDED_BYTES || written / LARGEST_GROWTH <= read;
 }
 
-static bool run_reference(Node *node, Planner *planner) {
+static bool build_and_run(Node *node, Planner *planner) {
     for (int i = 0; i < node->input_count; i++) {
         Tensor *input = node->inputs[i];
-        if (input) input->pitch = tensor_columns(input);
+        if (!input) continue;
+        input->pitch = tensor_columns(input);
         if (!planner_keep(planner, input)) return false;
     }
+    for (int i = 0; i < node->output_count; i++)
+        if (node->outputs[i]) node->outputs[i]->pitch = tensor_columns(node->outputs[i]);
     Step step = {.backend = &CPU_REF, .nodes = {node}, .node_count = 1};
     if (!CPU_REF.build(planner, &step)) return false;
     const Run run = {
@@ -70,32 +75,55 @@ static bool run_reference(Node *node, Planner *planner) {
     return run.shared_scratch && run.thread_scratch ? step.run(&step, &run) : OUT_OF_MEMORY(planner->error);
 }
 
-// Makes the node's outputs constants.
+static bool run_reference(const Folding *folding, Node *node) {
+    Arena arena = {.budget = &folding->graph->budget};
+    Planner planner = {.arena = &arena, .threads = 1, .options = folding->options, .error = folding->error};
+    const bool done = build_and_run(node, &planner);
+    arena_free(&arena);
+    return done;
+}
+
+// Makes the node's outputs constants of the graph's own.
 static bool evaluate(const Folding *folding, Node *node) {
     Graph *graph = folding->graph;
-    Error *error = folding->error;
     bool empty = true;
     for (int i = 0; i < node->output_count; i++) {
         Tensor *output = node->outputs[i];
         if (!output) continue;
-        output->pitch = tensor_columns(output);
         output->data = arena_alloc(&graph->arena, tensor_bytes(output), 1);
-        if (!output->data) return OUT_OF_MEMORY(error);
+        if (!output->data) return OUT_OF_MEMORY(folding->error);
         empty &= tensor_count(output) == 0;
     }
-    Arena arena = {.budget = &graph->budget};
-    Planner planner = {.arena = &arena, .threads = 1, .options = folding->options, .error = error};
-    const bool done = empty || run_reference(node, &planner);
-    arena_free(&arena);
-    if (!done) return false;
-
+    if (!empty && !run_reference(folding, node)) return false;
     for (int i = 0; i < node->output_count; i++) {
         Tensor *output = node->outputs[i];
-        if (!output) continue;
-        if (!graph_set_constant(graph, output, output->data)) return OUT_OF_MEMORY(error);
-        if (output->type == TYPE_I4) output->constant->stored_type = TYPE_I8;
+        if (output && !graph_set_constant(graph, output, output->data)) return OUT_OF_MEMORY(folding->error);
     }
     return true;
+}
+
+typedef struct {
+    const Folding *folding;
+    Node *node;
+} Rearrangement;
+
+static bool run_copy(const void *context, void *values) {
+    const Rearrangement *job = context;
+    job->node->outputs[0]->data = values;
+    return run_reference(job->folding, job->node);
+}
+
+// Rearranged weights go into the weight store, where other plans and signatures find them.
+static bool evaluate_copy(const Folding *folding, Node *node) {
+    Tensor *output = node->outputs[0];
+    if (tensor_bytes(output) < WORTH_STORING) return evaluate(folding, node);
+    const StridedCopy *copy = &node->copy;
+    uint64_t recipe =
+        digest_bytes((uint64_t)copy->offset, copy->extent, (size_t)copy->rank * sizeof(int64_t));
+    recipe = digest_bytes(recipe, copy->stride, (size_t)copy->rank * sizeof(int64_t));
+    return derive_constant(folding->graph, output, node->inputs[0], recipe, tensor_bytes(output), run_copy,
+                           &(Rearrangement){folding, node}) ||
+           OUT_OF_MEMORY(folding->error);
 }
 
 // Transposes and slices weights as they are stored, so that fp16 or int8 ones do not become float32.
@@ -103,7 +131,7 @@ static bool copy_as_stored(const Folding *folding, Node *node) {
     Tensor *input = node->inputs[0], *output = node->outputs[0];
     const Type type = input->type;
     input->type = output->type = input->constant->stored_type;
-    const bool done = evaluate(folding, node);
+    const bool done = evaluate_copy(folding, node);
     input->type = output->type = type;
     if (done) output->constant->stored_quant = input->constant->stored_quant;
     return done;
@@ -133,8 +161,13 @@ static bool fold(const Folding *folding, Node *node, bool in_plan) {
             return OUT_OF_MEMORY(folding->error);
     } else {
         if (!worth_folding(folding, node, in_plan) || !CPU_REF.supports(NULL, node, NULL)) return true;
-        const bool as_stored = node->op == OP_COPY && is_compact(node->inputs[0]);
-        if (!(as_stored ? copy_as_stored : evaluate)(folding, node)) return false;
+        const bool done = node->op != OP_COPY           ? evaluate(folding, node)
+                          : is_compact(node->inputs[0]) ? copy_as_stored(folding, node)
+                                                        : evaluate_copy(folding, node);
+        if (!done) return false;
+        for (int i = 0; i < node->output_count; i++) // CpuRef gives int4 as one int8 each
+            if (node->outputs[i] && node->outputs[i]->type == TYPE_I4)
+                node->outputs[i]->constant->stored_type = TYPE_I8;
     }
     graph_remove_node(folding->graph, node);
     return true;

@@ -39,7 +39,8 @@ static Plan *find_plan(Execution *execution, int region, int32_t rows) {
                                  state->inputs,
                                  execution->threads,
                                  budget_after(program, execution->held - kept->plan->held),
-                                 .live = {.only_gates = !rows, .rows = rows}};
+                                 .live = {.only_gates = !rows, .rows = rows},
+                                 .is_lean = state->is_lean};
     Error error = {0};
     Plan *plan = plan_create(&request, &error);
     *added = (ShortPlan){kept->short_plans, rows, plan};

@@ -36,14 +36,13 @@ static size_t expose_constants(Graph *graph) {
 
 static bool build_steps(Plan *plan, Planner *planner) {
     const Graph *graph = plan->graph;
-    plan->packs.expected = expose_constants(plan->graph);
+    weight_set_expect(graph->weights, expose_constants(plan->graph));
     for (int i = 0; i < plan->step_count; i++) {
         Step *step = &plan->steps[i].step;
         planner->device = plan->steps[i].device;
         if (step->backend->offload) continue;
         if (!step->backend->build(planner, step)) return blame(step->nodes[0], planner->error);
     }
-    pack_set_finish(&plan->packs);
     for (int i = 0; i < graph->output_count; i++)
         if (!planner_keep(planner, graph->outputs[i])) return false;
     return true;
@@ -89,11 +88,13 @@ static bool make_plan(Plan *plan, const PlanRequest *request, bool offloads, con
     Planner planner = {.arena = &plan->arena,
                        .threads = plan->threads,
                        .options = &engine->options,
-                       .packs = &plan->packs,
+                       .is_lean = request->is_lean,
                        .error = error};
     plan->graph = graph_clone(request->region->graph, request->budget, error);
     if (!plan->graph) return false;
     plan->arena.budget = &plan->graph->budget;
+    planner.weights = plan->graph->weights = weight_set_create(engine->weights);
+    if (!planner.weights) return OUT_OF_MEMORY(error);
     const Folding folding = {plan->graph, &engine->options, request->region->decides_shape,
                              plan->graph->tensor_count, error};
     if (!set_inputs(request, plan->graph, error) || !infer_shapes(&folding)) return false;
@@ -117,12 +118,12 @@ static bool try_plan(Plan **plan, const PlanRequest *request, bool offloads, con
     *plan = calloc(1, sizeof **plan);
     if (!*plan) return OUT_OF_MEMORY(error);
     (*plan)->threads = request->threads;
-    (*plan)->packs.cache = request->program->packs;
     const FloatMode mode = float_mode_enter(false);
     const bool made = make_plan(*plan, request, offloads, failed, error);
     float_mode_set(mode);
     Graph *graph = (*plan)->graph;
     if (!made) return graph && budget_explain(&graph->budget, error);
+    weight_set_finish(graph->weights);
     (*plan)->held = graph->budget.used - request->budget.used - port_bytes(graph) - (*plan)->workspace_size;
     return true;
 }
@@ -152,8 +153,7 @@ Plan *plan_create(const PlanRequest *request, Error *error) {
 void plan_destroy(Plan *plan) {
     if (!plan) return;
     if (plan->offload && plan->loaded) plan->offload->unload(plan->loaded);
-    pack_set_release(&plan->packs); // first, since packs are known by the addresses of the graph's constants
-    arena_free(&plan->arena);       // before the graph, which has its budget
+    arena_free(&plan->arena); // before the graph, which has its budget
     graph_destroy(plan->graph);
     free(plan);
 }

@@ -41,8 +41,7 @@ typedef struct Plan {
     Arena arena;
     Graph *graph;
     int threads;
-    LiveRows live; // if it has a `length`, padding may be skipped
-    PackSet packs;
+    LiveRows live;      // if it has a `length`, padding may be skipped
     PlannedStep *steps; // in running order
     int step_count;
     Place *places; // by tensor id
@@ -69,6 +68,7 @@ typedef struct {
     int threads;
     Budget budget;
     LiveRows live; // zero for the whole plan
+    bool is_lean;  // see Planner
 } PlanRequest;
 
 Plan *plan_create(const PlanRequest *request, Error *error);

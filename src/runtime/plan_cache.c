@@ -77,16 +77,44 @@ static bool observe_if_asked(const Engine *engine, RegionState *state, Plan *pla
     return plan->observer;
 }
 
+bool reserve_workspace(Execution *execution, const Plan *plan, Error *error) {
+    if (plan->workspace_size <= execution->workspace.size) return true;
+    execution->last_run = NULL;
+    return buffer_reserve(execution, &execution->workspace, &execution->bytes, plan->workspace_size, error);
+}
+
+// If the fastest plan does not fit in memory, the region's other plans go, and the leanest is tried.
+static Plan *make_fitting_plan(Execution *execution, int index, Error *error) {
+    const Program *program = execution->program;
+    Region *region = &program->regions[index];
+    RegionState *state = &execution->regions[index];
+    PlanRequest request = {program,
+                           region,
+                           state->inputs,
+                           execution->threads,
+                           budget_after(program, execution->held),
+                           .is_lean = state->is_lean};
+    for (;; request.is_lean = true) {
+        Plan *plan = plan_create(&request, error);
+        if (plan && reserve_workspace(execution, plan, error)) {
+            if (request.is_lean && !state->is_lean)
+                log_message(program->engine->options.log_level, LOG_INFO,
+                            "memory is short, so the plan uses leaner algorithms");
+            state->is_lean = request.is_lean;
+            weight_set_release(atomic_exchange(&region->weights, weight_set_retain(plan->graph->weights)));
+            return plan;
+        }
+        plan_destroy(plan);
+        if (error->cause != CAUSE_MEMORY || request.is_lean) return NULL;
+        while (state->kept) drop_plan(execution, state, &state->kept);
+        weight_set_release(atomic_exchange(&region->weights, NULL));
+    }
+}
+
 static KeptPlan *add_plan(Execution *execution, int region, uint64_t hash, Error *error) {
     const Program *program = execution->program;
     RegionState *state = &execution->regions[region];
-    const PlanRequest request = {program,
-                                 &program->regions[region],
-                                 state->inputs,
-                                 execution->threads,
-                                 budget_after(program, execution->held),
-                                 .live = {0}};
-    Plan *plan = plan_create(&request, error);
+    Plan *plan = make_fitting_plan(execution, region, error);
     if (!plan) return NULL;
     KeptPlan *kept = ARENA_NEW(&plan->arena, KeptPlan, 1);
     if (!kept || !observe_if_asked(program->engine, state, plan)) {
@@ -103,7 +131,8 @@ static KeptPlan *add_plan(Execution *execution, int region, uint64_t hash, Error
     state->kept = kept;
     state->kept_count++;
     execution->kept_size += kept->size;
-    make_room(execution, state); // only now, so that the new plan has found the old ones' packs
+    make_room(execution, state); // only now, so that the new plan has found the old ones' weights
+    weight_store_save(program->engine->weights, SAVE_IF_GROWN);
     return kept;
 }
 
@@ -119,12 +148,6 @@ static Plan *change_plan(Execution *execution, int region, Error *error) {
     if (!kept) kept = add_plan(execution, region, hash, error);
     make_current(execution, state, kept);
     return kept ? kept->plan : NULL;
-}
-
-bool reserve_workspace(Execution *execution, const Plan *plan, Error *error) {
-    if (plan->workspace_size <= execution->workspace.size) return true;
-    execution->last_run = NULL;
-    return buffer_reserve(execution, &execution->workspace, &execution->bytes, plan->workspace_size, error);
 }
 
 Plan *choose_plan(Execution *execution, int region, Error *error) {

@@ -21,14 +21,15 @@ static bool fold_whole(const Program *program, Error *error) {
     const FloatMode mode = float_mode_enter(false);
     const bool folded = fold_constants(&folding);
     float_mode_set(mode);
+    weight_set_finish(graph->weights);
     graph_release_constants(graph); // what folding expanded; a plan expands again only what it keeps
     return folded;
 }
 
 static bool prepare(Program *program, Error *error) {
     Graph *graph = program->graph;
-    program->packs = pack_cache_create();
-    if (!program->packs || !charge_for_state(graph)) return OUT_OF_MEMORY(error);
+    if (!graph->weights) graph->weights = weight_set_create(program->engine->weights);
+    if (!graph->weights || !charge_for_state(graph)) return OUT_OF_MEMORY(error);
     graph_remove_dead_nodes(graph);
     return fold_whole(program, error) &&
            (!program->engine->options.optimise || passes_run_once(graph, error)) &&
@@ -51,8 +52,11 @@ Program *program_create(Engine *engine, Graph *graph, Error *error) {
 
 void program_destroy(Program *program) {
     if (!program) return;
-    pack_cache_destroy(program->packs);
-    for (int i = 0; i < program->region_count; i++) graph_destroy(program->regions[i].graph);
+    weight_store_save(program->engine->weights, SAVE_IF_CHANGED);
+    for (int i = 0; i < program->region_count; i++) {
+        weight_set_release(program->regions[i].weights);
+        graph_destroy(program->regions[i].graph);
+    }
     free(program);
 }
 

@@ -5,18 +5,19 @@
 // region. Tensors pass between regions in slots, each of which holds one of any shape.
 #pragma once
 
-#include "backends/packs.h"
 #include "runtime/engine.h"
+#include "weights/store.h"
 
 // Where a run goes after a region, if not to the next.
 typedef enum { JUMP_NEVER, JUMP_ALWAYS, JUMP_IF_TRUE, JUMP_IF_FALSE, JUMP_IF_SET } Jump;
 
 typedef struct {
-    Graph *graph;          // NULL if it only jumps
-    int *inputs, *outputs; // the slots of the graph's
-    int *replaces;         // by output: the input that has the same slot, or -1
-    bool *decides_shape;   // by tensor id: planning needs its values
-    bool is_conditional;   // a run may pass it by
+    Graph *graph;               // NULL if it only jumps
+    int *inputs, *outputs;      // the slots of the graph's
+    int *replaces;              // by output: the input that has the same slot, or -1
+    bool *decides_shape;        // by tensor id: planning needs its values
+    bool is_conditional;        // a run may pass it by
+    WeightSet *_Atomic weights; // of its latest plan, which so outlive the execution that made it
 
     Jump jump;
     int tested, target; // a slot and a region
@@ -26,7 +27,6 @@ typedef struct {
 struct Program {
     Engine *engine;
     Graph *graph;
-    PackCache *packs;
     Region *regions;
     int region_count;
     // The slots are the variables, the inputs, the outputs, the other holders, and then the rest.

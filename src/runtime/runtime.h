@@ -1,6 +1,6 @@
 // Planning and running a graph.
 //
-//     Engine     the opened backends, and the threads
+//     Engine     the opened backends, the threads and the weight store
 //     Program    a graph, with what needs no shapes done to it; threads may share one
 //     Variables  the values of a model's variables
 //     Execution  a program's plans and working memory, for one thread at a time

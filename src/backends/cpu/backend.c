@@ -38,6 +38,10 @@ static bool cpu_open(const Options *options, void **device, Error *error) {
     return true;
 }
 
+static const char *cpu_kernel_set(const void *device) {
+    return ((const Machine *)device)->isa;
+}
+
 static bool cpu_supports(const void *device, const Node *node, Error *reason) {
     return OPS[node->op] ? OPS[node->op]->supports(device, node, reason) : FAIL(reason, "no vector kernel");
 }
@@ -62,6 +66,7 @@ static bool cpu_build(Planner *planner, Step *step) {
 const Backend CPU_ACC = {.name = "CpuAcc",
                          .open = cpu_open,
                          .close = free,
+                         .kernel_set = cpu_kernel_set,
                          .supports = cpu_supports,
                          .joins = cpu_joins,
                          .takes_pitch = cpu_takes_pitch,

@@ -281,13 +281,12 @@ static bool run_integers(const Step *step, const Run *run) {
 
 // ---- Building
 
-static void pack_matrix(const void *context, void *packed) {
+static void pack_matrix(const void *context, int panel, void *packed) {
     const Matrix *matrix = context;
-    const int columns = matrix->filter.columns, panel = matrix->kernels->nr;
-    for (int column = 0; column < columns; column += panel)
-        pack_panel(&(PanelSource){matrix->kernels, matrix->kernel, &matrix->filter, column,
-                                  MIN(panel, columns - column)},
-                   (char *)packed + column / panel * matrix->panel_bytes);
+    const int nr = matrix->kernels->nr, column = panel * nr;
+    pack_panel(&(PanelSource){matrix->kernels, matrix->kernel, &matrix->filter, column,
+                              MIN(nr, matrix->filter.columns - column)},
+               (char *)packed + panel * matrix->panel_bytes);
 }
 
 // A constant's real values, or zeros if it is absent, with room for a whole last panel.
@@ -333,8 +332,13 @@ static bool init_matrix(Planner *planner, Matrix *matrix, const Tensor *x, Tenso
     const int rest = columns % kernels->nr;
     const int64_t bytes =
         columns / kernels->nr * matrix->panel_bytes + (rest ? panel_bytes(kernel, &filter, rest) : 0);
-    matrix->packed =
-        planner_pack(planner, weights, packed_layout(kernel, &filter), (size_t)bytes, pack_matrix, matrix);
+    const Packing packing = {.layout = digest_number(packed_layout(kernel, &filter), kernels->nr),
+                             .bytes = (size_t)bytes,
+                             .parts = (int)divide_up(columns, kernels->nr),
+                             .reads_in_order = true,
+                             .fill = pack_matrix,
+                             .context = matrix};
+    matrix->packed = planner_pack(planner, weights, &packing);
     return matrix->packed;
 }
 

@@ -33,9 +33,12 @@ static ClDevice *choose(ClDevice *const *devices, int count, const char *wanted,
     return NULL;
 }
 
+// Of the records' meaning, not of the library: a record's key already covers the source that it is for.
+#define RECORDS_VERSION "0.1.0"
+
 static Store open_store(const Device *device, const char *kind, const char *path, bool writable) {
     char identity[4 * sizeof(DeviceText)];
-    snprintf(identity, sizeof identity, "%s\n%s\n%s\n%s\n%s", kind, ABLEGATE_VERSION,
+    snprintf(identity, sizeof identity, "%s\n%s\n%s\n%s\n%s", kind, RECORDS_VERSION,
              device_text(device->id, CL_DEVICE_NAME).text, device_text(device->id, CL_DEVICE_VERSION).text,
              device_text(device->id, CL_DRIVER_VERSION).text);
     Store store = {.path = path,
@@ -55,7 +58,8 @@ static void describe(Device *device) {
     device->multiplies_halves = options->halves && device_has_extension(device->id, "cl_khr_fp16");
     device->units = (int64_t)device_number(device->id, CL_DEVICE_MAX_COMPUTE_UNITS);
     device->largest_buffer = MIN(device_number(device->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE), INT32_MAX);
-    device->binaries = open_store(device, "programs", options->program_file, options->saves_programs);
+    device->binaries =
+        open_store(device, "programs", device->options->cache_file, device->options->saves_cache);
     device->groups = open_store(device, "work-groups", options->tuning_file, options->tuning_level > 0);
 }
 

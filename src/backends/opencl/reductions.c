@@ -102,7 +102,7 @@ static void pass_powers(Kernel *kernel, const Node *node) {
 static bool rows_build(Kernel *kernel, const Node *node) {
     const Tensor *x = node->inputs[0];
     define_flag(kernel, "NORMALISE", node->op == OP_NORMALISE);
-    PASS(kernel, "columns subtracts_mean is_l2 logarithm", tensor_columns(x), node->norm == NORM_LAYER,
+    PASS(kernel, "columns centres is_l2 logarithm", tensor_columns(x), node->norm == NORM_LAYER,
          node->norm == NORM_L2, node->op == OP_LOG_SOFTMAX);
     pass_float(kernel, "alpha", node->op == OP_LOG_SOFTMAX ? 1 : node->alpha);
     pass_input(kernel, "x", x, true);

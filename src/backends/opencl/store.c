@@ -1,14 +1,12 @@
-// A file is a Header, then for each record its key, its size and its bytes.
+// The records' part of a cache file is a Header, then for each record its key, its size and its bytes.
 #include "backends/opencl/store.h"
 
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include "base/cache_file.h"
 
-static const char MAGIC[16] = "ablegate gpu 1\n";
+#include <errno.h>
+#include <string.h>
+
+static const char MAGIC[16] = RECORDS_FAMILY "1\n";
 
 typedef struct {
     char magic[sizeof MAGIC];
@@ -47,72 +45,60 @@ void store_add(Store *store, uint64_t key, const void *bytes, size_t size) {
     store->changed = true;
 }
 
-// These return what went wrong, or NULL.
-
-static const char *read_records(Store *store, FILE *file, uint64_t file_size) {
+// Returns what went wrong, or NULL.
+static const char *read_records(Store *store, Span part) {
     Header header;
-    if (!fread(&header, sizeof header, 1, file) || memcmp(header.magic, MAGIC, sizeof MAGIC) != 0)
+    if (part.size < sizeof header || memcmp(part.start, MAGIC, sizeof MAGIC) != 0)
         return "it is not in ablegate's format";
-    if (header.identity != store->identity) return "it is for another option, version, device or driver";
+    memcpy(&header, part.start, sizeof header);
+    if (header.identity != store->identity) return "it is for another option, device or driver";
     uint64_t checksum = store->identity, head[2];
-    while (fread(head, sizeof head, 1, file) && head[1] <= file_size) {
+    for (size_t at = sizeof header; part.size - at >= sizeof head; at += sizeof head + head[1]) {
+        memcpy(head, part.start + at, sizeof head);
+        if (head[1] > part.size - at - sizeof head) break;
         Record *record = add_record(store, head[0], head[1]);
         if (!record) return strerror(ENOMEM);
-        if (!fread(record->bytes, record->size, 1, file)) break;
+        memcpy(record->bytes, part.start + at + sizeof head, record->size);
         checksum = hash_record(checksum, record);
     }
     return checksum == header.checksum ? NULL : "it is truncated or damaged";
 }
 
-static const char *read_file(Store *store) {
-    struct stat status;
-    if (stat(store->path, &status)) return errno == ENOENT && store->writable ? NULL : strerror(errno);
-    if (!S_ISREG(status.st_mode)) return "it is not a regular file";
-    FILE *file = fopen(store->path, "rbe");
-    if (!file) return strerror(errno);
-    const char *fault = read_records(store, file, (uint64_t)status.st_size);
-    fclose(file);
-    return fault;
-}
-
-static bool write_records(const Store *store, FILE *file) {
-    Header header = {.identity = store->identity, .checksum = store->identity};
-    memcpy(header.magic, MAGIC, sizeof MAGIC);
-    if (fseek(file, sizeof header, SEEK_SET)) return false;
-    for (const Record *record = store->records; record; record = record->next) {
-        if (store_find(store, record->key) != record) continue;
-        header.checksum = hash_record(header.checksum, record);
-        fwrite(&record->key, RECORD_HEAD, 1, file);
-        fwrite(record->bytes, record->size, 1, file);
-    }
-    return !fseek(file, 0, SEEK_SET) && fwrite(&header, sizeof header, 1, file) && !ferror(file);
-}
-
-// A reader sees the old file or the new one, never a part.
-static const char *replace_file(const Store *store) {
-    struct stat status;
-    if (!stat(store->path, &status) && !S_ISREG(status.st_mode)) return "it is not a regular file";
-    char *draft = NULL;
-    if (asprintf(&draft, "%s.%d.%p", store->path, (int)getpid(), (const void *)store) < 0)
-        return strerror(ENOMEM);
-    FILE *file = fopen(draft, "wbxe");
-    const bool written = file && write_records(store, file);
-    const bool done = file && !fclose(file) && written && !rename(draft, store->path);
-    const char *fault = done ? NULL : strerror(errno);
-    if (file && !done) unlink(draft);
-    free(draft);
-    return fault;
-}
-
 void store_load(Store *store) {
-    const char *fault = *store->path ? read_file(store) : NULL;
+    if (!*store->path) return;
+    CacheFile file;
+    const char *fault = cache_file_map(&file, store->path, store->writable);
+    if (file.parts[CACHE_RECORDS].size) fault = read_records(store, file.parts[CACHE_RECORDS]);
+    cache_file_unmap(&file);
     if (!fault) return;
     store->records = NULL;
     log_message(store->log_level, LOG_WARNING, "ignored '%s': %s", store->path, fault);
 }
 
+static bool is_hidden(const Store *store, const Record *record) {
+    return store_find(store, record->key) != record;
+}
+
+static void write_records(const void *context, FILE *file) {
+    const Store *store = context;
+    Header header = {.identity = store->identity, .checksum = store->identity};
+    memcpy(header.magic, MAGIC, sizeof MAGIC);
+    for (const Record *record = store->records; record; record = record->next)
+        if (!is_hidden(store, record)) header.checksum = hash_record(header.checksum, record);
+    fwrite(&header, sizeof header, 1, file);
+    for (const Record *record = store->records; record; record = record->next) {
+        if (is_hidden(store, record)) continue;
+        fwrite(&record->key, RECORD_HEAD, 1, file);
+        fwrite(record->bytes, record->size, 1, file);
+    }
+}
+
 void store_save(Store *store) {
-    const char *fault = *store->path && store->writable && store->changed ? replace_file(store) : NULL;
+    if (!*store->path || !store->writable || !store->changed) return;
     store->changed = false;
+    size_t size = sizeof(Header);
+    for (const Record *record = store->records; record; record = record->next)
+        if (!is_hidden(store, record)) size += RECORD_HEAD + record->size;
+    const char *fault = cache_file_replace(store->path, CACHE_RECORDS, size, write_records, store);
     if (fault) log_message(store->log_level, LOG_WARNING, "cannot write '%s': %s", store->path, fault);
 }

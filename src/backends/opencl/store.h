@@ -15,7 +15,7 @@ typedef struct Record {
 
 typedef struct {
     const char *path;  // empty for no file
-    uint64_t identity; // of the kind of record, the library, the device and its driver
+    uint64_t identity; // of the kind of record, the device and its driver
     bool writable;
     LogLevel log_level;
 

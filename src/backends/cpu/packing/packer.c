@@ -25,11 +25,6 @@ void pack_panel(const PanelSource *source, char *to) {
         source->kernel->packer->pack(source, to);
 }
 
-uint64_t layout_mix(uint64_t hash, int64_t value) {
-    hash = (hash ^ (uint64_t)value) * 0x9e3779b97f4a7c15U;
-    return hash ^ (hash >> 32);
-}
-
 uint64_t packed_layout(const Microkernel *kernel, const Filter *filter) {
     const int64_t facts[] = {kernel->nr,
                              kernel->kr,
@@ -47,10 +42,10 @@ uint64_t packed_layout(const Microkernel *kernel, const Filter *filter) {
                              filter->tensor->type,
                              filter->tensor->quant.zero_point};
     uint64_t hash = 0;
-    for (const char *letter = kernel->name; *letter; letter++) hash = layout_mix(hash, *letter);
-    for (int i = 0; i < COUNT_OF(facts); i++) hash = layout_mix(hash + 1, facts[i]);
-    for (int s = 0; s < filter->segments; s++) hash = layout_mix(hash, filter->segments_at[s]);
+    for (const char *letter = kernel->name; *letter; letter++) hash = digest_number(hash, *letter);
+    for (int i = 0; i < COUNT_OF(facts); i++) hash = digest_number(hash + 1, facts[i]);
+    for (int s = 0; s < filter->segments; s++) hash = digest_number(hash, filter->segments_at[s]);
     for (int c = 0; filter->columns_at && c < filter->groups * filter->columns; c++)
-        hash = layout_mix(hash, filter->columns_at[c]);
+        hash = digest_number(hash, filter->columns_at[c]);
     return hash;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/packing/filter.h"
+#include "base/digest.h"
 
 // One panel to be packed.
 typedef struct {
@@ -42,8 +43,6 @@ static inline const int32_t *column_sums(const Microkernel *kernel, const char *
     return (const int32_t *)(weights + bytes) - round_up(columns, kernel->lanes);
 }
 
-// A layout number for planner_pack: it differs whenever the packed bytes could. It is made of names and sizes
-// alone, and so is the same in every process.
+// A layout number for planner_pack, made of the micro-kernel's name and of sizes. Users' files hold weights
+// by it, so a micro-kernel whose packer starts to write other bytes needs another name.
 uint64_t packed_layout(const Microkernel *kernel, const Filter *filter);
-// Makes a layout number depend on one more fact.
-uint64_t layout_mix(uint64_t hash, int64_t value);

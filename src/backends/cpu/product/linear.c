@@ -3,6 +3,8 @@
 
 #include "backends/cpu/product/zero_points.h"
 
+enum { LEAN_BYTE_CYCLES = 1000 }; // so dear that the narrowest weights win
+
 const int32_t PANEL_OF_ZEROS[MAX_NR] = {0};
 
 const int32_t *pixel_offsets(Planner *planner, int64_t count, int64_t width, int64_t pixel_stride,
@@ -44,13 +46,14 @@ Problem node_problem(const Planner *planner, const Node *node, const Filter *fil
                        .allowed_error = allowed_error(planner)};
     if (planner->threads > 1)
         problem.least_panels = machine->tuning.threads.panels_for_wide_nr * planner->threads;
+    if (planner->is_lean && kind == PRODUCT_GEMM) problem.byte_cycles = LEAN_BYTE_CYCLES;
     if (arithmetic == MATH_FLOAT) return problem;
     problem.a = arithmetic == MATH_INT16 ? VALUES_16_BIT : VALUES_8_BIT;
     problem.b = filter_levels(filter);
     // Winograd's transforms fill all 16 bits, and the epilogue of dynamic range corrects for no offset.
     if ((needs & CAN_WINOGRAD) || (arithmetic == MATH_DYNAMIC && problem.b != VALUES_8_BIT))
         problem.b = VALUES_16_BIT;
-    if (kind == PRODUCT_GEMM && streams_weights(machine, node, filter))
+    if (kind == PRODUCT_GEMM && !planner->is_lean && streams_weights(machine, node, filter))
         problem.byte_cycles = (float)(1 / machine->tuning.memory.l3_bytes_per_cycle);
     return problem;
 }
@@ -129,17 +132,22 @@ void linear_pack(const Linear *linear, int64_t origin, int panel, char *to) {
                to);
 }
 
-static void pack_all(const void *context, void *packed) {
+static void pack_in_place(const void *context, int panel, void *packed) {
     const Linear *linear = context;
-    for (int panel = 0; panel < linear->panel_count; panel++)
-        linear_pack(linear, linear->filter.origin, panel, (char *)packed + linear->panels[panel].offset);
+    linear_pack(linear, linear->filter.origin, panel, (char *)packed + linear->panels[panel].offset);
 }
 
 bool linear_keep_weights(Planner *planner, Linear *linear) {
     const Filter *filter = &linear->filter;
     if (filter->tensor->constant)
-        linear->packed = planner_pack(planner, filter->tensor, packed_layout(linear->kernel, filter),
-                                      (size_t)linear->bytes, pack_all, linear);
+        linear->packed = planner_pack(
+            planner, filter->tensor,
+            &(Packing){.layout = digest_number(packed_layout(linear->kernel, filter), linear->kernels->nr),
+                       .bytes = (size_t)linear->bytes,
+                       .parts = linear->panel_count,
+                       .reads_in_order = filter->k_stride == 1 && !filter->columns_at,
+                       .fill = pack_in_place,
+                       .context = linear});
     else
         linear->packed = planner_alloc(planner, linear->bytes, 1);
     if (linear->packed) correct_constant_bias(linear);
@@ -147,7 +155,9 @@ bool linear_keep_weights(Planner *planner, Linear *linear) {
 }
 
 void linear_refresh(const Linear *linear) {
-    if (linear->packed && !linear->filter.tensor->constant) pack_all(linear, (char *)linear->packed);
+    if (linear->packed && !linear->filter.tensor->constant)
+        for (int panel = 0; panel < linear->panel_count; panel++)
+            pack_in_place(linear, panel, (char *)linear->packed);
     post_ops_refresh(&linear->post);
 }
 

@@ -127,18 +127,15 @@ static void pack_part(const Transformer *transformer, const TilePart *part, int6
     filter->transforms->weights(taps, bytes, to, part->in_panel);
 }
 
-static void pack_panels(const void *context, void *packed) {
+static void transform_panel(const void *context, int index, void *packed) {
     const Transformer *transformer = context;
     const TileFilter *filter = transformer->filter;
     const Linear *linear = &filter->linear;
-    for (const Panel *panel = linear->panels; panel < linear->panels + linear->panel_count; panel++) {
-        pack_panel(
-            &(PanelSource){linear->kernels, linear->kernel, &linear->filter, panel->column, panel->columns},
-            transformer->taps);
-        for (int i = 0; i < filter->part_count; i++)
-            pack_part(transformer, &filter->parts[i], part_bytes(filter, panel),
-                      (char *)packed + panel_offset(filter, panel));
-    }
+    const Panel *panel = &linear->panels[index];
+    linear_pack(linear, linear->filter.origin, index, transformer->taps);
+    for (int i = 0; i < filter->part_count; i++)
+        pack_part(transformer, &filter->parts[i], part_bytes(filter, panel),
+                  (char *)packed + panel_offset(filter, panel));
 }
 
 static bool pack_weights(Planner *planner, TileFilter *filter) {
@@ -146,12 +143,14 @@ static bool pack_weights(Planner *planner, TileFilter *filter) {
     const size_t taps_bytes = (size_t)((linear->filter.segments + 1L) * part_bytes(filter, linear->panels));
     const Transformer transformer = {filter, buffer_alloc(taps_bytes)};
     if (!transformer.taps) return OUT_OF_MEMORY(planner->error);
-    uint64_t layout = layout_mix(packed_layout(linear->kernel, &linear->filter), filter->transposed);
+    uint64_t layout = digest_number(packed_layout(linear->kernel, &linear->filter), filter->transposed);
     for (const TileAxis *axis = filter->axes; axis < filter->axes + 2; axis++)
-        layout = layout_mix(layout_mix(layout_mix(layout, axis->m), axis->window.stride), axis->window.size);
+        layout = digest_number(digest_number(digest_number(layout, axis->m), axis->window.stride),
+                               axis->window.size);
     filter->bytes = linear->bytes / linear->filter.segments * filter->panel_parts;
-    filter->packed = planner_pack(planner, linear->filter.tensor, layout, (size_t)filter->bytes, pack_panels,
-                                  &transformer);
+    const Packing packing = {layout, (size_t)filter->bytes, linear->panel_count,
+                             true,   transform_panel,       &transformer};
+    filter->packed = planner_pack(planner, linear->filter.tensor, &packing);
     buffer_free(transformer.taps, taps_bytes);
     return filter->packed != NULL;
 }

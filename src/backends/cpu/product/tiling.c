@@ -112,7 +112,7 @@ static bool exact_for_weights(Planner *planner, const Node *node, TileShape shap
 }
 
 static bool may_transform(const Planner *planner, const Node *node) {
-    if (node->op != OP_CONV || !node->inputs[1]->constant ||
+    if (planner->is_lean || node->op != OP_CONV || !node->inputs[1]->constant ||
         tensor_columns(node->inputs[0]) != tensor_columns(node->inputs[1]))
         return false;
     const Arithmetic arithmetic = node_arithmetic(node);

@@ -106,13 +106,13 @@ static float4 look_up(global const float *table, float4 v) {
 
 // Takes the first node's result, which is real or else scaled for rounding, through the rest of the step.
 // The epilogue calls built-in functions, so no variable of a kernel may have the name of one.
-#define STORE_AT(place, result, row, c, n)                                                                   \
+#define FINISH_AT(place, result, row, c, n)                                                                  \
     {                                                                                                        \
         float4 v = result;                                                                                   \
         EPILOGUE(v, row, c, n);                                                                              \
         y4(place, to_stored(v), n);                                                                          \
     }
-#define STORE(result, row, c, n) STORE_AT((row)*y_pitch + (c), result, row, c, n)
+#define FINISH(result, row, c, n) FINISH_AT((row)*y_pitch + (c), result, row, c, n)
 
 // ---- Teams. The work-items along dimension 2, a power of two, share one long loop.
 

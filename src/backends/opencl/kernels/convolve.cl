@@ -112,7 +112,7 @@ kernel void run(PARAMETERS) {
 #if INTEGERS
             result *= multipliers[quad_of[q]];
 #endif
-            STORE(result, row, group * group_outputs + before, n)
+            FINISH(result, row, group * group_outputs + before, n)
         }
     }
 }

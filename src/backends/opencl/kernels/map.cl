@@ -3,5 +3,5 @@
 kernel void run(PARAMETERS) {
     LEAVE_IF_SPARE;
     const int row = ITEM_Y, c = 4 * ITEM_X, n = columns - c;
-    STORE(FIRST_OPERAND(row, c, n), row, c, n)
+    FINISH(FIRST_OPERAND(row, c, n), row, c, n)
 }

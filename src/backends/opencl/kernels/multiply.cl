@@ -21,5 +21,6 @@ kernel void run(PARAMETERS) {
 #pragma unroll
     for (int r = 0; r < 4; r++)
         if (first_row + r < rows)
-            STORE_AT(start + (first_row + r) * y_row, convert_float4(sums[r]) * multiplier, 0, c, columns - c)
+            FINISH_AT(start + (first_row + r) * y_row, convert_float4(sums[r]) * multiplier, 0, c,
+                      columns - c)
 }

@@ -48,5 +48,5 @@ kernel void run(PARAMETERS) {
     if (averages) result /= (float)count;
     if (roots) result = sqrt(result);
 #endif
-    STORE(result, row, c, n)
+    FINISH(result, row, c, n)
 }

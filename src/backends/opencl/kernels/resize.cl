@@ -17,5 +17,5 @@ kernel void run(PARAMETERS) {
 #if INTEGERS
     result = rint(result) - out_zero;
 #endif
-    STORE(result, row, c, n)
+    FINISH(result, row, c, n)
 }

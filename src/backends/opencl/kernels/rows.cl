@@ -16,7 +16,7 @@ kernel void run(PARAMETERS) {
     const int row = ITEM_Y, start = row * x_pitch;
 #if NORMALISE
     float mean = 0, squares = 0;
-    if (subtracts_mean) EACH_COLUMN mean += X;
+    if (centres) EACH_COLUMN mean += X;
     SHARE(mean, shared, ADD)
     mean /= columns;
     EACH_COLUMN squares += (X - mean) * (X - mean);
@@ -47,6 +47,6 @@ kernel void run(PARAMETERS) {
     for (int c = 4 * MEMBER; c < columns; c += 4 * TEAM) {
         const int n = columns - c;
         const float4 values = convert_float4(x4(start + c, n));
-        STORE(RESULT(values), row, c, n)
+        FINISH(RESULT(values), row, c, n)
     }
 }
