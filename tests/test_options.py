@@ -182,6 +182,14 @@ def test_debug_data_gives_real_values_and_counts_nans(capfd):
     assert "ablegate data: node 0 SQRT 't1' float32[4]" in text
 
 
+@pytest.mark.parametrize("kind", ["uint16", "uint32", "complex64"])
+def test_debug_data_reads_the_rarer_types(kind, capfd):
+    model = Model()
+    model.output(model.op("CAST", [model.input([2])], kind))
+    text = stderr_of_runs(capfd, model, [np.float32([300, 500])], debug_data=True)
+    assert statistics(text) == [[300, 500, 400, 0]]
+
+
 def test_debug_data_follows_an_output_into_a_concatenation(capfd):
     model = Model()
     x = model.input([2, 2])

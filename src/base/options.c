@@ -183,19 +183,19 @@ void options_init(Options *options) {
 
 typedef struct {
     const char *begin, *end;
-} Span;
+} Substring;
 
-static Span trim(Span span) {
+static Substring trim(Substring span) {
     while (span.begin < span.end && isspace((unsigned char)*span.begin)) span.begin++;
     while (span.begin < span.end && isspace((unsigned char)span.end[-1])) span.end--;
     return span;
 }
 
-static Span whole(const char *text) {
-    return (Span){text, text + strlen(text)};
+static Substring whole(const char *text) {
+    return (Substring){text, text + strlen(text)};
 }
 
-static bool refuse_key(Span key, Error *error) {
+static bool refuse_key(Substring key, Error *error) {
     Error keys = {0};
     for (int i = 0; i < COUNT_OF(OPTIONS); i++) {
         const size_t used = strlen(keys.text);
@@ -205,7 +205,7 @@ static bool refuse_key(Span key, Error *error) {
                 key.begin, keys.text);
 }
 
-static bool set_spans(Options *options, Span key, Span value, Error *error) {
+static bool set_substrings(Options *options, Substring key, Substring value, Error *error) {
     key = trim(key);
     value = trim(value);
     // One character too many for any kind, so that what is cut short is refused.
@@ -218,17 +218,17 @@ static bool set_spans(Options *options, Span key, Span value, Error *error) {
     return refuse_key(key, error);
 }
 
-static bool assign(Options *options, Span pair, Error *error) {
+static bool assign(Options *options, Substring pair, Error *error) {
     const char *equals = memchr(pair.begin, '=', (size_t)(pair.end - pair.begin));
     if (!equals)
         return FAIL(error, "option '%.*s' is not of the form key=value", (int)MIN(pair.end - pair.begin, 100),
                     pair.begin);
-    return set_spans(options, (Span){pair.begin, equals}, (Span){equals + 1, pair.end}, error);
+    return set_substrings(options, (Substring){pair.begin, equals}, (Substring){equals + 1, pair.end}, error);
 }
 
 bool options_set(Options *options, const char *key, const char *value, Error *error) {
     if (!key || !value) return FAIL(error, "an option's key or value is NULL");
-    return set_spans(options, whole(key), whole(value), error);
+    return set_substrings(options, whole(key), whole(value), error);
 }
 
 bool options_set_list(Options *options, const char *const *list, Error *error) {
@@ -239,9 +239,9 @@ bool options_set_list(Options *options, const char *const *list, Error *error) {
 
 bool options_set_text(Options *options, const char *text, Error *error) {
     for (text += strspn(text, ", \t\n"); *text; text += strspn(text, ", \t\n")) {
-        Span pair = {text, text + strcspn(text, ",")};
+        Substring pair = {text, text + strcspn(text, ",")};
         for (text = pair.end; *text && text[1 + strcspn(text + 1, ",=")] != '=';) {
-            const Span more = trim((Span){text + 1, text + 1 + strcspn(text + 1, ",")});
+            const Substring more = trim((Substring){text + 1, text + 1 + strcspn(text + 1, ",")});
             text += 1 + strcspn(text + 1, ",");
             if (more.begin < more.end) pair.end = more.end;
         }

@@ -67,12 +67,18 @@ Observer *observer_create(Plan *plan, const Engine *engine) {
     return observer;
 }
 
+// Of a complex number, its magnitude.
 static double stored_value(const Tensor *tensor, int64_t index) {
     switch (tensor->type) {
     case TYPE_F32: return ((const float *)tensor->data)[index];
     case TYPE_F16: return half_to_float(((const uint16_t *)tensor->data)[index]);
     case TYPE_I8: return ((const int8_t *)tensor->data)[index];
     case TYPE_I16: return ((const int16_t *)tensor->data)[index];
+    case TYPE_U16: return ((const uint16_t *)tensor->data)[index];
+    case TYPE_U32: return ((const uint32_t *)tensor->data)[index];
+    case TYPE_U64: return (double)((const uint64_t *)tensor->data)[index];
+    case TYPE_C64:
+        return hypotf(((const float *)tensor->data)[2 * index], ((const float *)tensor->data)[2 * index + 1]);
     case TYPE_I32: return ((const int32_t *)tensor->data)[index];
     case TYPE_I64: return (double)((const int64_t *)tensor->data)[index];
     default: return ((const uint8_t *)tensor->data)[index];

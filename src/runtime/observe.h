@@ -1,6 +1,6 @@
 // Watching plans run: the profile, the trace, output statistics and the drawing of the graph.
 //
-// A plan has an Observer only if an option or execution_steps asks for one; other runs pay nothing.
+// A plan has an Observer only if an option or execution_step asks for one; other runs pay nothing.
 #pragma once
 
 #include "runtime/plan.h"
