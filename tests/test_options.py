@@ -185,8 +185,8 @@ def test_debug_data_gives_real_values_and_counts_nans(capfd):
 @pytest.mark.parametrize("kind", ["uint16", "uint32", "complex64"])
 def test_debug_data_reads_the_rarer_types(kind, capfd):
     model = Model()
-    model.output(model.op("CAST", [model.input([2])], kind))
-    text = stderr_of_runs(capfd, model, [np.float32([300, 500])], debug_data=True)
+    model.output(model.op("GATHER", [model.input([2], kind), [1, 0]]))
+    text = stderr_of_runs(capfd, model, [np.array([300, 500], kind)], debug_data=True)
     assert statistics(text) == [[300, 500, 400, 0]]
 
 

@@ -10,7 +10,8 @@ typedef struct {
     int readers; // that need only the slice
 } Need;
 
-// Every tensor in it has `rows` rows, of which `pick` takes `picked`.
+// The nodes above the slice that nothing else needs whole. Each of their tensors has `rows` rows, of which
+// `pick` takes `picked`.
 typedef struct {
     StridedCopy pick;
     int64_t rows;
@@ -18,7 +19,7 @@ typedef struct {
     int need_count, node_count;
     Need needs[MOST_TENSORS];
     Node *nodes[MOST_TENSORS]; // the last first
-} Region;
+} Cone;
 
 // Restates the copy in rows. Fails unless it takes whole ones.
 static bool in_rows(StridedCopy *copy, int64_t columns) {
@@ -60,61 +61,61 @@ static int count_row_inputs(const Node *node, int64_t rows) {
 }
 
 // The tensor's entry, or the free one after the last.
-static Need *find_need(Region *region, const Tensor *tensor) {
-    Need *need = region->needs;
-    while (need < region->needs + region->need_count && need->tensor != tensor) need++;
+static Need *find_need(Cone *cone, const Tensor *tensor) {
+    Need *need = cone->needs;
+    while (need < cone->needs + cone->need_count && need->tensor != tensor) need++;
     return need;
 }
 
-static void add_need(Region *region, Tensor *tensor) {
-    Need *need = find_need(region, tensor);
-    region->need_count += !need->tensor;
+static void add_need(Cone *cone, Tensor *tensor) {
+    Need *need = find_need(cone, tensor);
+    cone->need_count += !need->tensor;
     need->tensor = tensor;
     need->readers++;
 }
 
 // Going backwards meets all of a tensor's readers before its writer.
-static void grow(Region *region, const Node *slice) {
-    add_need(region, slice->inputs[0]);
+static void grow(Cone *cone, const Node *slice) {
+    add_need(cone, slice->inputs[0]);
     Node *node = slice->previous;
-    for (int i = 0; node && i < LOOK_BACK && region->need_count < MOST_TENSORS - 3;
+    for (int i = 0; node && i < LOOK_BACK && cone->need_count < MOST_TENSORS - 3;
          i++, node = node->previous) {
         const Tensor *output = node->outputs[0];
-        const Need *need = find_need(region, output);
+        const Need *need = find_need(cone, output);
         if (!need->tensor || need->readers != output->readers || output->is_output ||
             output->quant.channels > 1)
             continue;
-        const int count = count_row_inputs(node, region->rows);
-        if (count) region->nodes[region->node_count++] = node;
+        const int count = count_row_inputs(node, cone->rows);
+        if (count) cone->nodes[cone->node_count++] = node;
         for (int k = 0; k < count; k++)
-            if (tensor_rows(node->inputs[k]) == region->rows) add_need(region, node->inputs[k]);
+            if (tensor_rows(node->inputs[k]) == cone->rows) add_need(cone, node->inputs[k]);
     }
 }
 
-static Tensor *slice_of(Rewriter *rewriter, Node *before, Region *region, Tensor *tensor) {
+static Tensor *slice_of(Rewriter *rewriter, Node *before, Cone *cone, Tensor *tensor) {
     const int32_t columns = tensor_columns(tensor);
     if (tensor_rows(tensor) == 1) return add_view(rewriter, before, tensor, 0, &(Shape){1, {columns}});
-    Need *need = find_need(region, tensor);
+    Need *need = find_need(cone, tensor);
     if (need->slice) return need->slice;
     Node draft = draft_node(before, OP_COPY, &tensor, 1);
-    draft.copy = region->pick;
+    draft.copy = cone->pick;
     draft.copy.offset *= columns;
     for (int d = 0; d < draft.copy.rank; d++) draft.copy.stride[d] *= columns;
     box_push(&draft.copy, columns, 1);
-    return need->slice = add_result(rewriter, before, draft, &(Shape){2, {region->picked, columns}});
+    return need->slice = add_result(rewriter, before, draft, &(Shape){2, {cone->picked, columns}});
 }
 
 // Repeats the node on the slices of its inputs.
-static bool add_sliced(Rewriter *rewriter, Node *before, Region *region, const Node *node) {
+static bool add_sliced(Rewriter *rewriter, Node *before, Cone *cone, const Node *node) {
     Tensor *inputs[] = {node->inputs[0], node_input(node, 1), node_input(node, 2)};
-    for (int i = count_row_inputs(node, region->rows) - 1; i >= 0; i--)
-        if (!(inputs[i] = slice_of(rewriter, before, region, inputs[i]))) return false;
+    for (int i = count_row_inputs(node, cone->rows) - 1; i >= 0; i--)
+        if (!(inputs[i] = slice_of(rewriter, before, cone, inputs[i]))) return false;
     Node draft = *node;
     draft.inputs = inputs;
     if (node->op == OP_REDUCE) draft.axes = 1U << 1;
     const Tensor *output = node->outputs[0];
-    const Shape shape = {2, {region->picked, tensor_columns(output)}};
-    return (find_need(region, output)->slice = add_result_like(rewriter, before, draft, output, &shape));
+    const Shape shape = {2, {cone->picked, tensor_columns(output)}};
+    return (find_need(cone, output)->slice = add_result_like(rewriter, before, draft, output, &shape));
 }
 
 void hoist_slice(Rewriter *rewriter, Node *node) {
@@ -124,11 +125,11 @@ void hoist_slice(Rewriter *rewriter, Node *node) {
     if (!tensor_is_private(input) || tensor_count(output) > tensor_count(input) / 2 ||
         !in_rows(&pick, tensor_columns(input)))
         return;
-    Region region = {.pick = pick,
-                     .rows = tensor_rows(input),
-                     .picked = (int32_t)(tensor_count(output) / tensor_columns(input))};
-    grow(&region, node);
-    for (int i = region.node_count - 1; i >= 0; i--)
-        if (!add_sliced(rewriter, node, &region, region.nodes[i])) return;
-    if (region.node_count) rewrite_as_view(rewriter, node, region.needs[0].slice);
+    Cone cone = {.pick = pick,
+                 .rows = tensor_rows(input),
+                 .picked = (int32_t)(tensor_count(output) / tensor_columns(input))};
+    grow(&cone, node);
+    for (int i = cone.node_count - 1; i >= 0; i--)
+        if (!add_sliced(rewriter, node, &cone, cone.nodes[i])) return;
+    if (cone.node_count) rewrite_as_view(rewriter, node, cone.needs[0].slice);
 }
