@@ -18,7 +18,7 @@ enum { SHAPE = 256, SIGNATURE, SEED, JSON, OUTPUT_DIRECTORY, RUNS, SECONDS, PROF
 static const struct {
     const char *name, *summary;
 } commands[] = {
-    [COMMAND_RUN] = {"run", "Runs a .tflite model once and summarises its outputs."},
+    [COMMAND_RUN] = {"run", "Runs a .tflite or .litertlm model once and summarises its outputs."},
     [COMMAND_BENCH] = {"bench", "Measures load time, latency and memory."},
     [COMMAND_INSPECT] = {"inspect", "Lists inputs, outputs and operators, and how ablegate runs them."},
 };

@@ -62,7 +62,8 @@ ABLEGATE_API void ablegate_delegate_destroy(struct TfLiteDelegate *delegate);
 
 // ---- On its own: models ----
 
-// A .tflite model and its packed weights. Any number of threads may use one at once.
+// A .tflite model, or the language model in a .litertlm file, and its packed weights. Any number of threads
+// may use one at once.
 typedef struct ablegate_model ablegate_model;
 
 typedef enum {
@@ -126,6 +127,17 @@ ABLEGATE_API void ablegate_model_close(ablegate_model *model);
 // Signature 0 is the main graph. NULL past the last. The result lives as long as the model.
 ABLEGATE_API const ablegate_signature *ablegate_model_signature(const ablegate_model *model, int index);
 
+// A part of a .litertlm file, such as its tokenizer. docs/language-models.md lists the kinds.
+typedef struct {
+    int kind;
+    const char *model_type; // the model that it is or belongs to, as in "tf_lite_embedder"; or ""
+    const void *data;
+    size_t bytes;
+} ablegate_section;
+
+// NULL past the last, and so always for a .tflite file. The result lives as long as the model.
+ABLEGATE_API const ablegate_section *ablegate_model_section(const ablegate_model *model, int index);
+
 // ---- On its own: sessions ----
 
 // The shapes, working memory and state with which one signature runs. A session is for one thread at a time;
@@ -136,8 +148,9 @@ typedef struct ablegate_session ablegate_session;
 // A NULL signature picks the main graph. Fails, naming them, if any of its nodes are declined.
 ABLEGATE_API ablegate_session *ablegate_session_create(ablegate_model *model, const char *signature,
                                                        char *error, size_t error_size);
-// The same, for a session that has the variables of another, as inference has those that training changes.
-// Sessions that share variables are for one thread at a time between them, and may be destroyed in any order.
+// The same, for a session that has the variables and the carried values of another, as inference has those
+// that training changes, and decoding the cache that a prefill wrote. Sessions that share are for one thread
+// at a time between them, and may be destroyed in any order.
 ABLEGATE_API ablegate_session *ablegate_session_create_sharing(ablegate_session *other, const char *signature,
                                                                char *error, size_t error_size);
 ABLEGATE_API void ablegate_session_destroy(ablegate_session *session);
@@ -159,6 +172,12 @@ ABLEGATE_API bool ablegate_resize_input(ablegate_session *session, int index, co
 ABLEGATE_API bool ablegate_bind_input(ablegate_session *session, int index, const void *data, size_t bytes);
 ABLEGATE_API bool ablegate_bind_output(ablegate_session *session, int index, void *data, size_t bytes);
 
+// From now on the output is the input's value for the next run, and is updated in place where the graph
+// allows. Both have one buffer of the session's, which starts as zeros; sessions that share have one for each
+// input name. Binding the input copies a value into it, once. The input cannot be resized any more, nor the
+// output bound.
+ABLEGATE_API bool ablegate_carry(ablegate_session *session, int output, int input);
+
 // Works out the output shapes and prepares weights and memory, as a run otherwise does first. No buffer need
 // be bound yet.
 ABLEGATE_API bool ablegate_plan(ablegate_session *session);
@@ -170,7 +189,8 @@ ABLEGATE_API bool ablegate_run(ablegate_session *session);
 // signal handler. State is left as far as the run had come.
 ABLEGATE_API void ablegate_cancel(ablegate_session *session);
 
-// Returns recurrent state and variables, which otherwise carry from run to run, to their start.
+// Returns recurrent state, variables and carried values, which otherwise last from run to run, to their
+// start.
 ABLEGATE_API void ablegate_reset(ablegate_session *session);
 
 // What one kernel does: a node, or several that were fused.

@@ -14,6 +14,7 @@ import pytest
 
 import ablegate
 import c_host
+import decoders
 import host
 from builder import Model
 from cases import CASES
@@ -169,6 +170,49 @@ for path in sys.argv[1:]:
     paths = [save(build(), tmp_path, build.__name__) for build in (shifted, multiplied, transposed, updated)]
     log = python(release, "-c", PRELUDE + script, *paths).stderr
     assert len(re.findall(r"took (\d) of \1 nodes", log)) == len(paths)
+
+
+def test_a_decode_step_updates_its_cache_in_place(tmp_path):
+    """A page near the start of each cache is read-only, so a copy of the whole would crash."""
+    script = """
+import ctypes, mmap, ai_edge_litert
+from ctypes import c_void_p, pythonapi
+litert = ctypes.CDLL(ai_edge_litert.__path__[0] + "/libLiteRt.so")
+pythonapi.PyCapsule_GetName.restype = pythonapi.PyCapsule_GetPointer.restype = c_void_p
+def protect(buffer, access):
+    capsule, address = ctypes.py_object(buffer.capsule), c_void_p()
+    handle = pythonapi.PyCapsule_GetPointer(capsule, c_void_p(pythonapi.PyCapsule_GetName(capsule)))
+    assert litert.LiteRtGetTensorBufferHostMemory(c_void_p(handle), ctypes.byref(address)) == 0
+    page = c_void_p(-(-address.value // mmap.PAGESIZE) * mmap.PAGESIZE)
+    assert ctypes.CDLL(None).mprotect(page, ctypes.c_size_t(mmap.PAGESIZE), access) == 0
+environment = ablegate.environment(logging_severity="info")
+for path in sys.argv[1:]:
+    model, alone = CompiledModel.from_file(path, environment=environment), ablegate.Model(path)
+    arrays = dict(np.load(path + ".npz"))
+    expected = dict(zip((x.name for x in alone.outputs), alone.run(**arrays)))
+    given = {name: model.create_input_buffer_by_name("decode", name) for name in arrays}
+    for name, values in arrays.items():
+        given[name].write(values)
+    caches = {name: given[name] for name in given if name in expected}
+    taken = caches | {"logits": model.create_output_buffer_by_name("decode", "logits")}
+    for cache in caches.values():
+        protect(cache, mmap.PROT_READ)
+    model.run_by_name("decode", given, taken)
+    for cache in caches.values():
+        protect(cache, mmap.PROT_READ | mmap.PROT_WRITE)
+    for name, values in expected.items():
+        np.testing.assert_array_equal(taken[name].read(values.size, np.float32), values.ravel(), path)
+"""
+    paths = [save(decoders.decoder(x, (), contexts=[4096]), tmp_path, x) for x in decoders.ROUTES]
+    for path in paths:
+        model = ablegate.Model(path)
+        values = decoders.inputs(model, [7], 4000)
+        arrays = {x.name: np.full(x.shape, values.get(x.name, 0), x.dtype) for x in model.inputs}
+        np.savez(f"{path}.npz", **arrays)
+    counts = re.findall(
+        r"took (\d+) of (\d+) nodes", python(RELEASES["pinned"], "-c", PRELUDE + script, *paths).stderr
+    )
+    assert len(counts) >= len(paths) and all(taken == nodes for taken, nodes in counts)
 
 
 @pytest.mark.parametrize(

@@ -46,13 +46,18 @@ class CSignature(ctypes.Structure):
     ]
 
 
+class CSection(ctypes.Structure):
+    _fields_ = [("kind", c_int), ("model_type", c_char_p), ("data", c_void_p), ("bytes", c_size_t)]
+
+
 # The result, then the parameters.
 _FUNCTIONS: dict[str, list[Any]] = {
     "version": [c_char_p],
     "model_open": [c_void_p, c_char_p, POINTER(c_char_p), c_char_p, c_size_t],
-    "model_open_memory": [c_void_p, c_char_p, c_size_t, POINTER(c_char_p), c_char_p, c_size_t],
+    "model_open_memory": [c_void_p, c_void_p, c_size_t, POINTER(c_char_p), c_char_p, c_size_t],
     "model_close": [None, c_void_p],
     "model_signature": [POINTER(CSignature), c_void_p, c_int],
+    "model_section": [POINTER(CSection), c_void_p, c_int],
     "session_create": [c_void_p, c_void_p, c_char_p, c_char_p, c_size_t],
     "session_create_sharing": [c_void_p, c_void_p, c_char_p, c_char_p, c_size_t],
     "session_destroy": [None, c_void_p],
@@ -62,6 +67,7 @@ _FUNCTIONS: dict[str, list[Any]] = {
     "resize_input": [c_bool, c_void_p, c_int, POINTER(c_int32), c_int],
     "bind_input": [c_bool, c_void_p, c_int, c_void_p, c_size_t],
     "bind_output": [c_bool, c_void_p, c_int, c_void_p, c_size_t],
+    "carry": [c_bool, c_void_p, c_int, c_int],
     "plan": [c_bool, c_void_p],
     "run": [c_bool, c_void_p],
     "cancel": [None, c_void_p],
@@ -121,11 +127,29 @@ class Handle:
         self._destroy(self._as_parameter_)
 
 
-def open_model(source: str | os.PathLike[str] | bytes, options: Mapping[str, object]) -> Handle:
+class Section:
+    """A part of a .litertlm file, where it lies. It keeps the file open."""
+
+    def __init__(self, model: Handle, section: CSection) -> None:
+        self._model, self._as_parameter_, self._size = model, section.data, section.bytes
+        self.kind: int = section.kind
+        self.model_type = text(section.model_type).lower()
+
+    def __len__(self) -> int:
+        return int(self._size)
+
+    def __bytes__(self) -> bytes:
+        return ctypes.string_at(self._as_parameter_, self._size)
+
+
+Source = str | os.PathLike[str] | bytes | Section
+
+
+def open_model(source: Source, options: Mapping[str, object]) -> Handle:
     pairs = [f"{key}={value}".encode() for key, value in spell_options(options).items()]
     c_options = (c_char_p * (len(pairs) + 1))(*pairs)
     api = library()
-    if isinstance(source, bytes):
+    if isinstance(source, bytes | Section):
         return Handle(
             api.ablegate_model_open_memory, api.ablegate_model_close, source, len(source), c_options
         )

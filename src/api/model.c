@@ -169,6 +169,22 @@ static bool add_entries(ablegate_model *model, Error *error) {
     return true;
 }
 
+static bool add_sections(ablegate_model *model, Error *error) {
+    const Container *container = &model->file.container;
+    model->sections = ARENA_NEW(&model->arena, ablegate_section, (size_t)container->count);
+    if (!model->sections) return OUT_OF_MEMORY(error);
+    for (int i = 0; i < container->count; i++) {
+        const Section *section = &container->sections[i];
+        model->sections[i] =
+            (ablegate_section){section->kind, section->model_type, section->bytes, section->size};
+    }
+    return true;
+}
+
+static bool load(ablegate_model *model, Error *error) {
+    return add_sections(model, error) && add_entries(model, error);
+}
+
 static ablegate_model *create_model(const char *const *options, Error *error) {
     ablegate_model *model = calloc(1, sizeof *model);
     if (!model) {
@@ -191,7 +207,7 @@ ablegate_model *ablegate_model_open(const char *path, const char *const *options
                                     size_t error_size) {
     Error problem;
     ablegate_model *model = create_model(options, &problem);
-    if (model && file_map(&model->file, path, &problem) && add_entries(model, &problem)) return model;
+    if (model && file_map(&model->file, path, &problem) && load(model, &problem)) return model;
     if (model) error_prefix(&problem, "%.400s", path);
     error_publish(&problem, CAUSE_BAD_MODEL, error, error_size);
     ablegate_model_close(model);
@@ -202,8 +218,7 @@ ablegate_model *ablegate_model_open_memory(const void *data, size_t size, const 
                                            char *error, size_t error_size) {
     Error problem;
     ablegate_model *model = create_model(options, &problem);
-    if (model && file_borrow(&model->file, data, size, &problem) && add_entries(model, &problem))
-        return model;
+    if (model && file_borrow(&model->file, data, size, &problem) && load(model, &problem)) return model;
     error_publish(&problem, CAUSE_BAD_MODEL, error, error_size);
     ablegate_model_close(model);
     return NULL;
@@ -224,4 +239,8 @@ void ablegate_model_close(ablegate_model *model) {
 
 const ablegate_signature *ablegate_model_signature(const ablegate_model *model, int index) {
     return index >= 0 && index < model->entry_count ? &model->entries[index].signature : NULL;
+}
+
+const ablegate_section *ablegate_model_section(const ablegate_model *model, int index) {
+    return index >= 0 && index < model->file.container.count ? &model->sections[index] : NULL;
 }

@@ -22,6 +22,7 @@ struct ablegate_model {
     Options options;
     Budget budget; // what the programs of its signatures have left
     ModelFile file;
+    ablegate_section *sections; // those of the file's container
     VariableNames variables;
     Engine *engine;
     Entry *entries;

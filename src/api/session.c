@@ -1,4 +1,5 @@
 // A session: an execution, the caller's buffers, and the memory for state and for unbound outputs.
+#include "api/carried.h"
 #include "api/model.h"
 #include "base/maths.h"
 
@@ -13,9 +14,10 @@ typedef struct {
     size_t bytes;
 } Buffer;
 
-typedef struct {
+typedef struct Port {
     ablegate_tensor tensor;
     Buffer bound;
+    const struct Port *partner; // if it is carried: the port at the other end, which has the same buffer
     // Of an output:
     Buffer own;
     bool is_placed; // the run has been told where it goes
@@ -25,6 +27,7 @@ struct ablegate_session {
     ablegate_model *model;
     const Entry *entry;
     Variables *variables;
+    Carried *carried;
     Execution *execution;
     Arena arena;
     Port *inputs, *outputs;
@@ -73,7 +76,7 @@ static void reset_states(const ablegate_session *session) {
     }
 }
 
-static bool set_up(ablegate_session *session, Variables *shared, Error *error) {
+static bool set_up(ablegate_session *session, const ablegate_session *shared, Error *error) {
     const ablegate_signature *signature = &session->entry->signature;
     const Graph *graph = program_graph(session->entry->program);
     Arena *arena = &session->arena;
@@ -85,9 +88,11 @@ static bool set_up(ablegate_session *session, Variables *shared, Error *error) {
         !connect_inputs(session, graph))
         return OUT_OF_MEMORY(error);
     reset_states(session);
-    session->variables =
-        shared ? variables_retain(shared) : variables_create(session->model->variables.count, error);
-    if (session->variables)
+    session->variables = shared ? variables_retain(shared->variables)
+                                : variables_create(session->model->variables.count, error);
+    session->carried =
+        shared ? carried_retain(shared->carried) : carried_create(session->model->budget, error);
+    if (session->variables && session->carried)
         session->execution = execution_create(session->entry->program, session->variables, error);
     return session->execution;
 }
@@ -109,8 +114,8 @@ static const Entry *find_entry(const ablegate_model *model, const char *name, Er
     return NULL;
 }
 
-static ablegate_session *create_session(ablegate_model *model, const char *signature, Variables *shared,
-                                        char *error, size_t error_size) {
+static ablegate_session *create_session(ablegate_model *model, const char *signature,
+                                        const ablegate_session *shared, char *error, size_t error_size) {
     Error problem;
     const Entry *entry = find_entry(model, signature, &problem);
     ablegate_session *session = entry ? calloc(1, sizeof *session) : NULL;
@@ -134,13 +139,14 @@ ablegate_session *ablegate_session_create(ablegate_model *model, const char *sig
 
 ablegate_session *ablegate_session_create_sharing(ablegate_session *other, const char *signature, char *error,
                                                   size_t error_size) {
-    return create_session(other->model, signature, other->variables, error, error_size);
+    return create_session(other->model, signature, other, error, error_size);
 }
 
 void ablegate_session_destroy(ablegate_session *session) {
     if (!session) return;
     execution_destroy(session->execution);
     variables_release(session->variables);
+    carried_release(session->carried);
     for (int i = 0; session->outputs && i < session->entry->signature.output_count; i++)
         buffer_free(session->outputs[i].own.data, session->outputs[i].own.bytes);
     arena_free(&session->arena);
@@ -176,15 +182,35 @@ const ablegate_tensor *ablegate_output(const ablegate_session *session, int inde
     return port ? &port->tensor : NULL;
 }
 
+static Shape port_shape(const Port *port) {
+    Shape shape = {.rank = port->tensor.rank};
+    memcpy(shape.dim, port->tensor.shape, sizeof shape.dim);
+    return shape;
+}
+
+static bool wrong_size(const Port *port, const char *role, Buffer given, Error *error) {
+    const Shape shape = port_shape(port);
+    if (!given.data) return FAIL(error, "%s '%s' has no buffer bound", role, port->tensor.name);
+    return FAIL(error, "%s '%s' has shape %s and needs %zu bytes, but its buffer has %zu", role,
+                port->tensor.name, shape_text(&shape).text, port->tensor.bytes, given.bytes);
+}
+
+// Passes on a NULL port, whose error has been set.
+static bool is_free(const Port *port, const char *action, Error *error) {
+    return port &&
+           (!port->partner || FAIL(error, "'%s' is carried, and cannot be %s", port->tensor.name, action));
+}
+
 bool ablegate_resize_input(ablegate_session *session, int index, const int32_t *shape, int rank) {
-    Port *port = input_port(session, index, &session->error);
+    Error *error = &session->error;
+    Port *port = input_port(session, index, error);
     session->is_resized = true;
-    return (port && port_set_shape(&port->tensor, shape, rank, &session->error)) ||
+    return (is_free(port, "resized", error) && port_set_shape(&port->tensor, shape, rank, error)) ||
            failed(session, CAUSE_BAD_ARGUMENT);
 }
 
 static bool bind_port(ablegate_session *session, Port *port, void *data, size_t bytes) {
-    if (!port) return false;
+    if (!is_free(port, "bound", &session->error)) return false;
     const size_t alignment = MAX(port_element_size(&port->tensor), 1);
     if ((uintptr_t)data % alignment)
         return FAIL(&session->error, "the buffer for '%s' must be aligned to %zu bytes", port->tensor.name,
@@ -194,8 +220,16 @@ static bool bind_port(ablegate_session *session, Port *port, void *data, size_t 
     return true;
 }
 
+static bool set_carried(const Port *port, Buffer given, Error *error) {
+    if (given.data && given.bytes != port->bound.bytes) return wrong_size(port, "input", given, error);
+    if (given.data) memmove(port->bound.data, given.data, given.bytes);
+    return true;
+}
+
 bool ablegate_bind_input(ablegate_session *session, int index, const void *data, size_t bytes) {
-    return bind_port(session, input_port(session, index, &session->error), (void *)data, bytes) ||
+    Port *port = input_port(session, index, &session->error);
+    return (port && port->partner ? set_carried(port, (Buffer){(void *)data, bytes}, &session->error)
+                                  : bind_port(session, port, (void *)data, bytes)) ||
            failed(session, CAUSE_BAD_ARGUMENT);
 }
 
@@ -204,17 +238,24 @@ bool ablegate_bind_output(ablegate_session *session, int index, void *data, size
            failed(session, CAUSE_BAD_ARGUMENT);
 }
 
-static Shape port_shape(const Port *port) {
-    Shape shape = {.rank = port->tensor.rank};
-    memcpy(shape.dim, port->tensor.shape, sizeof shape.dim);
-    return shape;
+static bool carry(ablegate_session *session, Port *output, Port *input, Error *error) {
+    if (!is_free(output, "carried again", error) || !is_free(input, "carried again", error)) return false;
+    if (!ports_encode_alike(&output->tensor, &input->tensor))
+        return FAIL(error, "output '%s' and input '%s' differ in type or quantisation", output->tensor.name,
+                    input->tensor.name);
+    void *data = carried_buffer(session->carried, &input->tensor, error);
+    if (!data) return false;
+    output->bound = input->bound = (Buffer){data, input->tensor.bytes};
+    output->tensor.data = input->tensor.data = data;
+    output->partner = input;
+    input->partner = output;
+    return true;
 }
 
-static bool wrong_size(const Port *port, const char *role, Error *error) {
-    const Shape shape = port_shape(port);
-    if (!port->bound.data) return FAIL(error, "%s '%s' has no buffer bound", role, port->tensor.name);
-    return FAIL(error, "%s '%s' has shape %s and needs %zu bytes, but its buffer has %zu", role,
-                port->tensor.name, shape_text(&shape).text, port->tensor.bytes, port->bound.bytes);
+bool ablegate_carry(ablegate_session *session, int output, int input) {
+    Error *error = &session->error;
+    return carry(session, output_port(session, output, error), input_port(session, input, error), error) ||
+           failed(session, CAUSE_BAD_ARGUMENT);
 }
 
 // A plan is made before there are values, and a run after.
@@ -231,7 +272,8 @@ static bool gather_inputs(ablegate_session *session, bool with_values) {
             return FAIL(&session->error, "input '%s' is state, and cannot be resized", port->tensor.name);
         value->shape = shape;
         if (!with_values) continue;
-        if (port->bound.bytes != port->tensor.bytes) return wrong_size(port, "input", &session->error);
+        if (port->bound.bytes != port->tensor.bytes)
+            return wrong_size(port, "input", port->bound, &session->error);
         void *data = port->bound.data ? port->bound.data : session; // an empty input needs an address too
         if (state) // a run writes to it, and the caller's buffer is read-only
             memcpy(state, data, port->bound.bytes);
@@ -241,7 +283,17 @@ static bool gather_inputs(ablegate_session *session, bool with_values) {
     return true;
 }
 
+static bool fills_partner(const Port *output, const Shape *shape, Error *error) {
+    const Shape wanted = port_shape(output->partner);
+    return shape_count(shape) == shape_count(&wanted) ||
+           FAIL(error, "output '%s' has shape %s, and cannot be carried to input '%s' of shape %s",
+                output->tensor.name, shape_text(shape).text, output->partner->tensor.name,
+                shape_text(&wanted).text) ||
+           error_set_cause(error, CAUSE_BAD_ARGUMENT);
+}
+
 static bool size_output(Port *port, const Shape *shape, Error *error) {
+    if (port->partner && !fills_partner(port, shape, error)) return false;
     if (!port->bound.data) port->tensor.data = NULL;
     if (!port_set_shape(&port->tensor, shape->dim, shape->rank, error)) return false;
     if (port->bound.data) return true;
@@ -268,7 +320,7 @@ bool ablegate_plan(ablegate_session *session) {
 
 static bool apart(const Port *output, const Port *other, Error *error) {
     const uintptr_t a = (uintptr_t)output->tensor.data, b = (uintptr_t)other->tensor.data;
-    return MAX(a, b) >= MIN(a + output->tensor.bytes, b + other->tensor.bytes) ||
+    return other == output->partner || MAX(a, b) >= MIN(a + output->tensor.bytes, b + other->tensor.bytes) ||
            FAIL(error, "the buffer of output '%s' overlaps that of '%s'", output->tensor.name,
                 other->tensor.name);
 }
@@ -276,7 +328,8 @@ static bool apart(const Port *output, const Port *other, Error *error) {
 static bool place_output(ablegate_session *session, Port *port, const Shape *shape, Error *error) {
     const ablegate_signature *signature = &session->entry->signature;
     if (!size_output(port, shape, error)) return false;
-    if (port->bound.data && port->bound.bytes < port->tensor.bytes) return wrong_size(port, "output", error);
+    if (port->bound.data && port->bound.bytes < port->tensor.bytes)
+        return wrong_size(port, "output", port->bound, error);
     for (int i = 0; i < signature->input_count; i++)
         if (!apart(port, &session->inputs[i], error)) return false;
     for (int i = 0; i < signature->output_count; i++)
@@ -304,6 +357,7 @@ void ablegate_cancel(ablegate_session *session) {
 void ablegate_reset(ablegate_session *session) {
     reset_states(session);
     variables_reset(session->variables);
+    carried_reset(session->carried);
 }
 
 const ablegate_step *ablegate_session_step(ablegate_session *session, int index) {

@@ -57,11 +57,10 @@ bool file_is_sound(const ModelFile *file, Error *error) {
     return !file->damage.text[0] || FAIL(error, "the model is damaged: %s", file->damage.text);
 }
 
-bool file_borrow(ModelFile *file, const void *bytes, size_t size, Error *error) {
+static bool read_model(ModelFile *file, const void *bytes, size_t size, Error *error) {
     file->bytes = bytes;
     file->size = size;
     if (!file_identify(bytes, size, error)) return false;
-    if ((uintptr_t)bytes % WORD) return FAIL(error, "a model in memory must be aligned to %d bytes", WORD);
     const FlatTable model = flat_root(&file->flat, bytes, size);
     file->operator_codes = flat_vector(model, MODEL_OPERATOR_CODES, WORD);
     file->subgraphs = flat_vector(model, MODEL_SUBGRAPHS, WORD);
@@ -75,6 +74,15 @@ bool file_borrow(ModelFile *file, const void *bytes, size_t size, Error *error) 
            FAIL(error, "the model has schema version %u, not %d", version, SCHEMA_VERSION);
 }
 
+bool file_borrow(ModelFile *file, const void *bytes, size_t size, Error *error) {
+    if ((uintptr_t)bytes % WORD) return FAIL(error, "a model in memory must be aligned to %d bytes", WORD);
+    if (!is_container(bytes, size)) return read_model(file, bytes, size, error);
+    if (!container_read(&file->container, bytes, size, &file->arena, error)) return false;
+    if (read_model(file, file->container.model->bytes, file->container.model->size, error)) return true;
+    error_prefix(error, "in the .litertlm file");
+    return false;
+}
+
 static bool map_descriptor(ModelFile *file, int descriptor, Error *error) {
     struct stat status;
     if (fstat(descriptor, &status)) return FAIL(error, "%s", strerror(errno));
@@ -84,7 +92,8 @@ static bool map_descriptor(ModelFile *file, int descriptor, Error *error) {
     // Shared, as only then does release_file_pages give back the weights that have been packed.
     void *bytes = size ? mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor, 0) : NULL;
     if (bytes == MAP_FAILED) return FAIL(error, "cannot map it: %s", strerror(errno));
-    file->mapped = bytes;
+    file->mapping = bytes;
+    file->mapping_size = size;
     return file_borrow(file, bytes, size, error);
 }
 
@@ -99,7 +108,7 @@ bool file_map(ModelFile *file, const char *path, Error *error) {
 }
 
 void file_close(ModelFile *file) {
-    if (file->mapped) munmap((void *)file->bytes, file->size);
+    if (file->mapping) munmap(file->mapping, file->mapping_size);
     arena_free(&file->arena);
 }
 

@@ -1,15 +1,19 @@
-// A .tflite file, read where it lies. Its subgraphs are presented to the importer as views.
+// A .tflite file, alone or in a container, read where it lies. Its subgraphs are presented to the importer as
+// views.
 #pragma once
 
 #include "base/flatbuffer.h"
 #include "base/memory.h"
+#include "tflite/container.h"
 #include "tflite/view.h"
 
 // It must not move once open, and is for one thread at a time. Names and weights point into its bytes.
 typedef struct {
-    const uint8_t *bytes;
+    const uint8_t *bytes; // of the model
     size_t size;
-    bool mapped;
+    void *mapping; // of the whole file, or NULL
+    size_t mapping_size;
+    Container container; // without sections, if there is none
     Arena arena;
     FlatBuffer flat;
     FlatVector operator_codes, subgraphs, buffers, signatures;

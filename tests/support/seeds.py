@@ -9,6 +9,7 @@ import numpy as np
 
 import c_host
 import composites
+import containers
 import host
 import program_models
 import scenes
@@ -58,6 +59,7 @@ def models():
     yield from ((f"program-{seed}", random_program(seed)) for seed in range(12))
     yield from ((f"program-{name}", model) for name, model in program_models.examples().items())
     yield from ((f"composite-{name}", build()) for name, build in composites.KNOWN.items())
+    yield "container", containers.container((containers.TFLITE, "", scenes.classifier()), block=256)
     for build in (
         scenes.classifier,
         scenes.late_half_weights,
@@ -86,6 +88,12 @@ def main(folder):
         "custom_options": sorted(custom_options()),
         "settings": [c_host.settings(cpu_threads=2, max_partitions=1, backends="CpuRef", extra=options)],
         "options": [options.encode(), b"max-memory-mb=9", b"gpu-tuning-file=a,save-cached-network=true"],
+        "container": [
+            containers.container(
+                (containers.METADATA, "", b"12"), (containers.TFLITE, kind, b"34"), block=320
+            )
+            for kind in ("", containers.PREFILL_DECODE)
+        ],
         "npy": arrays(),
         "text": [b"1 2 3 4 5 6", b"\xef\xbb\xbf-1.5e3,\t0x10;inf\r\n\r\nnan 0 1,"],
     }
