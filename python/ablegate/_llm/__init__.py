@@ -1,0 +1,1 @@
+"""Generating text: `LanguageModel` and its parts."""
