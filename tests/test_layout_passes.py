@@ -152,14 +152,15 @@ def group_norm(x, *axes):
 
 @pytest.mark.parametrize("form", ["f32", "i8"])
 @pytest.mark.parametrize("groups", [1, 2, 6])
-def test_group_norm_runs_on_whole_pixels(groups, form):
+def test_arithmetic_on_groups_runs_on_whole_pixels(groups, form):
     def spelling(x):
-        y = group_norm(x.reshape(2, 9, 8, groups, 6 // groups), 1, 2, 4)
+        y = x.reshape(2, 9, 8, groups, 6 // groups)
+        y = y * ((y * y).reduce(1, 2, 4) + 1e-3).apply("RSQRT")
         return (y + x.constant(groups, 6 // groups)).reshape(*IMAGE).apply("TANH")
 
     found = steps(*in_form(formula(spelling, IMAGE), form))
     assert found[-1] == "MUL+ADD+TANH"
-    assert found.count("MEAN") == (4 if form == "f32" and groups == 2 else 2)
+    assert found.count("MEAN") == (2 if form == "f32" and groups == 2 else 1)
 
 
 # ---- Upsampling

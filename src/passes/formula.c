@@ -11,7 +11,6 @@ enum { MOST_VISITS = 96 };
 
 typedef struct {
     const Symbols *symbols;
-    int64_t rows, columns; // of x, or of its transpose
     int visits;
 } Reading;
 
@@ -83,8 +82,8 @@ static Formula reciprocal(Formula a) {
     return product(number(1 / a.terms[0].coefficient), symbol(SYMBOL_INVERSE_ROOT, is_root));
 }
 
-// Only x varies along a row, so only its power changes.
-static Formula row_mean(Formula a) {
+// Only x varies within a group, so only its power changes.
+static Formula group_mean(Formula a) {
     Formula result = a.count < 0 ? NONE : number(0);
     for (int i = 0; i < a.count; i++) {
         Term term = a.terms[i];
@@ -124,14 +123,57 @@ static Formula at_least_zero(Formula a) {
     return formula_is_spread(a, &norm, &constant) ? a : NONE;
 }
 
-static bool has_rows_of_x(const Reading *reading, const Tensor *tensor) {
-    const Tensor *x = reading->symbols->x;
-    return tensor_columns(tensor) == tensor_columns(x) && tensor_rows(tensor) == tensor_rows(x);
+// ---- Places
+
+Places dense_places(const Symbols *symbols, unsigned axes) {
+    Places places = {0};
+    int64_t stride = 1;
+    for (int d = NORM_AXES - 1; d >= 0; d--) {
+        if (!(axes >> d & 1) || symbols->size[d] == 1) continue;
+        places.stride[d] = stride;
+        stride *= symbols->size[d];
+    }
+    return places;
 }
 
-// Whether the tensor is a float constant whose values are all the same.
+static bool same_places(Places a, Places b) {
+    return !memcmp(a.stride, b.stride, sizeof a.stride);
+}
+
+static bool are_dense(const Symbols *symbols, Places places, unsigned axes) {
+    return same_places(places, dense_places(symbols, axes));
+}
+
+bool trace_places(const Symbols *symbols, Places *places, const StridedCopy *copy) {
+    StridedCopy box = {0};
+    for (int d = 0; d < NORM_AXES; d++) box_push(&box, symbols->size[d], places->stride[d]);
+    if (!trace_back(&box, copy) || box.offset) return false;
+    memcpy(places->stride, box.stride, sizeof places->stride);
+    return true;
+}
+
+// The same for the broadcast of a part to the whole.
+static bool trace_broadcast(const Symbols *symbols, Places *places, const Shape *part, const Shape *whole) {
+    const Shape padded = shape_with_rank(part, whole->rank);
+    StridedCopy copy = {0};
+    for (int d = 0; d < whole->rank; d++)
+        box_push(&copy, whole->dim[d], padded.dim[d] == 1 ? 0 : shape_span(&padded, d + 1, padded.rank));
+    return trace_places(symbols, places, &copy);
+}
+
+// Whether the node reduces each group of x to one value, and nothing else.
+static bool reduces_groups(const Symbols *symbols, const Node *node) {
+    const Shape *whole = &node->inputs[0]->shape, kept = reduced_shape(whole, node->axes);
+    Places places = symbols->reduced;
+    return shape_count(whole) == tensor_count(symbols->x) &&
+           trace_broadcast(symbols, &places, &kept, whole) && are_dense(symbols, places, EACH_GROUP);
+}
+
+// ---- Reading the graph, from a tensor back to x
+
+// Whether the constant holds one float, repeated.
 static bool read_uniform(const Tensor *tensor, float *value) {
-    if (!tensor->constant || tensor->type != TYPE_F32) return false;
+    if (tensor->type != TYPE_F32 || !tensor_count(tensor)) return false;
     constant_read_floats(tensor, 0, 1, value);
     for (int64_t i = 1; i < tensor_count(tensor); i++) {
         float other = 0;
@@ -141,33 +183,35 @@ static bool read_uniform(const Tensor *tensor, float *value) {
     return true;
 }
 
-static Formula read_tensor(Reading *reading, Tensor *tensor);
+static Formula read_constant(const Symbols *symbols, Tensor *tensor, Places places) {
+    const int64_t channels = symbols->size[GROUPS] * symbols->size[MEMBERS];
+    if (tensor_count(tensor) == channels && are_dense(symbols, places, EACH_CHANNEL))
+        return (Formula){1, {{.vector = tensor, .coefficient = 1}}};
+    float value = 0;
+    return read_uniform(tensor, &value) ? number(value) : NONE;
+}
+
+static Formula read_tensor(Reading *reading, Tensor *tensor, Places places);
 
 // NOLINTBEGIN(misc-no-recursion): the number of visits is bounded
 
-// Any tensor in a formula has a value for each element of x or for each row, in order. This checks that
-// broadcasting keeps it so.
-static Formula read_operand(Reading *reading, const Node *node, int index) {
+static Formula read_operand(Reading *reading, const Node *node, int index, Places places) {
     Tensor *operand = node->inputs[index];
     const Tensor *output = node->outputs[0];
     float value = 0;
-    const bool transposed = reading->symbols->transposed;
-    if ((transposed ? read_uniform : read_scalar)(operand, &value)) return number(value);
-    if (!operand->constant && tensor_count(operand) == tensor_count(output))
-        return read_tensor(reading, operand);
-    if (!has_rows_of_x(reading, output)) return NONE;
-    const int64_t along_row = transposed ? tensor_rows(operand) : tensor_columns(operand);
-    if (!operand->constant) return along_row == 1 ? read_tensor(reading, operand) : NONE;
-    const bool is_vector =
-        !transposed && tensor_rows(operand) == 1 && tensor_columns(operand) == reading->columns;
-    return is_vector ? (Formula){1, {{.vector = operand, .coefficient = 1}}} : NONE;
+    if (read_scalar(operand, &value)) return number(value);
+    if (tensor_count(operand) != tensor_count(output) &&
+        !trace_broadcast(reading->symbols, &places, &operand->shape, &output->shape))
+        return NONE;
+    return read_tensor(reading, operand, places);
 }
 
-static Formula read_function(Reading *reading, const Node *node) {
-    const Formula a = read_operand(reading, node, 0);
+static Formula read_function(Reading *reading, const Node *node, Places places) {
+    const Formula a = read_operand(reading, node, 0, places);
     if (a.count < 0) return NONE;
     const bool binary = node->input_count == 2;
-    const Formula b = binary && node->inputs[1] != node->inputs[0] ? read_operand(reading, node, 1) : a;
+    const Formula b =
+        binary && node->inputs[1] != node->inputs[0] ? read_operand(reading, node, 1, places) : a;
     float exponent = 0;
     switch (node->function) {
     case FN_CLAMP: return a;
@@ -184,49 +228,42 @@ static Formula read_function(Reading *reading, const Node *node) {
     }
 }
 
-static Formula read_reduction(Reading *reading, const Node *node) {
-    Tensor *input = node->inputs[0];
-    if (!has_rows_of_x(reading, input)) return NONE;
-    const int last = input->shape.rank - 1;
-    for (int d = 0; d <= last; d++) {
-        const bool wanted = (d == last) != reading->symbols->transposed;
-        if (input->shape.dim[d] > 1 && (node->axes >> d & 1) != wanted) return NONE;
-    }
-    if (node->reduction != REDUCE_MEAN && node->reduction != REDUCE_SUM) return NONE;
-    const double scale = node->reduction == REDUCE_SUM ? (double)reading->columns : 1;
-    return product(row_mean(read_tensor(reading, input)), number(scale));
+static Formula read_reduction(Reading *reading, const Node *node, Places places) {
+    const Symbols *symbols = reading->symbols;
+    if ((node->reduction != REDUCE_MEAN && node->reduction != REDUCE_SUM) ||
+        !are_dense(symbols, places, EACH_GROUP) || !reduces_groups(symbols, node))
+        return NONE;
+    const int64_t scale = node->reduction == REDUCE_SUM ? symbols->size[PIXELS] * symbols->size[MEMBERS] : 1;
+    return product(group_mean(read_tensor(reading, node->inputs[0], symbols->reduced)),
+                   number((double)scale));
 }
 
-static Formula read_node(Reading *reading, const Node *node) {
-    const StridedCopy broadcast = {2, 0, {reading->rows, reading->columns}, {1, 0}};
+static Formula read_node(Reading *reading, const Node *node, Places places) {
     switch (node->op) {
-    case OP_ELEMENTWISE: return read_function(reading, node);
-    case OP_REDUCE: return read_reduction(reading, node);
-    case OP_VIEW: return read_tensor(reading, node->inputs[0]);
+    case OP_ELEMENTWISE: return read_function(reading, node, places);
+    case OP_REDUCE: return read_reduction(reading, node, places);
+    case OP_VIEW: return read_tensor(reading, node->inputs[0], places);
     case OP_COPY:
-        if (reading->symbols->transposed || tensor_count(node->inputs[0]) != reading->rows ||
-            !copies_match(&node->copy, &broadcast))
-            return NONE;
-        return read_tensor(reading, node->inputs[0]);
+        if (!trace_places(reading->symbols, &places, &node->copy)) return NONE;
+        return read_tensor(reading, node->inputs[0], places);
     default: return NONE;
     }
 }
 
-static Formula read_tensor(Reading *reading, Tensor *tensor) {
-    const int64_t count = tensor_count(tensor);
-    if (count != reading->rows && count != reading->rows * reading->columns) return NONE;
-    if (tensor == reading->symbols->x) return symbol(SYMBOL_X, 1);
-    if (tensor == reading->symbols->root) return symbol(SYMBOL_INVERSE_ROOT, reading->symbols->root_power);
+static Formula read_tensor(Reading *reading, Tensor *tensor, Places places) {
+    const Symbols *symbols = reading->symbols;
+    if (tensor == symbols->x) return are_dense(symbols, places, EACH_ELEMENT) ? symbol(SYMBOL_X, 1) : NONE;
+    if (tensor == symbols->root)
+        return same_places(places, symbols->in_root) ? symbol(SYMBOL_INVERSE_ROOT, symbols->root_power)
+                                                     : NONE;
+    if (tensor->constant) return read_constant(symbols, tensor, places);
     const Node *node = tensor->writer;
     if (!node || !is_float(node) || ++reading->visits > MOST_VISITS) return NONE;
-    if (!node_clamps(node)) return read_node(reading, node);
-    return node->low == 0 && node->high == INFINITY ? at_least_zero(read_node(reading, node)) : NONE;
+    if (!node_clamps(node)) return read_node(reading, node, places);
+    return node->low == 0 && node->high == INFINITY ? at_least_zero(read_node(reading, node, places)) : NONE;
 }
 // NOLINTEND(misc-no-recursion)
 
-Formula formula_of(const Symbols *symbols, Tensor *tensor) {
-    const int64_t rows = tensor_rows(symbols->x), columns = tensor_columns(symbols->x);
-    Reading reading =
-        symbols->transposed ? (Reading){symbols, columns, rows, 0} : (Reading){symbols, rows, columns, 0};
-    return reading.columns > 1 ? read_tensor(&reading, tensor) : NONE;
+Formula formula_of(const Symbols *symbols, Tensor *tensor, Places places) {
+    return read_tensor(&(Reading){symbols, 0}, tensor, places);
 }

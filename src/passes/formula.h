@@ -1,7 +1,10 @@
 // A little algebra, for recognising normalisations however a converter has spelt them.
 //
-// A formula is a polynomial in a tensor x, the mean and the mean square of each of its rows, and one
+// A formula is a polynomial in a tensor x, the mean and the mean square of each of its groups, and one
 // reciprocal root. In those terms mean((x - mean)^2) and mean(x^2) - mean^2 are the same formula.
+//
+// x is seen as [images, pixels, groups, members], and a group has its members in all pixels of an image. A
+// layer norm has an image for each row, with one pixel and one group. An instance norm has one member.
 #pragma once
 
 #include "graph/graph.h"
@@ -10,7 +13,7 @@ typedef enum { SYMBOL_X, SYMBOL_MEAN, SYMBOL_MEAN_SQUARE, SYMBOL_INVERSE_ROOT, S
 
 typedef struct {
     int power[SYMBOL_COUNT];
-    Tensor *vector; // a constant with a value for each column, or NULL
+    Tensor *vector; // a constant with a value for each channel (a member of a group), or NULL
     double coefficient;
 } Term;
 
@@ -21,14 +24,29 @@ typedef struct {
     Term terms[MAX_TERMS];
 } Formula;
 
+enum { IMAGES, PIXELS, GROUPS, MEMBERS, NORM_AXES };
+
+// Which element of a tensor goes with each element of x. The stride is 0 along an axis of size 1.
+typedef struct {
+    int64_t stride[NORM_AXES];
+} Places;
+
 // What the symbols stand for. `root` is a square root or the reciprocal of one.
 typedef struct {
     const Tensor *x, *root;
-    int root_power;  // of SYMBOL_INVERSE_ROOT in it: 1 or -1
-    bool transposed; // what is said of the rows of x holds for its columns
+    int root_power; // of SYMBOL_INVERSE_ROOT in it: 1 or -1
+    int64_t size[NORM_AXES];
+    Places reduced; // in what the reductions read, which may be a transpose of x
+    Places in_root;
 } Symbols;
 
-Formula formula_of(const Symbols *symbols, Tensor *tensor);
+// Those of a dense tensor that has only the axes whose bits are set.
+enum { EACH_ELEMENT = 15, EACH_GROUP = 1 << IMAGES | 1 << GROUPS, EACH_CHANNEL = 1 << GROUPS | 1 << MEMBERS };
+Places dense_places(const Symbols *symbols, unsigned axes);
+// Turns places in the copy's output into those in its input, or fails.
+bool trace_places(const Symbols *symbols, Places *places, const StridedCopy *copy);
+
+Formula formula_of(const Symbols *symbols, Tensor *tensor, Places places);
 
 // Removes a term with these powers and returns it; its coefficient is 0 if there was none.
 Term formula_take(Formula *formula, Term like);

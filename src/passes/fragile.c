@@ -232,6 +232,7 @@ static Care care_before(const Node *node, const Facts *facts, Care care) {
     case OP_SUPPRESS:
     case OP_DETECT: return CARE_ZEROS; // their scores come from a trained layer
     case OP_NORMALISE:
+    case OP_GROUP_NORM:
         // An L2 norm's epsilon bounds the length, and the others' its square.
         if (node->alpha < (node->norm == NORM_L2 ? sqrtf(CLEARS_SQUARES) : CLEARS_SQUARES)) return CARE_ALL;
         return MIN(care, CARE_ZEROS);

@@ -1,16 +1,18 @@
-// Layer norm and RMS norm, which arrive as six to a dozen small nodes:
+// Layer, RMS, group and instance norms, which arrive as six to a dozen small nodes:
 //
 //     (x - mean) / sqrt(variance + epsilon) * gain + shift
 //     x / sqrt(mean square + epsilon) * gain + shift
 //
 // The search starts at the square root. It looks back for x, and ahead for the last node with such a formula.
 //
-// Keras's fused layer norm transposes x, normalises the columns as a batch norm would, and transposes back.
+// The reductions may read a transpose of x: PyTorch's group norm works with the channels first, and Keras's
+// fused layer norm on columns, as a batch norm would. The new node reads x as it was before.
+#include "base/maths.h"
 #include "passes/formula.h"
 #include "passes/rewrite.h"
 #include "passes/strides.h"
 
-enum { BACK_TO_REDUCTION = 10, BACK_TO_X = 5, AHEAD = 48 };
+enum { BACK_TO_REDUCTION = 10, BACK_TO_X = 7, AHEAD = 48 };
 
 // The power of the reciprocal root that the node computes, or 0.
 static int root_power(const Node *node) {
@@ -31,96 +33,172 @@ static Tensor *main_input(const Tensor *tensor) {
     return NULL;
 }
 
-// What a reduction before the tensor reads, and what that was made from.
-static int list_candidates(Tensor *tensor, Tensor **candidates) {
-    for (int back = 0; tensor && !written_by(tensor, OP_REDUCE); back++)
-        tensor = back < BACK_TO_REDUCTION ? main_input(tensor) : NULL;
-    int count = 0;
-    while (tensor && count < BACK_TO_X && (tensor = main_input(tensor))) candidates[count++] = tensor;
-    return count;
+static const Node *reduction_before(const Tensor *tensor) {
+    for (int back = 0; tensor && back < BACK_TO_REDUCTION && !written_by(tensor, OP_REDUCE); back++)
+        tensor = main_input(tensor);
+    return written_by(tensor, OP_REDUCE);
 }
 
+// The tensor's writer, if that is a copy that parts its neighbours.
+static const Node *transposing_writer(const Tensor *tensor) {
+    const Node *copy = written_by(tensor, OP_COPY);
+    if (!copy) return NULL;
+    const StridedCopy simple = copy_simplified(&copy->copy);
+    return simple.rank && simple.stride[simple.rank - 1] != 1 ? copy : NULL;
+}
+
+// A norm that might be there.
 typedef struct {
+    Tensor *x;
+    const Node *transpose; // between x and the reduction, or NULL
+    Symbols symbols;
+    Norm norm;
+    double epsilon;
     Node *last;
+    int reach;          // how far after the root that is
+    bool is_transposed; // its result is, as well
     Tensor *gain, *shift;
 } Match;
 
-static bool is_normalised(const Symbols *symbols, Norm norm, Node *node, Match *match) {
-    if (node->op != OP_ELEMENTWISE || tensor_count(node->outputs[0]) != tensor_count(symbols->x))
+// Guesses the sizes from where one group lies in x. The formulas then prove them right or wrong.
+static bool find_groups(const Node *reduction, Match *match) {
+    const Shape *shape = &reduction->inputs[0]->shape;
+    const int64_t count = tensor_count(match->x);
+    StridedCopy group = {0}, inverse;
+    for (int d = 0; d < shape->rank; d++)
+        if (reduction->axes >> d & 1 && shape->dim[d] > 1)
+            box_push(&group, shape->dim[d], shape_span(shape, d + 1, shape->rank));
+    const StridedCopy *copy = match->transpose ? &match->transpose->copy : NULL;
+    if (!group.rank || !count || count != shape_count(shape) || count > INT32_MAX ||
+        (copy && (!copy_invert(copy, count, &inverse) || !trace_back_freely(&group, copy))))
         return false;
-    Formula formula = formula_of(symbols, node->outputs[0]);
+
+    int64_t pixels = 1, members = 1, channels = count;
+    for (int d = 0; d < group.rank; d++) {
+        *(group.stride[d] == 1 ? &members : &pixels) *= group.extent[d];
+        if (group.stride[d] > 1) channels = MIN(channels, group.stride[d]);
+    }
+    if (pixels == 1) channels = members;
+    if (channels % members || count % (pixels * channels)) return false;
+    Symbols *symbols = &match->symbols;
+    symbols->size[IMAGES] = count / (pixels * channels);
+    symbols->size[PIXELS] = pixels;
+    symbols->size[GROUPS] = channels / members;
+    symbols->size[MEMBERS] = members;
+    symbols->reduced = dense_places(symbols, EACH_ELEMENT);
+    return !copy || trace_places(symbols, &symbols->reduced, &inverse);
+}
+
+static bool is_normalised(Match *match, Node *node, bool is_transposed) {
+    const Symbols *symbols = &match->symbols;
+    if (node->op != OP_ELEMENTWISE || tensor_count(node->outputs[0]) != tensor_count(match->x)) return false;
+    Formula formula = formula_of(symbols, node->outputs[0],
+                                 is_transposed ? symbols->reduced : dense_places(symbols, EACH_ELEMENT));
     const Term scaled = formula_take(&formula, (Term){.power = {[SYMBOL_X] = 1, [SYMBOL_INVERSE_ROOT] = 1}});
     if (!nearly(scaled.coefficient, 1)) return false;
-    if (norm == NORM_LAYER) {
+    if (match->norm == NORM_LAYER) {
         const Term mean =
             formula_take(&formula, (Term){.power = {[SYMBOL_MEAN] = 1, [SYMBOL_INVERSE_ROOT] = 1}});
         if (!nearly(mean.coefficient, -1) || mean.vector != scaled.vector) return false;
     }
     const Term shift = formula_take(&formula, (Term){0});
     if (formula.count != 0 || shift.coefficient != (shift.vector ? 1 : 0)) return false;
-    *match = (Match){node, scaled.vector, shift.vector};
+    match->last = node;
+    match->is_transposed = is_transposed;
+    match->gain = scaled.vector;
+    match->shift = shift.vector;
     return true;
 }
 
+// Directly, or through views and copies that nothing else reads.
 static bool reads(const Node *node, const Tensor *tensor) {
-    return node_input(node, 0) == tensor || node_input(node, 1) == tensor;
+    for (int i = 0; i < MIN(node->input_count, 2); i++) {
+        const Tensor *input = node->inputs[i];
+        while (privately_written_by(input, OP_VIEW) || privately_written_by(input, OP_COPY))
+            input = input->writer->inputs[0];
+        if (input == tensor) return true;
+    }
+    return false;
 }
 
 // A match is extended, by a gain or a shift, only if nothing else needs it as it is.
-static Match find_last_node(const Symbols *symbols, Norm norm) {
-    Match match = {0};
-    Node *node = symbols->root->writer->next;
-    for (int ahead = 0; node && ahead < AHEAD; ahead++, node = node->next) {
-        if (match.last && !tensor_is_private(match.last->outputs[0])) break;
-        if (!match.last || reads(node, match.last->outputs[0])) is_normalised(symbols, norm, node, &match);
+static void find_last_node(Match *match) {
+    Node *node = match->symbols.root->writer->next;
+    for (int ahead = 1; node && ahead <= AHEAD; ahead++, node = node->next) {
+        if (match->last && !tensor_is_private(match->last->outputs[0])) break;
+        if (match->last && !reads(node, match->last->outputs[0])) continue;
+        if (is_normalised(match, node, false) || (match->transpose && is_normalised(match, node, true)))
+            match->reach = ahead;
     }
+}
+
+static Node draft_norm(const Match *match, const Node *node, Tensor **inputs) {
+    const int64_t *size = match->symbols.size;
+    Node draft = draft_node(node, size[PIXELS] > 1 ? OP_GROUP_NORM : OP_NORMALISE, inputs, 3);
+    if (draft.op == OP_GROUP_NORM)
+        draft.name = size[MEMBERS] > 1 ? "GROUP_NORM" : "INSTANCE_NORM";
+    else
+        draft.name = match->norm == NORM_LAYER ? "LAYER_NORM" : "RMS_NORM";
+    draft.norm = match->norm;
+    draft.groups = (int)size[GROUPS];
+    draft.alpha = (float)match->epsilon;
+    return draft;
+}
+
+static Match try_candidate(const Rewriter *rewriter, const Node *root, const Node *reduction, Match match) {
+    Symbols *symbols = &match.symbols;
+    *symbols = (Symbols){.x = match.x, .root = root->outputs[0], .root_power = root_power(root)};
+    if (!find_groups(reduction, &match)) return match;
+    const bool is_broadcast = tensor_count(symbols->root) == tensor_count(match.x);
+    symbols->in_root = is_broadcast ? symbols->reduced : dense_places(symbols, EACH_GROUP);
+    const Formula spread = formula_of(symbols, root->inputs[0], symbols->in_root);
+    if (!formula_is_spread(spread, &match.norm, &match.epsilon)) return match;
+    const Node draft = draft_norm(&match, root, (Tensor *[]){match.x, NULL, NULL});
+    if ((draft.op == OP_NORMALISE || match.norm == NORM_LAYER) && may_replace(rewriter, root, &draft))
+        find_last_node(&match);
     return match;
 }
 
-// The tensor of which x is the transpose, or NULL.
-static Tensor *before_transposing(Tensor *x) {
-    if (tensor_columns(x) == 1) return x;
-    const Node *copy = written_by(x, OP_COPY);
-    const StridedCopy wanted = transposition(1, tensor_columns(x), tensor_rows(x));
-    return copy && !node_reads_variable(copy) && copies_match(&copy->copy, &wanted) ? copy->inputs[0] : NULL;
+// That of x, if the new node can tell the images and the channels from it.
+static Shape shape_of_norm(const Match *match) {
+    const int64_t *size = match->symbols.size;
+    const int32_t images = (int32_t)size[IMAGES], pixels = (int32_t)size[PIXELS],
+                  channels = (int32_t)(size[GROUPS] * size[MEMBERS]);
+    const Shape *given = &match->x->shape;
+    if (tensor_columns(match->x) == channels && (pixels == 1 || given->dim[0] == images)) return *given;
+    return pixels == 1 ? (Shape){2, {images, channels}} : (Shape){3, {images, pixels, channels}};
 }
 
-// Normalises the rows that x was made from, and transposes the result, which a later copy usually undoes.
-static bool rewrite_transposed(Rewriter *rewriter, Node *last, Node draft, Tensor *x) {
-    const Shape shape = {2, {tensor_columns(x), (int32_t)tensor_rows(x)}};
-    draft.inputs[0] = add_view(rewriter, last, before_transposing(x), 0, &shape);
-    Tensor *result = draft.inputs[0] ? add_result(rewriter, last, draft, &shape) : NULL;
-    Node copy = draft_node(last, OP_COPY, &result, 1);
-    copy.copy = transposition(1, shape.dim[0], shape.dim[1]);
-    return result && rewrite(rewriter, last, copy);
-}
-
-static bool try_candidate(Rewriter *rewriter, const Node *root, Tensor *x, bool transposed) {
-    const Symbols symbols = {x, root->outputs[0], root_power(root), transposed};
-    Norm norm;
-    double epsilon = 0;
-    if (!formula_is_spread(formula_of(&symbols, root->inputs[0]), &norm, &epsilon)) return false;
-    const Match match = find_last_node(&symbols, norm);
-    if (!match.last) return false;
-
-    const Shape row = {1, {tensor_columns(x)}};
-    Tensor *inputs[] = {x, match.gain, match.shift};
-    for (int i = 1; i < 3; i++)
-        if (inputs[i] && !(inputs[i] = add_view(rewriter, match.last, inputs[i], 0, &row))) return false;
-    Node draft = draft_node(match.last, OP_NORMALISE, inputs, 3);
-    draft.name = norm == NORM_LAYER ? "LAYER_NORM" : "RMS_NORM";
-    draft.norm = norm;
-    draft.alpha = (float)epsilon;
-    if (transposed) return !x->is_variable && rewrite_transposed(rewriter, match.last, draft, x);
-    return rewrite_reshaped(rewriter, match.last, draft, &x->shape);
-}
-
-// The earliest candidate is tried first, since a layer norm is also an RMS norm of x - mean.
-void recognise_norm(Rewriter *rewriter, Node *node) {
-    if (!root_power(node)) return;
-    Tensor *candidates[BACK_TO_X];
-    for (int i = list_candidates(node->inputs[0], candidates) - 1; i >= 0; i--)
-        if (try_candidate(rewriter, node, candidates[i], false) ||
-            (before_transposing(candidates[i]) && try_candidate(rewriter, node, candidates[i], true)))
+// A transposed result is transposed again, which a later copy usually undoes.
+static void rewrite_norm(Rewriter *rewriter, const Match *match) {
+    const Shape shape = shape_of_norm(match), channels = {1, {shape.dim[shape.rank - 1]}};
+    Tensor *inputs[] = {match->x, match->gain, match->shift};
+    for (int i = 0; i < COUNT_OF(inputs); i++)
+        if (inputs[i] && !(inputs[i] = add_view(rewriter, match->last, inputs[i], 0, i ? &channels : &shape)))
             return;
+    const Node draft = draft_norm(match, match->last, inputs);
+    if (!match->is_transposed) {
+        rewrite_reshaped(rewriter, match->last, draft, &shape);
+        return;
+    }
+    Tensor *result = add_result(rewriter, match->last, draft, &shape);
+    Node copy = draft_node(match->transpose, OP_COPY, &result, 1);
+    copy.copy = match->transpose->copy;
+    if (result) rewrite(rewriter, match->last, copy);
+}
+
+// x is what the reduction reads, or what that was made from. The candidate whose match takes in the most
+// wins, and of equals the earliest, since a layer norm is also an RMS norm of x - mean.
+void recognise_norm(Rewriter *rewriter, Node *node) {
+    const Node *reduction = root_power(node) ? reduction_before(node->inputs[0]) : NULL;
+    if (!reduction || tensor_count(node->outputs[0]) < tensor_count(reduction->outputs[0])) return;
+    Match best = {0}, candidate = {.x = reduction->inputs[0]};
+    for (int back = 0; candidate.x && back < BACK_TO_X; back++) {
+        const Match match = try_candidate(rewriter, node, reduction, candidate);
+        if (match.last && match.reach >= best.reach) best = match;
+        const Node *copy = candidate.transpose ? NULL : transposing_writer(candidate.x);
+        if (copy) candidate.transpose = copy;
+        candidate.x = copy ? copy->inputs[0] : main_input(candidate.x);
+    }
+    if (best.last) rewrite_norm(rewriter, &best);
 }

@@ -37,7 +37,7 @@ bool allocated(Rewriter *rewriter, bool success) {
     return success;
 }
 
-static bool acceptable(const Rewriter *rewriter, const Node *node, const Node *draft) {
+bool may_replace(const Rewriter *rewriter, const Node *node, const Node *draft) {
     if (node_reads_variable(draft)) return false;
     const int rank = rewriter->rank(rewriter->context, draft);
     return rank >= 0 && rank <= rewriter->rank(rewriter->context, node);
@@ -65,7 +65,7 @@ static bool overwrite(Rewriter *rewriter, Node *node, Node draft) {
 
 bool rewrite(Rewriter *rewriter, Node *node, Node draft) {
     draft.outputs = node->outputs;
-    return acceptable(rewriter, node, &draft) && overwrite(rewriter, node, draft);
+    return may_replace(rewriter, node, &draft) && overwrite(rewriter, node, draft);
 }
 
 void rewrite_as_view(Rewriter *rewriter, Node *node, Tensor *input) {
@@ -92,7 +92,7 @@ bool rewrite_reshaped(Rewriter *rewriter, Node *node, Node draft, const Shape *s
     if (shape_equal(shape, &node->outputs[0]->shape)) return rewrite(rewriter, node, draft);
     Tensor *result = add_blank_tensor(rewriter, node->outputs[0], shape);
     draft.outputs = &result;
-    return result && acceptable(rewriter, node, &draft) && insert(rewriter, node, draft, result) &&
+    return result && may_replace(rewriter, node, &draft) && insert(rewriter, node, draft, result) &&
            overwrite(rewriter, node, draft_node(node, OP_VIEW, &result, 1));
 }
 

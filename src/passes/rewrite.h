@@ -32,8 +32,10 @@ bool hoist_invariants(Graph *graph);
 // A draft with no activation, which takes the place of `node` under its name. `inputs` is not copied.
 Node draft_node(const Node *node, Op op, Tensor **inputs, int input_count);
 
-// Turns `node` into the draft, keeping its output. Declines if the draft would go to a less preferred
-// backend than the node, or reads a variable, which might have changed by then.
+// False if the draft would go to a less preferred backend than the node, or reads a variable, which might
+// have changed by then.
+bool may_replace(const Rewriter *rewriter, const Node *node, const Node *draft);
+// If it may, turns `node` into the draft, keeping its output.
 bool rewrite(Rewriter *rewriter, Node *node, Node draft);
 // The same for a draft whose result has another shape: it goes before `node`, which becomes a view of it.
 bool rewrite_reshaped(Rewriter *rewriter, Node *node, Node draft, const Shape *shape);

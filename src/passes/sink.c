@@ -6,7 +6,8 @@
 
 static bool takes_epilogue(const Node *node) {
     return node->op == OP_CONV || node->op == OP_DEPTHWISE || node->op == OP_TRANSPOSE_CONV ||
-           node->op == OP_FULLY_CONNECTED || node->op == OP_MATMUL || node->op == OP_ELEMENTWISE;
+           node->op == OP_FULLY_CONNECTED || node->op == OP_MATMUL || node->op == OP_GROUP_NORM ||
+           node->op == OP_ELEMENTWISE;
 }
 
 // The shape under which the operand meets the same elements of `result` as it met of `output`.

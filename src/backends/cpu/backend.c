@@ -22,6 +22,7 @@ static const CpuOp *const OPS[OP_COUNT] = {
     [OP_SOFTMAX] = &CPU_NORMALISE,
     [OP_LOG_SOFTMAX] = &CPU_NORMALISE,
     [OP_NORMALISE] = &CPU_NORMALISE,
+    [OP_GROUP_NORM] = &CPU_GROUP_NORM,
 };
 
 static bool cpu_open(const Options *options, void **device, Error *error) {

@@ -30,6 +30,7 @@ static const struct {
     [OP_SOFTMAX] = {"softmax", ref_softmax, ref_row_scratch},
     [OP_LOG_SOFTMAX] = {"log-softmax", ref_log_softmax, ref_row_scratch},
     [OP_NORMALISE] = {"normalise", ref_normalise, ref_row_scratch},
+    [OP_GROUP_NORM] = {"group-norm", ref_group_norm, ref_group_norm_scratch},
     [OP_LOCAL_NORM] = {"local-norm", ref_local_norm, ref_row_scratch},
     [OP_LSTM] = {"lstm", ref_lstm, ref_lstm_scratch},
     [OP_ASSIGN] = {"assign", ref_assign, NULL},

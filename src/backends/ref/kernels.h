@@ -49,8 +49,8 @@ RefKernel ref_reduce, ref_pool, ref_cumsum;
 RefKernel ref_arg, ref_top_k;
 RefScratch ref_top_k_scratch;
 // normalise.c
-RefKernel ref_softmax, ref_log_softmax, ref_normalise, ref_local_norm;
-RefScratch ref_row_scratch;
+RefKernel ref_softmax, ref_log_softmax, ref_normalise, ref_group_norm, ref_local_norm;
+RefScratch ref_row_scratch, ref_group_norm_scratch;
 RefTables ref_log_softmax_tables;
 // Both may work in place.
 void softmax(const float *x, int64_t count, float beta, float *out);

@@ -1,4 +1,4 @@
-// Functions of a whole row: softmax and the normalisations.
+// Functions of a whole row or group: softmax and the normalisations.
 #include "backends/ref/kernels.h"
 #include "backends/ref/values.h"
 
@@ -145,6 +145,37 @@ static void normalise_row(const Node *node, const float *x, int64_t count, float
 
 bool ref_normalise(const Call *call) {
     return map_rows(call, normalise_row);
+}
+
+static int64_t group_size(const Node *node) {
+    return tensor_count(node->inputs[0]) / node->inputs[0]->shape.dim[0] / node->groups;
+}
+
+size_t ref_group_norm_scratch(const Node *node) {
+    return (size_t)group_size(node) * sizeof(float);
+}
+
+bool ref_group_norm(const Call *call) {
+    const Node *node = call->node;
+    const Tensor *gain = node_input(node, 1), *shift = node_input(node, 2);
+    const int64_t size = group_size(node), channels = tensor_columns(call->x),
+                  members = channels / node->groups;
+    float *values = call->scratch;
+    for (int64_t image = 0; image < tensor_count(call->x); image += size * node->groups) {
+        const float *x = element(call->x, image);
+        float *out = element(call->out, image);
+        for (int64_t first = 0; first < channels; first += members) {
+            for (int64_t i = 0; i < size; i++) values[i] = x[i / members * channels + first + i % members];
+            normalise(values, size, NORM_LAYER, node->alpha, values);
+            for (int64_t i = 0; i < size; i++) {
+                const int64_t channel = first + i % members;
+                if (gain) values[i] *= ((const float *)gain->data)[channel];
+                if (shift) values[i] += ((const float *)shift->data)[channel];
+                out[i / members * channels + channel] = values[i];
+            }
+        }
+    }
+    return true;
 }
 
 static void local_norm_row(const Node *node, const float *x, int64_t count, float *out) {
