@@ -196,7 +196,7 @@ def keras_fused_norm(x, scale=1.0):
 
 @pytest.mark.parametrize("shape", [(2, 5, 12), (1, 40), (6, 6)])
 def test_fused_norm_loses_its_transposes(shape):
-    assert rewritten(formula(keras_fused_norm, shape)) == ["LAYER_NORM", "MUL", "ADD"]
+    assert rewritten(formula(keras_fused_norm, shape)) == ["LAYER_NORM"]
 
 
 def test_batch_norm_with_a_scale_for_each_channel_is_no_layer_norm():
@@ -351,6 +351,37 @@ def test_grouped_heads_are_not_repeated(groups, queries):
     scores = net.binary("ADD", net.matmul(q, repeated(0, 2, 3, 1)), net.input((6, queries, 70)))
     net.output(net.matmul(net.unary("SOFTMAX", scores, beta=1.0), repeated(0, 2, 1, 3)))
     assert rewritten(net) == ["ATTENTION"]
+
+
+def capped(scores, cap=2.0):
+    return (scores / cap).apply("TANH") * cap
+
+
+@pytest.mark.parametrize("mask", [None, (10, 10)])
+def test_attention_with_a_soft_cap(mask):
+    def select(net, scores):
+        scores = capped(Value(net, scores))
+        return (scores + net.input(mask) if mask else scores).tensor
+
+    assert rewritten(attention(select=select)) == ["ATTENTION"]
+
+
+def test_a_cap_after_the_mask_is_no_attention():
+    net = attention(mask=(10, 10), select=lambda net, scores: capped(Value(net, scores)).tensor)
+    assert "SOFTMAX" in rewritten(net)
+
+
+def test_layers_share_a_mask_that_selects_the_same_value():
+    """Each repeats it for the two heads that are folded into its queries."""
+    net, x = start(2, 10, 8)
+    flags = net.input((1, 5, 10), "bool")
+    for fill in (-9.0, -2.0, -9.0, -2.0):
+        scores = net.matmul(x, net.transpose(x, 0, 2, 1))
+        scores = net.op(
+            "SELECT_V2", [net.concatenate([flags] * 2, 1), scores, fill], x.type, shape=(2, 10, 10)
+        )
+        x = net.matmul(net.unary("SOFTMAX", scores, beta=1.0), x)
+    assert rewritten(net.output(x)) == ["CONCATENATION"] + ["SELECT_V2", "ATTENTION"] * 2 + ["ATTENTION"] * 2
 
 
 def test_a_single_head_of_dense_layers_is_attention():

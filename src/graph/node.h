@@ -191,6 +191,7 @@ typedef struct {
     Shape batch;
     int32_t queries, keys, depth, width;
     MatrixLayout q, k, v, mask, bias, out;
+    float cap;         // unless 0, cap * tanh(alpha * q k) takes the place of alpha * q k
     bool mask_selects; // a negative value of the mask replaces the score, whatever that is; the others are 0
 } Attention;
 

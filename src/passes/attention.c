@@ -1,13 +1,18 @@
 // softmax(scale * q k + bias + mask) v becomes one node, so that the scores never leave the cache. Reshapes
-// between the parts may group the batch differently. A scale on q or k is left to absorb_layouts.
+// between the parts may group the batch differently. A scale on q or k is left to absorb_layouts. The scaled
+// product may pass through a soft cap, cap * tanh(x), as in Gemma 2.
 #include "base/maths.h"
 #include "graph/constant.h"
 #include "passes/rewrite.h"
 #include "passes/strides.h"
 
+#include <math.h>
 #include <string.h>
 
-enum { LONGEST_PATH = 7 }; // from the first product to the softmax
+enum {
+    LONGEST_PATH = 9,    // from the first product to the softmax
+    BACK_TO_MASK = 1024, // nodes, which covers the few layers between two with the same kind of mask
+};
 
 typedef struct {
     const Node *node; // adds the values, or selects by them; or NULL
@@ -21,7 +26,7 @@ typedef struct {
     Node *product;         // q k
     const Node *transpose; // a copy, if the product is k' q', as in Keras 2
     Masking masks[MASKINGS];
-    double scale;
+    double scale, cap; // before the tanh and after it; without one, `cap` is 0
 } Scores;
 
 // With a single head, converters make a fully connected layer of a product.
@@ -39,6 +44,10 @@ static Product product_of(const Node *node) {
                      .a = {.row = k, .column = 1},
                      .b = {.row = 1, .column = k},
                      .c = {.row = n, .column = 1}};
+}
+
+static bool is_selection(const Node *node) {
+    return node && node->op == OP_ELEMENTWISE && node->function == FN_SELECT;
 }
 
 // Whether the value can stand in a mask that selects, where it must differ from the 0 of a kept score.
@@ -63,7 +72,14 @@ static bool find_scores(Tensor *tensor, Scores *scores, int depth) {
     Tensor *unscaled = scaled_operand(node, &scores->scale);
     if (unscaled) return find_scores(unscaled, scores, depth + 1);
 
-    const bool selects = node->op == OP_ELEMENTWISE && node->function == FN_SELECT;
+    if (scores->cap != 0) return false;
+    if (computes(node, FN_TANH) && isnormal((float)scores->scale)) {
+        scores->cap = scores->scale;
+        scores->scale = 1;
+        return find_scores(node->inputs[0], scores, depth + 1);
+    }
+
+    const bool selects = is_selection(node);
     const int which = scores->masks[MASK].node ? BIAS : MASK;
     if (!(selects ? which == MASK : computes(node, FN_ADD)) || scores->masks[which].node ||
         scores->scale != 1)
@@ -92,6 +108,22 @@ static Tensor *without_repeats(Rewriter *rewriter, Node *before, Tensor *flags) 
     return add_result(rewriter, before, first, &shape);
 }
 
+static bool same_scalar(const Tensor *a, const Tensor *b) {
+    float first = 0, second = 0;
+    return read_scalar(a, &first) && read_scalar(b, &second) && first == second;
+}
+
+// What an earlier layer has made of the same selection, or NULL.
+static Tensor *earlier_mask(const Node *node, Tensor *const inputs[3], const Shape *shape) {
+    for (int back = 0; back < BACK_TO_MASK && (node = node->previous); back++)
+        if (is_selection(node) && !node_reads_variable(node) &&
+            behind_shared_views(node->inputs[0]) == behind_shared_views(inputs[0]) &&
+            same_scalar(node->inputs[1], inputs[1]) && same_scalar(node->inputs[2], inputs[2]) &&
+            shape_equal(&node->outputs[0]->shape, shape))
+            return node->outputs[0];
+    return NULL;
+}
+
 // The selection, with zeros in place of the scores: see Attention.mask_selects.
 static Tensor *mask_of_selection(Rewriter *rewriter, Node *before, const Node *select) {
     const int kept = select->inputs[1]->constant ? 2 : 1;
@@ -103,7 +135,8 @@ static Tensor *mask_of_selection(Rewriter *rewriter, Node *before, const Node *s
     Node draft = *select;
     draft.inputs = inputs;
     const Shape shape = shape_with_rank(&inputs[0]->shape, select->outputs[0]->shape.rank);
-    return add_result_like(rewriter, before, draft, select->outputs[0], &shape);
+    Tensor *earlier = earlier_mask(before, inputs, &shape);
+    return earlier ? earlier : add_result_like(rewriter, before, draft, select->outputs[0], &shape);
 }
 
 static Shape transposed_shape(const Shape *given) {
@@ -193,7 +226,8 @@ static bool describe(const Scores *scores, const Product *first, const Product *
                              .q = first->a,
                              .k = first->b,
                              .v = second->b,
-                             .out = second->c};
+                             .out = second->c,
+                             .cap = (float)scores->cap};
     Shape *batch = &attention->batch, mask_batches[MASKINGS] = {{0}};
     MatrixLayout *masks[MASKINGS] = {&attention->mask, &attention->bias};
     for (int i = 0; i < MASKINGS && scores->masks[i].node; i++) {
@@ -224,7 +258,7 @@ static void try_attention(Rewriter *rewriter, Node *node) {
         first = swapped(&first);
     }
 
-    const bool selects = scores.masks[MASK].node && scores.masks[MASK].node->function == FN_SELECT;
+    const bool selects = is_selection(scores.masks[MASK].node);
     if (selects) scores.masks[MASK].values = mask_of_selection(rewriter, node, scores.masks[MASK].node);
     for (Masking *mask = scores.masks; mask < scores.masks + MASKINGS && mask->node; mask++) {
         if (mask->values && mask->before_transpose)

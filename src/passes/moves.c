@@ -33,6 +33,18 @@ static void broadcast_single_pixel(Rewriter *rewriter, Node *node) {
     rewrite_as_copy(rewriter, node, node, node->inputs[0], copy);
 }
 
+// As when a mask is repeated for a group of heads. A copy can be merged with its duplicates and neighbours.
+static void concatenation_to_tile(Rewriter *rewriter, Node *node) {
+    Tensor *input = node->inputs[0];
+    const Tensor *output = node->outputs[0];
+    for (int i = 1; i < node->input_count; i++)
+        if (node->inputs[i] != input) return;
+    if (!same_encoding(input, output) || node_clamps(node)) return;
+    const int64_t run = shape_span(&output->shape, node->axis, output->shape.rank) / node->input_count;
+    const StridedCopy copy = {3, 0, {tensor_count(input) / run, node->input_count, run}, {run, 0, 1}};
+    rewrite_as_copy(rewriter, node, node, input, copy);
+}
+
 static void merge_with_writer(Rewriter *rewriter, Node *node) {
     const Node *view = written_by(node->inputs[0], OP_VIEW);
     if (view && node->op == OP_VIEW) rewrite_as_view(rewriter, node, view->inputs[0]);
@@ -50,6 +62,7 @@ static void merge_with_writer(Rewriter *rewriter, Node *node) {
 
 void simplify_moves(Rewriter *rewriter, Node *node) {
     if (changes_nothing(node)) rewrite_as_view(rewriter, node, node->inputs[0]);
+    if (node->op == OP_CONCAT) concatenation_to_tile(rewriter, node);
     if (node->op == OP_RESIZE) broadcast_single_pixel(rewriter, node);
     if (node->op != OP_VIEW && node->op != OP_COPY) return;
     merge_with_writer(rewriter, node);

@@ -254,6 +254,7 @@ static void attend(const Call *call, int64_t batch, int64_t query) {
     for (int64_t key = 0; key < at->keys; key++) {
         const Span span = {k + key * at->k.column, at->k.row, at->depth};
         scores[key] = node->alpha * (float)dot(q, read_reals(node->inputs[1], span, buffer), at->depth);
+        if (at->cap != 0) scores[key] = at->cap * tanhf(scores[key]);
         if (bias) scores[key] += ((const float *)bias->data)[bias_row + key * at->bias.column];
         if (!mask) continue;
         const float masking = ((const float *)mask->data)[mask_row + key * at->mask.column];

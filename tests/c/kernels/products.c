@@ -185,12 +185,14 @@ static void expect_attention(const Bench *bench, const QueryBand *band, int quer
         for (int i = 0; i < band->depth; i++)
             sum +=
                 band->q[band->q_rows[query] + i] * band->k.data[j * band->k.key_stride + i * band->k.stride];
-        scores[j] =
-            with_mask(with_mask((float)sum * band->scale, &band->bias, query, j), &band->mask, query, j);
+        const float scaled = (float)sum * band->scale,
+                    capped = band->cap != 0 ? band->cap * tanhf(scaled) : scaled;
+        scores[j] = with_mask(with_mask(capped, &band->bias, query, j), &band->mask, query, j);
         highest = MAX(highest, scores[j]);
     }
     double total = 0;
     for (int j = 0; j < band->keys; j++) total += scores[j] = expf(scores[j] - highest);
+    expect(bench, band->sums[query].total * exp(band->sums[query].highest - highest) / total, 1, 1e-5);
     for (int i = 0; i < band->width; i++) {
         double sum = 0;
         for (int j = 0; j < band->keys; j++)
@@ -204,7 +206,8 @@ static void check_attention(const Bench *bench, int most_queries, int timed_keys
                       .keys = pick(bench, 1, 150, timed_keys),
                       .depth = pick(bench, 1, 40, 64),
                       .width = pick(bench, 1, 90, 64),
-                      .scale = pick_float(bench, -1, 1)};
+                      .scale = pick_float(bench, -1, 1),
+                      .cap = pick(bench, 0, 2, 1) ? 0 : pick_float(bench, 1, 5)};
     const Grid q = random_grid(bench, TYPE_F32, band.queries, band.depth, 1),
                out = blank_grid(bench, TYPE_F32, band.queries, band.width);
     band.q = (const float *)q.data;
@@ -215,8 +218,10 @@ static void check_attention(const Bench *bench, int most_queries, int timed_keys
     band.v = random_keys(bench, band.keys, band.width);
     band.bias = random_mask(bench, &band, false);
     band.mask = random_mask(bench, &band, pick(bench, 0, 1, 0));
+    band.sums = take(bench, band.queries * (int64_t)sizeof *band.sums);
     band.scratch = take(bench, attention_scratch(&band, bench->products->nr) * (int64_t)sizeof(float));
-    RUN(bench, (double)band.queries * band.keys * (band.depth + band.width), bench->products->attend(&band));
+    RUN(bench, (double)band.queries * band.keys * (band.depth + band.width),
+        bench->products->attention.attend(&band));
     for (int query = 0; query < band.queries; query++) expect_attention(bench, &band, query, band.scratch);
     record(bench, &out, 1e-5);
 }

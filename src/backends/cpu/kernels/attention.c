@@ -68,6 +68,23 @@ typedef struct {
     float *q, *out, *highest, *total;
 } QueryPanel;
 
+// Rows of a head are short and far apart, which the processor's own prefetcher does not follow.
+INLINE void prefetch_run(const float *start, int64_t count) {
+    for (int64_t i = 0; i < count; i += CACHE_LINE / sizeof(float)) __builtin_prefetch(start + i);
+}
+
+INLINE void prefetch_rows(const float *data, const int64_t *rows, const QueryPanel *panel, int count) {
+    for (int r = panel->first; r < panel->first + panel->count; r++) prefetch_run(data + rows[r], count);
+}
+
+INLINE void prefetch_keys(const KeyMatrix *matrix, int64_t first, int keys, int columns) {
+    const float *start = matrix->data + first * matrix->key_stride;
+    if (matrix->stride == 1)
+        for (int64_t j = 0; j < keys; j++) prefetch_run(start + j * matrix->key_stride, columns);
+    else
+        for (int64_t i = 0; i < columns; i++) prefetch_run(start + i * matrix->stride, keys);
+}
+
 // Transposes `columns` numbers of each of LANES queries. Lanes past the last query repeat it.
 INLINE void load_square(const float *data, const int64_t *rows, int count, int columns,
                         VecInt square[LANES]) {
@@ -91,6 +108,8 @@ static void open_panel(const QueryBand *band, const QueryPanel *panel) {
 }
 
 static void close_panel(const QueryBand *band, const QueryPanel *panel) {
+    for (int i = 0; band->sums && i < panel->count; i++)
+        band->sums[panel->first + i] = (SoftmaxSum){panel->highest[i], panel->total[i]};
     for (int64_t lane = 0; lane < panel->count; lane += LANES) {
         const Vec share = 1 / vec_load(panel->total + lane);
         const int64_t *rows = band->out_rows + panel->first + lane;
@@ -105,28 +124,50 @@ static void close_panel(const QueryBand *band, const QueryPanel *panel) {
     }
 }
 
+static void cap_block(float cap, const QueryPanel *panel, int keys, float *scores) {
+    for (float *row = scores; row < scores + (int64_t)keys * NR; row += NR)
+        for (int lane = 0; lane < panel->count; lane += LANES)
+            vec_store(row + lane, cap * vec_tanh(vec_load(row + lane)));
+}
+
+INLINE Vec gather(const float *data, const int64_t *rows) {
+    Vec values = {0};
+    UNROLL for (int r = 0; r < LANES; r++) values[r] = data[rows[r]];
+    return values;
+}
+
 INLINE void mask_vector(float *scores, Vec mask, bool selects) {
     vec_store(scores, masked_scores(vec_load(scores), mask, selects));
 }
 
+// One vector of queries, each with a row of the mask.
+INLINE void mask_lanes(const float *data, const int64_t *rows, int keys, bool selects, float *scores) {
+    VecInt square[LANES];
+    int64_t j = 0;
+    for (; j + LANES <= keys; j += LANES) {
+        load_square(data + j, rows, LANES, LANES, square);
+        UNROLL for (int i = 0; i < LANES; i++) mask_vector(scores + (j + i) * NR, (Vec)square[i], selects);
+    }
+    for (; j < keys; j++) mask_vector(scores + j * NR, gather(data + j, rows), selects);
+}
+
 static void mask_block(ScoreMatrix mask, const QueryPanel *panel, int first_key, int keys, float *scores) {
+    const float *data = mask.data + first_key * mask.stride;
     for (int lane = 0; lane < panel->count; lane += LANES, scores += LANES) {
-        const int64_t *rows = mask.rows + panel->first + lane;
-        const int count = MIN(panel->count - lane, LANES);
-        const float *data = mask.data + first_key * mask.stride;
-        bool shared = true;
-        for (int r = 1; r < count; r++) shared &= rows[r] == rows[0];
-        VecInt square[LANES];
-        if (shared) {
+        int64_t rows[LANES], differences = 0;
+        for (int r = 0; r < LANES; r++) {
+            rows[r] = mask.rows[panel->first + MIN(lane + r, panel->count - 1)];
+            differences |= rows[r] ^ rows[0];
+        }
+        if (!differences)
             for (int64_t j = 0; j < keys; j++)
                 mask_vector(scores + j * NR, vec_splat(data[rows[0] + j * mask.stride]), mask.selects);
-            continue;
-        }
-        for (int64_t j = 0; j < keys; j += LANES) {
-            load_square(data + j * mask.stride, rows, count, mask.stride ? keys - (int)j : 1, square);
-            UNROLL for (int i = 0; i < LANES; i++) if (j + i < keys)
-                mask_vector(scores + (j + i) * NR, (Vec)(mask.stride ? square[i] : square[0]), mask.selects);
-        }
+        else if (!mask.stride)
+            for (int64_t j = 0; j < keys; j++) mask_vector(scores + j * NR, gather(data, rows), mask.selects);
+        else if (mask.selects)
+            mask_lanes(data, rows, keys, true, scores);
+        else
+            mask_lanes(data, rows, keys, false, scores);
     }
 }
 
@@ -165,21 +206,36 @@ static void attend_block(const QueryBand *band, const QueryPanel *panel, int64_t
     if (keys <= 0) return;
     float *scores = band->scratch;
     const KeyMatrix *k = &band->k, *v = &band->v;
+    if (panel->first == 0) prefetch_keys(v, first, keys, band->width);
+    if (band->bias.data && band->bias.stride)
+        prefetch_rows(band->bias.data + first, band->bias.rows, panel, keys);
+    if (band->mask.data && band->mask.stride)
+        prefetch_rows(band->mask.data + first, band->mask.rows, panel, keys);
     multiply(&(PanelProduct){keys, band->depth, k->data + first * k->key_stride, k->key_stride, k->stride,
                              panel->q, scores, NULL},
              panel->vectors);
+    if (band->cap != 0) cap_block(band->cap, panel, keys, scores);
     if (band->bias.data) mask_block(band->bias, panel, first, keys, scores);
     if (band->mask.data) mask_block(band->mask, panel, first, keys, scores);
     Vec factors[NR_VECTORS];
     for (int lane = 0; lane < panel->count; lane += LANES)
         factors[lane / LANES] = weigh_block(scores + lane, keys, panel->highest + lane, panel->total + lane);
+    if (panel->first == 0)
+        prefetch_keys(k, first + keys, MIN(panel->keys.last - first - keys, KEY_BLOCK), band->depth);
+    if (first + keys == panel->keys.last) prefetch_rows(band->out, band->out_rows, panel, band->width);
     multiply(&(PanelProduct){band->width, keys, v->data + first * v->key_stride, v->stride, v->key_stride,
                              scores, panel->out, first == panel->keys.first ? NULL : factors},
              panel->vectors);
 }
 
 static void attend_panels(const QueryBand *band, const QueryPanel *panels, int count) {
-    for (int i = 0; i < count; i++) open_panel(band, &panels[i]);
+    prefetch_rows(band->q, band->q_rows, panels, band->depth);
+    prefetch_keys(&band->k, panels->keys.first, MIN(panels->keys.last - panels->keys.first, KEY_BLOCK),
+                  band->depth);
+    for (int i = 0; i < count; i++) {
+        if (i + 1 < count) prefetch_rows(band->q, band->q_rows, &panels[i + 1], band->depth);
+        open_panel(band, &panels[i]);
+    }
     for (int64_t block = 0; block < band->keys; block += KEY_BLOCK)
         for (int i = 0; i < count; i++) attend_block(band, &panels[i], block);
 }
@@ -214,5 +270,5 @@ static void attend(const QueryBand *band) {
 }
 
 void PER_ISA(add_attention)(Kernels *kernels) {
-    kernels->products.attend = attend;
+    kernels->products.attention = (AttentionKernels){attend, PER_ISA(visible_keys)};
 }

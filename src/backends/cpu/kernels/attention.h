@@ -27,19 +27,33 @@ typedef struct {
     bool selects;   // as Attention.mask_selects
 } ScoreMatrix;
 
+// A key with a mask of HIDDEN_MASK or less has no weight beside a score of SEEN_SCORE or more.
+#define HIDDEN_MASK (-1e8F)
+#define SEEN_SCORE (-1e7F)
+
+typedef struct {
+    int first, last; // the last is not included
+} KeyRange;
+
+// What a query's softmax divided by: the sum of exp(score - highest).
+typedef struct {
+    float highest, total;
+} SoftmaxSum;
+
 // out = softmax(scale * q k + bias + mask) v, for at most BAND_PANELS * NR queries that share their keys and
 // values. Offsets are in floats, and no size is 0.
 //
-// A key whose mask is at most -1e8 may be left out if another's score, with its mask, is at least -1e7.
+// A hidden key may be left out if the query has seen another.
 typedef struct {
     int queries, keys, depth, width;
-    float scale;
+    float scale, cap; // see Attention.cap
     const float *q;
     float *out;
     const int64_t *q_rows, *out_rows;
     KeyMatrix k, v;
     ScoreMatrix bias, mask;
-    float *scratch; // aligned, of attention_scratch floats
+    SoftmaxSum *sums; // NULL, or a second result for each query
+    float *scratch;   // aligned, of attention_scratch floats
 } QueryBand;
 
 // `nr` is that of the set's usual register tile.
@@ -48,3 +62,10 @@ static inline int64_t attention_scratch(const QueryBand *band, int nr) {
     return MAX((int64_t)KEY_BLOCK * nr + divide_up(band->queries, nr) * panel,
                MIN(band->queries, FEW_QUERIES) * round_up(band->keys, nr));
 }
+
+typedef struct {
+    void (*attend)(const QueryBand *band);
+    // All the keys but those at either end that the mask hides from each of these queries: the future, the
+    // past beyond a window, padding, or the empty part of a cache. If that leaves none, all of them.
+    KeyRange (*visible_keys)(const QueryBand *band, int first_query, int count);
+} AttentionKernels;

@@ -11,7 +11,7 @@ enum {
 };
 
 INLINE bool hides_all(const float *mask) {
-    return !vec_any_negative(~(vec_load(mask) <= HIDDEN));
+    return !vec_any_negative(~(vec_load(mask) <= HIDDEN_MASK));
 }
 
 KeyRange PER_ISA(visible_keys)(const QueryBand *band, int first_query, int count) {
@@ -19,14 +19,14 @@ KeyRange PER_ISA(visible_keys)(const QueryBand *band, int first_query, int count
     if (!mask->data || !mask->stride) return (KeyRange){0, band->keys};
     KeyRange range = {band->keys, 0};
     const int64_t *rows = mask->rows + first_query;
-    for (int r = count - 1; r >= 0; r--) {
+    for (int r = count - 1; r >= 0 && range.last - range.first < band->keys; r--) {
         if (r && rows[r] == rows[r - 1]) continue;
         const float *row = mask->data + rows[r];
         int first = 0, last = band->keys;
         while (last - LANES >= range.last && hides_all(row + last - LANES)) last -= LANES;
-        while (last > range.last && row[last - 1] <= HIDDEN) last--;
+        while (last > range.last && row[last - 1] <= HIDDEN_MASK) last--;
         while (first + LANES <= range.first && hides_all(row + first)) first += LANES;
-        while (first < range.first && row[first] <= HIDDEN) first++;
+        while (first < range.first && row[first] <= HIDDEN_MASK) first++;
         range = (KeyRange){first, last};
     }
     return range.first < range.last ? range : (KeyRange){0, band->keys};
@@ -136,6 +136,7 @@ static float weigh(const QueryBand *band, int query, KeyRange range, float *row)
     Vec most = vec_splat(-FLT_MAX), total = {0};
     EACH_PART(keys, {
         Vec scores = vec_load_some(row + i, count) * band->scale;
+        if (band->cap != 0) scores = band->cap * vec_tanh(scores);
         scores = apply(&band->bias, query, range.first + (int)i, count, scores);
         scores = apply(&band->mask, query, range.first + (int)i, count, scores);
         if (count < LANES) scores = vec_select(lane_numbers() < count, scores, vec_splat(-INFINITY));
@@ -148,7 +149,8 @@ static float weigh(const QueryBand *band, int query, KeyRange range, float *row)
         vec_store(row + i, weights);
         total += weights;
     }
-    const float share = 1 / vec_total(total);
+    const float sum = vec_total(total), share = 1 / sum;
+    if (band->sums) band->sums[query] = (SoftmaxSum){highest, sum};
     for (int64_t i = 0; i < keys; i += LANES) vec_store(row + i, vec_load(row + i) * share);
     return highest;
 }

@@ -4,16 +4,6 @@
 #include "backends/cpu/kernels/tiles.h"
 #include "backends/cpu/vector/functions.h"
 
-// A key with a mask of HIDDEN or less has no weight beside a score of SEEN or more.
-#define HIDDEN (-1e8F)
-#define SEEN (-1e7F)
-
-typedef struct {
-    int first, last; // the last is not included
-} KeyRange;
-
-// All the keys but those at either end that the mask hides from each of these queries: the future, the past
-// beyond a window, padding, or the empty part of a cache.
 KeyRange PER_ISA(visible_keys)(const QueryBand *band, int first_query, int count);
 void PER_ISA(attend_few)(const QueryBand *band, int first_query, int count);
 
@@ -21,7 +11,7 @@ void PER_ISA(attend_few)(const QueryBand *band, int first_query, int count);
 INLINE bool needs_hidden_keys(const QueryBand *band, KeyRange range, const float *highest, int count) {
     if (range.last - range.first == band->keys) return false;
     for (int i = 0; i < count; i++)
-        if (highest[i] < SEEN) return true;
+        if (highest[i] < SEEN_SCORE) return true;
     return false;
 }
 

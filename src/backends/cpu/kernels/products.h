@@ -76,5 +76,5 @@ typedef struct {
 
     WinogradKernels winograd[2][TILE_SHAPES]; // on floats, or exactly on 8-bit values
 
-    void (*attend)(const QueryBand *band);
+    AttentionKernels attention;
 } ProductKernels;

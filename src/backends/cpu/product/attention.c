@@ -1,52 +1,156 @@
 // Float attention, cut into bands of queries for kernels/attention.h. Heads that share their keys and values
 // count as one head with more queries, so that those are read once for the whole group.
+//
+// A decoder's step may then have too few bands for the threads. In that case each head's visible keys are cut
+// into parts too, and the parts' results are averaged, each weighted by its share of the softmax.
 #include "backends/cpu/product/product.h"
 #include "backends/cpu/product/schedule.h"
+
+#include <float.h>
+#include <math.h>
 
 // The operands that have a row for each query.
 enum { ROWS_Q, ROWS_OUT, ROWS_MASK, ROWS_BIAS, ROW_TABLES };
 
 typedef struct {
     const Node *node;
-    const ProductKernels *kernels;
+    const AttentionKernels *kernels;
     Shape heads; // the node's batch, with 1 along the axes of a group
     Schedule schedule;
     const int64_t *rows[ROW_TABLES]; // offsets from a head's start
+    // If the keys are cut:
+    int parts;
+    SoftmaxSum *sums;           // [heads, parts, queries]
+    const int64_t *result_rows; // in the shared scratch, which is [heads, parts, queries, width]
 } Attend;
 
 static float *head_of(const Attend *attend, const Tensor *tensor, const MatrixLayout *layout, int64_t head) {
-    return tensor ? (float *)tensor->data + matrix_offset(&attend->heads, layout, head) : NULL;
+    return (float *)tensor->data + matrix_offset(&attend->heads, layout, head);
 }
 
-static void attention_task(const void *state, const Work *work) {
-    const Attend *attend = state;
+static QueryBand band_of(const Attend *attend, int64_t head, int64_t first, int64_t queries, void *scratch) {
     const Node *node = attend->node;
     const Attention *at = &node->attention;
-    const int64_t head = work->image, first = work->first_row;
-    attend->kernels->attend(
-        &(QueryBand){.queries = (int)work->rows,
-                     .keys = at->keys,
-                     .depth = at->depth,
-                     .width = at->width,
-                     .scale = node->alpha,
-                     .q = head_of(attend, node->inputs[0], &at->q, head),
-                     .out = head_of(attend, node->outputs[0], &at->out, head),
-                     .q_rows = attend->rows[ROWS_Q] + first,
-                     .out_rows = attend->rows[ROWS_OUT] + first,
-                     .k = {head_of(attend, node->inputs[1], &at->k, head), at->k.column, at->k.row},
-                     .v = {head_of(attend, node->inputs[2], &at->v, head), at->v.row, at->v.column},
-                     .mask = {head_of(attend, node_input(node, 3), &at->mask, head),
-                              attend->rows[ROWS_MASK] + first, at->mask.column, at->mask_selects},
-                     .bias = {head_of(attend, node_input(node, 4), &at->bias, head),
-                              attend->rows[ROWS_BIAS] + first, at->bias.column, false},
-                     .scratch = (float *)work->scratch});
+    const Tensor *mask = node_input(node, 3), *bias = node_input(node, 4);
+    return (QueryBand){.queries = (int)queries,
+                       .keys = at->keys,
+                       .depth = at->depth,
+                       .width = at->width,
+                       .scale = node->alpha,
+                       .cap = at->cap,
+                       .q = head_of(attend, node->inputs[0], &at->q, head),
+                       .out = head_of(attend, node->outputs[0], &at->out, head),
+                       .q_rows = attend->rows[ROWS_Q] + first,
+                       .out_rows = attend->rows[ROWS_OUT] + first,
+                       .k = {head_of(attend, node->inputs[1], &at->k, head), at->k.column, at->k.row},
+                       .v = {head_of(attend, node->inputs[2], &at->v, head), at->v.row, at->v.column},
+                       .mask = {mask ? head_of(attend, mask, &at->mask, head) : NULL,
+                                attend->rows[ROWS_MASK] + first, at->mask.column, at->mask_selects},
+                       .bias = {bias ? head_of(attend, bias, &at->bias, head) : NULL,
+                                attend->rows[ROWS_BIAS] + first, at->bias.column, false},
+                       .scratch = scratch};
 }
 
-static bool attention_run(const Step *step, const Run *run) {
+static void attend_band(const void *state, const Work *work) {
+    const Attend *attend = state;
+    const QueryBand band = band_of(attend, work->image, work->first_row, work->rows, work->scratch);
+    attend->kernels->attend(&band);
+}
+
+static bool run_bands(const Step *step, const Run *run) {
     Attend *attend = step->state;
-    schedule_run(&attend->schedule, run, attention_task, attend);
+    schedule_run(&attend->schedule, run, attend_band, attend);
     return true;
 }
+
+// ---- Parts of the keys
+
+typedef struct {
+    const Attend *attend;
+    const Run *run;
+} Job;
+
+static void attend_part(const void *context, int index, int thread) {
+    const Job *job = context;
+    const Attend *attend = job->attend;
+    QueryBand band =
+        band_of(attend, index / attend->parts, 0, attend->schedule.band_rows, step_scratch(job->run, thread));
+    const KeyRange visible = attend->kernels->visible_keys(&band, 0, band.queries);
+    const int64_t size = round_up(divide_up(visible.last - visible.first, attend->parts), KEY_BLOCK / 4),
+                  first = visible.first + index % attend->parts * size, row = (int64_t)index * band.queries;
+    band.sums = attend->sums + row;
+    if (first >= visible.last) {
+        for (int i = 0; i < band.queries; i++) band.sums[i] = (SoftmaxSum){-FLT_MAX, 0};
+        return;
+    }
+    band.keys = (int)MIN(size, visible.last - first);
+    band.k.data += first * band.k.key_stride;
+    band.v.data += first * band.v.key_stride;
+    if (band.mask.data) band.mask.data += first * band.mask.stride;
+    if (band.bias.data) band.bias.data += first * band.bias.stride;
+    band.out = (float *)job->run->shared_scratch + row * band.width;
+    band.out_rows = attend->result_rows;
+    attend->kernels->attend(&band);
+}
+
+// Fails if the query has seen no key, so that the hidden ones count as well.
+static bool merge_parts(const QueryBand *band, int query, int parts, const SoftmaxSum *sums,
+                        const float *results) {
+    const int64_t end = (int64_t)parts * band->queries;
+    float highest = -FLT_MAX, total = 0, *out = band->out + band->out_rows[query];
+    for (int64_t row = query; row < end; row += band->queries) highest = MAX(highest, sums[row].highest);
+    if (highest < SEEN_SCORE) return false;
+    for (int i = 0; i < band->width; i++) out[i] = 0;
+    for (int64_t row = query; row < end; row += band->queries) {
+        const float weight = sums[row].total * expf(sums[row].highest - highest);
+        if (weight == 0) continue; // its result is no number
+        total += weight;
+        for (int i = 0; i < band->width; i++) out[i] += weight * results[row * band->width + i];
+    }
+    for (int i = 0; i < band->width; i++) out[i] /= total;
+    return true;
+}
+
+static bool run_parts(const Step *step, const Run *run) {
+    const Attend *attend = step->state;
+    const int64_t heads = shape_count(&attend->heads);
+    pool_run(run->pool, (int)heads * attend->parts, attend_part, &(Job){attend, run});
+    for (int64_t head = 0; head < heads; head++) {
+        const QueryBand band = band_of(attend, head, 0, attend->schedule.band_rows, step_scratch(run, 0));
+        const int64_t row = head * attend->parts * band.queries;
+        const float *results = (const float *)run->shared_scratch + row * band.width;
+        bool merged = true;
+        for (int query = 0; merged && query < band.queries; query++)
+            merged = merge_parts(&band, query, attend->parts, attend->sums + row, results);
+        if (!merged) attend->kernels->attend(&band);
+    }
+    return true;
+}
+
+// The fewest that give each thread the same work.
+static int count_parts(const Planner *planner, const Schedule *schedule, int keys) {
+    const int64_t heads = schedule->work.images, threads = schedule->threads;
+    if (schedule->bands > 1 || heads >= threads * planner_tuning(planner)->threads.fewest_tasks) return 1;
+    int parts = 1;
+    while (heads * parts % threads && parts < keys / KEY_BLOCK) parts++;
+    return parts;
+}
+
+static bool cut_keys(Planner *planner, Step *step, Attend *attend) {
+    const Attention *at = &attend->node->attention;
+    const int64_t queries = attend->schedule.band_rows,
+                  rows = shape_count(&attend->heads) * attend->parts * queries;
+    int64_t *result_rows = PLANNER_NEW(planner, int64_t, queries);
+    for (int64_t i = 0; result_rows && i < queries; i++) result_rows[i] = i * at->width;
+    attend->result_rows = result_rows;
+    attend->sums = PLANNER_NEW(planner, SoftmaxSum, rows);
+    step->shared_scratch = (size_t)(rows * at->width) * sizeof(float);
+    step->kernel = "attention by parts";
+    step->run = run_parts;
+    return attend->result_rows && attend->sums;
+}
+
+// ---- Building
 
 // A group's queries go by position first, so that neighbours see the same keys.
 static const int64_t *list_rows(Planner *planner, const Shape *group, int queries,
@@ -69,7 +173,8 @@ static bool attention_build(Planner *planner, Step *step) {
     const Attention *at = &node->attention;
     Attend *attend = PLANNER_NEW(planner, Attend, 1);
     if (!attend) return false;
-    *attend = (Attend){.node = node, .kernels = product_kernels(planner), .heads = at->batch};
+    const ProductKernels *kernels = product_kernels(planner);
+    *attend = (Attend){.node = node, .kernels = &kernels->attention, .heads = at->batch};
     Shape group = at->batch;
     for (int d = 0; d < group.rank; d++)
         (at->k.batch[d] || at->v.batch[d] ? &group : &attend->heads)->dim[d] = 1;
@@ -77,7 +182,6 @@ static bool attention_build(Planner *planner, Step *step) {
     for (int i = 0; i < ROW_TABLES; i++)
         if (!(attend->rows[i] = list_rows(planner, &group, at->queries, layouts[i]))) return false;
 
-    const ProductKernels *kernels = attend->kernels;
     const int64_t heads = shape_count(&attend->heads), queries = shape_count(&group) * at->queries;
     // A lone query costs as much as a few, since it waits for memory.
     const double scores = (double)heads * (double)MAX(queries, FEW_QUERIES) * at->keys,
@@ -95,9 +199,10 @@ static bool attention_build(Planner *planner, Step *step) {
         .queries = (int)attend->schedule.band_rows, .keys = at->keys, .depth = at->depth, .width = at->width};
     step->thread_scratch = (size_t)attention_scratch(&tallest, kernels->nr) * sizeof(float);
     step->kernel = "attention";
-    step->run = attention_run;
+    step->run = run_bands;
     step->state = attend;
-    return true;
+    attend->parts = count_parts(planner, &attend->schedule, at->keys);
+    return attend->parts == 1 || cut_keys(planner, step, attend);
 }
 
 static bool attention_supports(const Machine *machine, const Node *node, Error *reason) {
