@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import host
+from builder import Type
 from instruction_sets import NATIVE
 from layers import Network
 from lstm import add_lstm
@@ -160,6 +161,19 @@ def test_a_hybrid_lstm_agrees_with_the_host_on_every_micro_kernel(batch, threads
     inputs = [values + 1 for values in host.seeded_inputs(net)]
     for isa in NATIVE:
         host.check(net, inputs, tolerance=host.DYNAMIC_RANGE_TOLERANCE, threads=threads, isa=isa)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("extreme", [False, True])
+def test_int16_by_int16_keeps_every_bit_of_its_sums(extreme, threads, tmp_path):
+    """Deeper than one run of the micro-kernel, taller than a chunk, and with a ragged panel."""
+    net, kind = Network(0), Type("int16", 1.0)
+    a, b = net.input((2, 53, 601), kind), net.input((2, 601, 37), kind)
+    net.output(net.op("BATCH_MATMUL", [a, b], Type("int16", 2e7 if extreme else 1e6), shape=(2, 53, 37)))
+    inputs = [net.rng.integers(-(2**15), 2**15, x.shape, np.int16) for x in (a, b)]
+    if extreme:
+        inputs[0][:], inputs[1][..., :3] = -(2**15), (-(2**15), 2**15 - 1, -1)
+    assert kernels(net, tmp_path, inputs, threads=threads) == ["batched gemm"]
 
 
 def hiding(queries, keys, kind):

@@ -59,16 +59,36 @@ int32_t filter_offset(const Filter *filter) {
 // The correction for an offset needs the sum of each row of A, which a product has only with one group.
 Values filter_levels(const Filter *filter) {
     const Tensor *tensor = filter->tensor;
+    if (tensor->type == TYPE_I16) return VALUES_16_BIT;
     if (fits_bytes(filter)) return VALUES_8_BIT;
     const bool has_offset = tensor->constant && tensor->quant.channels <= 1 && filter->groups == 1 &&
                             !filter->blank && filter_offset(filter) <= INT8_MAX;
     return has_offset ? VALUES_OFFSET_8_BIT : VALUES_16_BIT;
 }
 
+// Weights of int16, which have no zero point.
+static void read_shorts(const Filter *filter, int64_t at, int count, int16_t out[FILTER_RUN]) {
+    const char *plain = filter_values(filter);
+    memset(out, 0, FILTER_RUN * sizeof *out);
+    for (int i = 0; i < count; i++, at += filter->k_stride) {
+        int32_t value = 0;
+        if (plain) {
+            memcpy(out + i, plain + at * sizeof *out, sizeof *out);
+        } else {
+            constant_read_integers(filter->tensor, at, 1, &value);
+            out[i] = (int16_t)value;
+        }
+    }
+}
+
 void filter_read_integers(const Filter *filter, int column, int64_t at, int count, int16_t out[FILTER_RUN]) {
     INVARIANT(count <= FILTER_RUN);
     at += filter_column(filter, column);
     const Tensor *tensor = filter->tensor;
+    if (tensor->type == TYPE_I16) {
+        read_shorts(filter, at, count, out);
+        return;
+    }
     const void *plain = filter_values(filter);
     const int64_t stride = filter->k_stride;
     int8_t bytes[FILTER_RUN] = {0};

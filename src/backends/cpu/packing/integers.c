@@ -79,8 +79,9 @@ enum { PAIR_COLUMNS = 8 }; // a count that the compiler makes vectors of
 static bool suits_row_pairs(const PanelSource *source) {
     const Filter *filter = source->filter;
     return source->kernel->packer->weight_bits == 16 && source->kernel->kr == 2 &&
-           !filter->tensor->constant && filter->tensor->quant.channels <= 1 && !filter->columns_at &&
-           filter->column_stride == 1 && source->columns % PAIR_COLUMNS == 0 && filter->length % 2 == 0;
+           !filter->tensor->constant && type_is_8_bit(filter->tensor->type) &&
+           filter->tensor->quant.channels <= 1 && !filter->columns_at && filter->column_stride == 1 &&
+           source->columns % PAIR_COLUMNS == 0 && filter->length % 2 == 0;
 }
 
 static void pack_row_pairs(const PanelSource *source, int64_t segment_at, int16_t *to) {

@@ -1,11 +1,8 @@
 // Applies a linear layer to rows: straight from the kernel where its epilogue is enough, else through a
 // buffer.
 #include "backends/cpu/product/linear.h"
+#include "backends/cpu/product/long_sums.h"
 #include "backends/cpu/product/zero_points.h"
-
-#include <string.h>
-
-enum { SAFE_PRODUCTS = 256 }; // of an int16 and a 9-bit weight, that cannot overflow an int32
 
 // Runs any chain over results in the buffer, and moves them on to an inner sink.
 static void chain_into(const Linear *linear, const Panel *panel, const Gemm *gemm, const Sink *sink,
@@ -20,40 +17,6 @@ static void chain_into(const Linear *linear, const Panel *panel, const Gemm *gem
     stage_operand(
         sink->inner, output,
         (Staging){gemm->rows, panel->columns, gemm->c, pitch, .to = sink->data, .to_rows = sink->rows});
-}
-
-// Sums in int64, from runs of products that are short enough for int32.
-static void apply_int16(const Linear *linear, const Panel *panel, const Gemm *whole, const Sink *sink,
-                        int64_t *totals) {
-    INVARIANT(linear->operand.format == FORMAT_SHORTS && whole->rows <= CHUNK_ROWS);
-    const int stride = linear->kernel->nr;
-    const int64_t element_bytes = panel->bytes / ((int64_t)whole->segments * whole->length);
-    const int together = MAX(SAFE_PRODUCTS / whole->length, 1);
-    memset(totals, 0, (size_t)whole->rows * stride * sizeof *totals);
-    for (int segment = 0; segment < whole->segments; segment += together) {
-        for (int first = 0; first < whole->length; first += SAFE_PRODUCTS) {
-            Gemm part = *whole;
-            part.bias = PANEL_OF_ZEROS;
-            part.segments = MIN(together, whole->segments - segment);
-            part.length = MIN(SAFE_PRODUCTS, whole->length - first);
-            part.a += first * sizeof(int16_t);
-            part.a_segments += segment;
-            part.weights =
-                (const char *)whole->weights + ((int64_t)segment * whole->length + first) * element_bytes;
-            linear->kernel->run(&part);
-            for (int row = 0; row < whole->rows; row++)
-                for (int c = 0; c < panel->columns; c++)
-                    totals[row * stride + c] += ((const int32_t *)part.c)[row * stride + c];
-        }
-    }
-    const int64_t *bias = (const int64_t *)linear->post.bias + panel->column;
-    for (int row = 0; row < whole->rows; row++) {
-        int16_t *to = (int16_t *)(sink->data + sink->rows[row]);
-        for (int c = 0; c < panel->columns; c++) {
-            const int64_t sum = (int64_t)((uint64_t)totals[row * stride + c] + (uint64_t)bias[c]);
-            to[c] = (int16_t)round_to(&whole->epilogue.rounding, (float)sum * whole->epilogue.multipliers[c]);
-        }
-    }
 }
 
 // For results that need more than the kernel's own epilogue.
@@ -73,7 +36,7 @@ static void apply_in_chunks(const Linear *linear, const Panel *panel, Gemm *gemm
             linear->kernel->run(gemm);
             chain_into(linear, panel, gemm, &part, operand->buffers);
         } else {
-            apply_int16(linear, panel, gemm, &part, operand->buffers->totals);
+            apply_long_sums(linear, panel, gemm, &part, operand->buffers);
         }
         if (epilogue->addend) epilogue->addend += gemm->rows * epilogue->addend_pitch;
         gemm->prefetch.start = NULL;

@@ -15,7 +15,11 @@ Arithmetic node_arithmetic(const Node *node) {
         // A depthwise convolution has too few multiplies to repay quantising its input.
         return node->op == OP_DEPTHWISE ? MATH_FLOAT : MATH_DYNAMIC;
     }
-    if (!integer_weights || !tensor_is_quantised(x) || !tensor_is_quantised(out) || x->type != out->type)
+    const bool wide_weights = weights->type == TYPE_I16 && x->type == TYPE_I16 &&
+                              tensor_is_quantised(weights) && weights->quant.channels <= 1 &&
+                              !weights->quant.zero_point;
+    if (!(integer_weights || wide_weights) || !tensor_is_quantised(x) || !tensor_is_quantised(out) ||
+        x->type != out->type)
         return MATH_NONE;
     if (type_is_8_bit(x->type) && (!bias || bias->type == TYPE_I32)) return MATH_INT8;
     const bool wide_bias = !bias || bias->type == TYPE_I32 || bias->type == TYPE_I64;
