@@ -98,7 +98,6 @@ DECLINED = {
         "RESIZE_BILINEAR", (1, 2, 2, 1), [3, 3], align_corners=True, half_pixel_centers=True
     ),
     "float16 scale for each block": blockwise(np.ones((5, 1), np.float16)),
-    "a block has a scale of inf": blockwise(np.full((4, 2), np.inf, np.float16)),
     "which is int4": single("QUANTIZE", (4,), to=Type("int4", 0.1)),
     "input 6 is absent": lstm(drop=6),
     "input 5 is out of place": lstm(drop=1),

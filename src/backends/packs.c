@@ -39,7 +39,8 @@ const void *planner_pack(Planner *planner, const Tensor *weights, const Packing 
 static void expand_part(const void *context, int part, void *values) {
     const Tensor *tensor = context;
     const int64_t first = (int64_t)part * EXPANDED_PART, left = tensor->constant->count - first;
-    constant_expand(tensor, first, left < EXPANDED_PART ? left : EXPANDED_PART, values);
+    constant_expand(tensor, first, left < EXPANDED_PART ? left : EXPANDED_PART,
+                    (char *)values + first * (int64_t)type_size(tensor->type));
 }
 
 bool planner_keep(Planner *planner, Tensor *tensor) {

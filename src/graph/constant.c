@@ -60,9 +60,15 @@ static void widen_nibbles(const uint8_t *restrict pairs, int64_t first, int64_t 
     for (; done < count; done++) out[done] = nibble(pairs[(first + done) / 2] >> (first + done) % 2 * 4);
 }
 
+static void widen_bit_pairs(const uint8_t *restrict fours, int64_t first, int64_t count,
+                            int32_t *restrict out) {
+    for (int64_t at = first; at < first + count; at++) *out++ = ((fours[at / 4] >> at % 4 * 2 & 3) ^ 2) - 2;
+}
+
 static void widen_integers(const void *restrict stored, Type type, int64_t first, int64_t count,
                            int32_t *restrict out) {
     switch (type) {
+    case TYPE_I2: widen_bit_pairs(stored, first, count, out); break;
     case TYPE_I4: widen_nibbles(stored, first, count, out); break;
     case TYPE_I8: CONVERT_ALL((int32_t), (const int8_t *)stored + first, count, out); break;
     case TYPE_U8: CONVERT_ALL((int32_t), (const uint8_t *)stored + first, count, out); break;
@@ -79,7 +85,12 @@ static void dequantise(const Constant *constant, int64_t first, int64_t count, f
         int64_t run = MIN(count, COUNT_OF(values));
         if (per_channel) run = MIN(run, constant->channel_stride - first % constant->channel_stride);
         const int64_t channel = per_channel ? first / constant->channel_stride % quant->channels : 0;
-        const float scale = channel_scale(quant, channel), zero = (float)channel_zero_point(quant, channel);
+        const float zero = (float)channel_zero_point(quant, channel);
+        float scale = channel_scale(quant, channel);
+        if (quant->block) {
+            run = MIN(run, quant->block - first % quant->block);
+            scale *= widen_half(quant->block_scales[first / quant->block]);
+        }
         widen_integers(constant->stored, constant->stored_type, first, run, values);
 #define REAL(level) (scale * ((float)(level)-zero))
         CONVERT_ALL(REAL, values, run, out);
@@ -89,23 +100,8 @@ static void dequantise(const Constant *constant, int64_t first, int64_t count, f
     }
 }
 
-// Adding 1.5 * 2^23 pushes the fraction out of a float.
-static inline int32_t nearest(float x) {
-    return (int32_t)(x + 0x1.8p23f - 0x1.8p23f);
-}
-
-static void read_integers(const Constant *constant, int64_t first, int64_t count, int32_t *out) {
-    if (!constant->regraded) widen_integers(constant->stored, constant->stored_type, first, count, out);
-    for (int64_t start = 0; constant->regraded && start < count; start += RUN) {
-        float scaled[RUN] = {0};
-        const int64_t run = MIN(RUN, count - start);
-        dequantise(constant, first + start, run, scaled);
-        CONVERT_ALL(nearest, scaled, run, out + start);
-    }
-}
-
 void constant_read_integers(const Tensor *tensor, int64_t first, int64_t count, int32_t *out) {
-    read_integers(tensor->constant, first, count, out);
+    widen_integers(tensor->constant->stored, tensor->constant->stored_type, first, count, out);
 }
 
 void constant_read_floats(const Tensor *tensor, int64_t first, int64_t count, float *out) {
@@ -119,24 +115,24 @@ void constant_read_floats(const Tensor *tensor, int64_t first, int64_t count, fl
         dequantise(constant, first, count, out);
 }
 
-static void read_bytes(const Constant *constant, int64_t first, int64_t end, int8_t *restrict out) {
-    for (; first < end; first += RUN) {
+static void read_bytes(const void *stored, Type type, int64_t first, int64_t count, int8_t *restrict out) {
+    for (int64_t at = 0; at < count; at += RUN) {
         int32_t values[RUN] = {0};
-        const int64_t run = MIN(RUN, end - first);
-        read_integers(constant, first, run, values);
-        CONVERT_ALL((int8_t), values, run, out + first);
+        const int64_t run = MIN(RUN, count - at);
+        widen_integers(stored, type, first + at, run, values);
+        CONVERT_ALL((int8_t), values, run, out + at);
     }
 }
 
 void unpack_nibbles(const uint8_t *pairs, int64_t count, int8_t *out) {
-    read_bytes(&(Constant){.stored = pairs, .stored_type = TYPE_I4, .count = count}, 0, count, out);
+    read_bytes(pairs, TYPE_I4, 0, count, out);
 }
 
-void constant_expand(const Tensor *tensor, int64_t first, int64_t count, void *values) {
+void constant_expand(const Tensor *tensor, int64_t first, int64_t count, void *out) {
     if (tensor->type == TYPE_F32)
-        constant_read_floats(tensor, first, count, (float *)values + first);
+        constant_read_floats(tensor, first, count, out);
     else
-        read_bytes(tensor->constant, first, first + count, values);
+        read_bytes(tensor->constant->stored, tensor->constant->stored_type, first, count, out);
 }
 
 static size_t expanded_bytes(const Constant *constant) {

@@ -1,4 +1,4 @@
-// The values of constant tensors. They stay as the model stores them (fp16, int8 or int4) until someone
+// The values of constant tensors. They stay as the model stores them (fp16, int8, int4 or int2) until someone
 // reads them, so that packing weights never needs a float copy of the whole model.
 #pragma once
 
@@ -6,9 +6,8 @@
 
 typedef struct Constant {
     const void *stored; // aligned to its element size
-    Type stored_type;   // differs from the tensor's type behind a DEQUANTIZE
+    Type stored_type;   // differs from the tensor's type behind a DEQUANTIZE, and if it is int2
     Quantisation stored_quant;
-    bool regraded; // of an int8 tensor: its values are the stored ones times stored_quant's scales, rounded
     int64_t count;
     int64_t channel_stride;  // elements between the channels of a per-channel stored_quant
     void *_Atomic expanded;  // see constant_data
@@ -27,11 +26,10 @@ static inline bool constant_is_plain(const Tensor *tensor) {
 void constant_read_floats(const Tensor *tensor, int64_t first, int64_t count, float *out);
 // The same for an int4, int8, uint8, int16 or int32 constant, with no zero point taken off.
 void constant_read_integers(const Tensor *tensor, int64_t first, int64_t count, int32_t *out);
+// The same for a constant that is not plain, in the tensor's own type (int4 as one int8 each).
+void constant_expand(const Tensor *tensor, int64_t first, int64_t count, void *out);
 
-// Writes elements [first, first + count) to their places among all the values that constant_data gives.
-void constant_expand(const Tensor *tensor, int64_t first, int64_t count, void *values);
-
-// All the values in the tensor's own type (int4 as one int8 each), converted on first use and kept until
+// All the values in the tensor's own type, converted on first use and kept until
 // constant_release. Thread safe. NULL if out of memory.
 const void *constant_data(const Tensor *tensor);
 void constant_release(Constant *constant);

@@ -8,8 +8,7 @@
 enum { PIECE = 1 << 20 };
 
 static size_t stored_bytes(const Constant *constant) {
-    const size_t count = (size_t)constant->count;
-    return constant->stored_type == TYPE_I4 ? (count + 1) / 2 : count * type_size(constant->stored_type);
+    return (size_t)divide_up(constant->count * type_bits(constant->stored_type), 8);
 }
 
 void constant_will_read(WeightSet *set, const Constant *constant, int parts) {
@@ -27,9 +26,12 @@ static uint64_t digest_quantisation(uint64_t digest, const Quantisation *quant) 
 }
 
 static uint64_t digest_constant(WeightSet *set, const Constant *constant) {
-    const int64_t facts[] = {constant->stored_type, constant->regraded, constant->count,
-                             constant->channel_stride};
-    uint64_t digest = digest_quantisation(digest_bytes(0, facts, sizeof facts), &constant->stored_quant);
+    const Quantisation *quant = &constant->stored_quant;
+    const int64_t facts[] = {constant->stored_type, quant->block, constant->count, constant->channel_stride};
+    uint64_t digest = digest_quantisation(digest_bytes(0, facts, sizeof facts), quant);
+    if (quant->block)
+        digest = digest_bytes(digest, quant->block_scales,
+                              (size_t)(constant->count / quant->block) * sizeof *quant->block_scales);
     const size_t size = stored_bytes(constant);
     for (size_t at = 0; at < size; at += PIECE) {
         const char *piece = (const char *)constant->stored + at;

@@ -11,7 +11,7 @@ static const struct {
     [TYPE_I4] = {"int4", 1},      [TYPE_I8] = {"int8", 1},       [TYPE_U8] = {"uint8", 1},
     [TYPE_I16] = {"int16", 2},    [TYPE_I32] = {"int32", 4},     [TYPE_I64] = {"int64", 8},
     [TYPE_BOOL] = {"bool", 1},    [TYPE_U16] = {"uint16", 2},    [TYPE_U32] = {"uint32", 4},
-    [TYPE_U64] = {"uint64", 8},   [TYPE_C64] = {"complex64", 8},
+    [TYPE_U64] = {"uint64", 8},   [TYPE_C64] = {"complex64", 8}, [TYPE_I2] = {"int2", 1},
 };
 
 const char *type_name(Type type) {

@@ -11,6 +11,7 @@ typedef enum {
     TYPE_NONE,
     TYPE_F32,
     TYPE_F16,
+    TYPE_I2, // only as the stored type of an int4 constant; four to a byte, lowest bits first
     TYPE_I4, // constants and inputs only; two to a byte, low half first
     TYPE_I8,
     TYPE_U8,
@@ -36,6 +37,10 @@ typedef struct {
     int channels, axis; // per channel if channels > 1
     const float *scales;
     const int32_t *zero_points; // one for each channel
+    // If not 0, each run of this many values along a row is a block, whose own float16 scale multiplies the
+    // one above. Only the constant weights of a hybrid OP_FULLY_CONNECTED, and stored tables, have blocks.
+    int block;
+    const uint16_t *block_scales;
 } Quantisation;
 
 typedef struct Tensor Tensor;
@@ -65,6 +70,11 @@ struct Tensor {
 
 const char *type_name(Type type);
 size_t type_size(Type type); // 1 for TYPE_I4, which is unpacked when read
+
+// Of a value as it is stored.
+static inline int type_bits(Type type) {
+    return type == TYPE_I2 ? 2 : type == TYPE_I4 ? 4 : 8 * (int)type_size(type);
+}
 
 static inline bool type_is_8_bit(Type type) {
     return type == TYPE_I8 || type == TYPE_U8;

@@ -59,7 +59,7 @@ static void swap_with_resize(Rewriter *rewriter, Node *conv, const Node *resize)
 
 static bool can_cut(const Tensor *weights) {
     const Constant *constant = weights->constant;
-    return constant->stored_type != TYPE_I4 &&
+    return type_bits(constant->stored_type) >= 8 &&
            (constant->stored_quant.channels <= 1 || constant->channel_stride == tensor_columns(weights));
 }
 

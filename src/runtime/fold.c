@@ -139,7 +139,7 @@ static bool copy_as_stored(const Folding *folding, Node *node) {
 
 static bool is_compact(const Tensor *tensor) {
     const Constant *constant = tensor->constant;
-    return !constant_is_plain(tensor) && constant->stored_type != TYPE_I4 &&
+    return !constant_is_plain(tensor) && type_bits(constant->stored_type) >= 8 &&
            constant->stored_quant.channels <= 1;
 }
 

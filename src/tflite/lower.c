@@ -142,7 +142,7 @@ bool lower_gather(Operation *operation) {
 bool lower_embedding(Operation *operation) {
     Tensor **table = &operation->inputs[0], *output = operation->outputs[0];
     if (output->type != TYPE_F32 && output->type != TYPE_F16) return lower_gather(operation);
-    if (!read_blocks(operation, TYPE_F32, table) || !read_as_signed(operation, table)) return false;
+    if (!read_blocks(operation, table) || !read_as_signed(operation, table)) return false;
     if ((*table)->type != TYPE_F32 && !tensor_is_quantised(*table)) return lower_gather(operation);
     if ((*table)->constant && tensor_is_quantised(*table)) {
         Tensor *reals = add_tensor_like(operation, &FLOATS);

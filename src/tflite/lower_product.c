@@ -110,7 +110,7 @@ bool lower_dense(Operation *operation) {
     if (settings->variant > (int)widens || operation->output_count != 1 + settings->variant ||
         (settings->variant && operation->outputs[1]->type != x) || (result != x && !widens))
         return FAIL(operation->error, "its outputs do not suit its input and its weights' format");
-    if (x == TYPE_F32 && !read_blocks(operation, TYPE_I8, &operation->inputs[1])) return false;
+    if (x == TYPE_F32 && !read_blocks(operation, &operation->inputs[1])) return false;
     if (!sign_hybrid_weights(operation) || !check_product(operation)) return false;
     if (settings->activation == ACTIVATION_TANH && x == TYPE_F32) return emit_dense_with_tanh(operation);
     if (settings->activation > ACTIVATION_RELU6)

@@ -54,8 +54,8 @@ Node *emit_node(Operation *operation, Op op, ShapeRule rule, Tensor *const *inpu
 bool take_part(const Operation *operation, int index, int count, Operation *part);
 // Makes `tensor` a constant over the stored values of another.
 bool share_values(Operation *operation, Tensor *tensor, const Tensor *source);
-// If the tensor is quantised by blocks, replaces it by one of float32, or of int8 with a scale for each row.
-bool read_blocks(Operation *operation, Type type, Tensor **tensor);
+// If the tensor is quantised by blocks, replaces it by one whose quantisation says so.
+bool read_blocks(Operation *operation, Tensor **tensor);
 // Weights under a float input that are typed uint8 hold int8 values: they date from before TFLite had that
 // type.
 bool read_as_signed(Operation *operation, Tensor **weights);

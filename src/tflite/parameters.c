@@ -192,11 +192,19 @@ static void read_scalar(const SubgraphView *view, const NodeView *node, const Pa
 }
 
 // A quant_spec changes how FULLY_CONNECTED quantises its input. A host's struct may end before it, with no
-// way to tell; but a host runs one only with 2-bit weights, which are declined for their type.
-static bool has_quant_spec(const SubgraphView *view, const NodeView *node) {
-    int length = 0;
-    if (view->table_field) view->table_field(view, node, offsetof(FileDense, quant_spec), 1, &length);
-    return length > 0;
+// way to tell, so there the node is judged by what a quant_spec needs: its version, and int2 weights with a
+// scale for each channel.
+static bool may_have_quant_spec(const SubgraphView *view, const NodeView *node) {
+    enum { QUANT_SPEC_VERSION = 15 };
+    if (view->table_field) {
+        int length = 0;
+        view->table_field(view, node, offsetof(FileDense, quant_spec), 1, &length);
+        return length > 0;
+    }
+    TensorView weights = {0};
+    return node->version >= QUANT_SPEC_VERSION && node->input_count > 1 && node->inputs[1] >= 0 &&
+           view->tensor(view, node->inputs[1], &weights, NULL) && weights.type == TYPE_I2 &&
+           !weights.block_size;
 }
 
 bool read_parameters(const SubgraphView *view, const NodeView *node, OptionsTable table, Settings *settings,
@@ -205,8 +213,9 @@ bool read_parameters(const SubgraphView *view, const NodeView *node, OptionsTabl
     if (table == NO_TABLE || !node->options) return true;
     if (view->table_field && node->table_type != (int)table)
         return FAIL(error, "its options table is that of another operator");
-    if (table == TABLE_FULLY_CONNECTED && has_quant_spec(view, node))
-        return FAIL(error, "it has a quant_spec, which is not supported");
+    if (table == TABLE_FULLY_CONNECTED && may_have_quant_spec(view, node))
+        return FAIL(error, "it %s a quant_spec, which is not supported",
+                    view->table_field ? "has" : "may have");
     for (const Parameter *parameter = PARAMETERS[table]; parameter->kind != END; parameter++) {
         void *setting = (char *)settings + parameter->setting_offset;
         if (node->version < parameter->since && !view->table_field) continue;

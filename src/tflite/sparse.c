@@ -79,7 +79,7 @@ static bool expand_level(Expansion *expansion, int level, int64_t parent, int64_
 }
 
 bool expand_sparse(const TensorView *view, void *dense, Error *error) {
-    if (view->type == TYPE_I4) return FAIL(error, "it is sparse int4");
+    if (type_bits(view->type) < 8) return FAIL(error, "it is sparse %s", type_name(view->type));
     const int64_t count = shape_count(&view->shape);
     if (count == 0) return true;
     Expansion expansion = {view, .element = type_size(view->type), .dense = dense,

@@ -1,6 +1,7 @@
 #include "tflite/tensors.h"
 
 #include "base/maths.h"
+#include "graph/constant.h"
 #include "graph/shape/common.h"
 
 #include <float.h>
@@ -8,18 +9,17 @@
 
 Type type_of_code(int code) {
     static const Type TYPES[] = {
-        [0] = TYPE_F32,  [1] = TYPE_F16,  [2] = TYPE_I32, [3] = TYPE_U8, [4] = TYPE_I64,
-        [6] = TYPE_BOOL, [7] = TYPE_I16,  [8] = TYPE_C64, [9] = TYPE_I8, [12] = TYPE_U64,
-        [15] = TYPE_U32, [16] = TYPE_U16, [17] = TYPE_I4,
+        [0] = TYPE_F32,  [1] = TYPE_F16,  [2] = TYPE_I32, [3] = TYPE_U8,  [4] = TYPE_I64,
+        [6] = TYPE_BOOL, [7] = TYPE_I16,  [8] = TYPE_C64, [9] = TYPE_I8,  [12] = TYPE_U64,
+        [15] = TYPE_U32, [16] = TYPE_U16, [17] = TYPE_I4, [19] = TYPE_I2,
     };
     return code >= 0 && code < COUNT_OF(TYPES) ? TYPES[code] : TYPE_NONE;
 }
 
 static const char *foreign_type_name(int code) {
     static const char *const NAMES[] = {
-        [5] = "string",         [10] = "float64",     [11] = "complex128", [13] = "resource",
-        [14] = "variant",       [18] = "bfloat16",    [19] = "int2",       [20] = "uint4",
-        [21] = "float8_e4m3fn", [22] = "float8_e5m2",
+        [5] = "string",    [10] = "float64", [11] = "complex128",    [13] = "resource",    [14] = "variant",
+        [18] = "bfloat16", [20] = "uint4",   [21] = "float8_e4m3fn", [22] = "float8_e5m2",
     };
     return code >= 0 && code < COUNT_OF(NAMES) && NAMES[code] ? NAMES[code] : "unknown";
 }
@@ -36,7 +36,7 @@ static int64_t zero_point_at(const TensorView *view, int index) {
 
 static bool holds(Type type, int64_t value) {
     if (type == TYPE_U8) return value >= 0 && value <= UINT8_MAX;
-    const int64_t highest = type == TYPE_I4 || type == TYPE_I8 ? INT8_MAX : INT16_MAX;
+    const int64_t highest = type >= TYPE_I2 && type <= TYPE_I8 ? INT8_MAX : INT16_MAX;
     return value >= -highest - 1 && value <= highest;
 }
 
@@ -59,13 +59,14 @@ bool import_quantisation(Arena *arena, const TensorView *view, Quantisation *qua
     // One channel's scale of 0 must not make the whole tensor look plain.
     const float first = channels > 1 ? MAX(scales[0], FLT_MIN) : scales[0];
     if (first > 0)
-        *quant = (Quantisation){first, zero_points[0], channels, view->quantised_axis, scales, zero_points};
+        *quant = (Quantisation){
+            first, zero_points[0], channels, view->quantised_axis, scales, .zero_points = zero_points};
     return true;
 }
 
 static bool import_values(Graph *graph, Tensor *tensor, const TensorView *view, Error *error) {
     if (!expect_scales(tensor, error)) return false;
-    const size_t bytes = tensor->type == TYPE_I4 ? (tensor_bytes(tensor) + 1) / 2 : tensor_bytes(tensor);
+    const size_t bytes = (size_t)divide_up(tensor_count(tensor) * type_bits(view->type), 8);
     const void *values = view->data;
     if (view->sparsity.levels) {
         void *dense = arena_alloc(&graph->arena, bytes, 1);
@@ -78,7 +79,9 @@ static bool import_values(Graph *graph, Tensor *tensor, const TensorView *view, 
     } else if ((uintptr_t)values % type_size(tensor->type)) {
         values = arena_copy(&graph->arena, values, bytes);
     }
-    return (values && graph_set_constant(graph, tensor, values)) || OUT_OF_MEMORY(error);
+    if (!values || !graph_set_constant(graph, tensor, values)) return OUT_OF_MEMORY(error);
+    tensor->constant->stored_type = view->type;
+    return true;
 }
 
 static bool describe(Graph *graph, Tensor *tensor, const TensorView *view, Error *error) {
@@ -91,16 +94,18 @@ static bool describe(Graph *graph, Tensor *tensor, const TensorView *view, Error
     if (!tensor->name) return OUT_OF_MEMORY(error);
 
     // Wider tensors may carry scales too, as biases do, but no kernel reads them.
-    const bool narrow = view->type >= TYPE_I4 && view->type <= TYPE_I16;
+    const bool narrow = tensor->type >= TYPE_I4 && tensor->type <= TYPE_I16;
     if (narrow && !import_quantisation(&graph->arena, view, &tensor->quant, error)) return false;
-    if (view->block_size && view->type != TYPE_I4)
-        return FAIL(error, "it is quantised by blocks, but not int4");
+    if (view->block_size && tensor->type != TYPE_I4)
+        return FAIL(error, "it is quantised by blocks, but not int4 or int2");
     if (view->is_constant && !view->is_variable) return import_values(graph, tensor, view, error);
+    if (view->type == TYPE_I2) return FAIL(error, "it is int2, but not constant");
     if (view->type == TYPE_I4 && view->is_variable) return FAIL(error, "it is an int4 variable");
     return !view->sparsity.levels || FAIL(error, "it is sparse but not constant");
 }
 
+// int2 values are int4 values, which are stored in less room.
 Tensor *import_tensor(Graph *graph, const TensorView *view, Error *error) {
-    Tensor *tensor = graph_add_tensor(graph, view->type);
+    Tensor *tensor = graph_add_tensor(graph, view->type == TYPE_I2 ? TYPE_I4 : view->type);
     return (tensor ? describe(graph, tensor, view, error) : OUT_OF_MEMORY(error)) ? tensor : NULL;
 }

@@ -36,6 +36,10 @@ int main(void) {
     expect_row(table, levels, "gemm i16 by i8", "weights that stream");
     levels.b = VALUES_OFFSET_8_BIT;
     expect_row(table, levels, "gemm i16", "weights with an offset");
+    levels.b = VALUES_8_BIT | VALUES_4_BIT;
+    expect_row(table, levels, "gemm i4", "int4 weights");
+    levels.b = VALUES_8_BIT | VALUES_2_BIT;
+    expect_row(table, levels, "gemm i2", "int2 weights");
 
     Microkernel rough = *microkernel_choose(table, &dense);
     rough.name = "rough";

@@ -160,7 +160,7 @@ def _question(sketch):
     """The model and inputs for the host. Its kernels round the input of a dynamic-range layer more
     coarsely than ablegate does, so it gets the float layer, with an input that is rounded here."""
     op = sketch.operators[-1]
-    is_layer = sketch.form in ("dyn", "dyn_w4") and op.name in ("CONV_2D", "FULLY_CONNECTED")
+    is_layer = sketch.form in ("dyn", "dyn_w4", "dyn_w2") and op.name in ("CONV_2D", "FULLY_CONNECTED")
     if not is_layer or op.inputs[1].data is None or op.inputs[1].type.scale is None:
         return bytes(sketch), sketch.samples
     weights, (x, *others) = op.inputs[1], sketch.samples

@@ -95,7 +95,7 @@ def _dense():
         yield from variants(conv_2d, MAIN + " dyn", shape, out, size, stride=stride, activation="RELU6")
     for size in (1, 3):
         yield from variants(
-            conv_2d, EVERY + " i16_w4 dyn_tensor dyn_w4", (2, 6, 5, 11), 13, size, activation="RELU"
+            conv_2d, EVERY + " i16_w4 dyn_tensor dyn_w4 dyn_w2", (2, 6, 5, 11), 13, size, activation="RELU"
         )
         yield from variants(conv_2d, MAIN + " i16 dyn", (1, 6, 5, 9), 10, size, bias="absent")
         yield from variants(conv_2d, MAIN + " i16 dyn", (1, 6, 5, 9), 10, size, weights="input")

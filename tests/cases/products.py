@@ -72,7 +72,13 @@ def _fully_connected():
     yield from variants(widening_fully_connected, "uint8", 3, 37, 19, activation="RELU_N1_TO_1")
     for sizes in ((1, 16, 4), (4, 48, 20)):
         yield from variants(widening_fully_connected, "uint8", *sizes, shuffled=True)
-    for sizes in (((1, 32), 4, 32), ((3, 96), 19, 32), ((2, 5, 640), 33, 128), ((2, 48), 9, 6)):
+    for sizes in (
+        ((1, 32), 4, 32),
+        ((3, 96), 19, 32),
+        ((2, 5, 640), 33, 128),
+        ((2, 48), 9, 6),
+        ((1, 128), 150, 32),
+    ):
         yield from variants(blockwise_fully_connected, "hybrid", *sizes)
     yield from variants(old_hybrid, "hybrid", "FULLY_CONNECTED", (3, 37), (19, 37))
     yield from variants(old_hybrid, "hybrid", "CONV_2D", (2, 7, 6, 5), (9, 3, 2, 5), padding="SAME")
@@ -91,7 +97,9 @@ def _fully_connected():
     wide = C(13, 34, span=(-999, 999), kind=Type("int16", 0.0001))
     yield from variants(one, "int16", "FULLY_CONNECTED", X(5, 34), wide, None, version=7)
     yield from variants(recipe, DYNAMIC, (5, 34), 13, asymmetric_quantize_inputs=True)
-    yield from variants(recipe, "i8_w4 dyn_w4", (3, 7), 5)  # rows that start in the middle of a byte
+    yield from variants(recipe, "i8_w4 dyn_w4 dyn_w2", (3, 7), 5)  # rows that start in the middle of a byte
+    for rows in (1, 7):
+        yield from variants(recipe, "i8_w4 dyn_w4 dyn_w2", (rows, 200), 150)
     for keep in (False, True):
         for shape in ((9,), (2, 3, 9), (2, 1, 2, 1, 2, 3, 9)):
             yield from variants(recipe, "float32 i8 dyn", shape, 5, keep_num_dims=keep)

@@ -40,6 +40,14 @@
 #define _mm512_cvtepi32_epi8(x) CONVERT(x, int32_t, int8_t, 16, __m128i)
 #define _mm512_cvtepi32_epi16(x) CONVERT(x, int32_t, int16_t, 16, __m256i)
 
+#undef _mm512_cvtph_ps
+#define _mm512_cvtph_ps widen_halves_of
+static inline __m512 widen_halves_of(__m256i halves) {
+    __m512 x;
+    for (int i = 0; i < 16; i++) x[i] = _cvtsh_ss(((__v16hu)halves)[i]);
+    return x;
+}
+
 #define _mm512_cvtps_epi32 round_to_integers
 static inline __m512i round_to_integers(__m512 x) {
     int32_t rounded __attribute__((vector_size(64)));

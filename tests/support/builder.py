@@ -33,7 +33,8 @@ class Type:
 
     @property
     def dtype(self):
-        return np.dtype({"int4": "int8", "resource": "int32", "string": "bytes"}.get(self.name, self.name))
+        stand_ins = {"int2": "int8", "int4": "int8", "resource": "int32", "string": "bytes"}
+        return np.dtype(stand_ins.get(self.name, self.name))
 
     @property
     def per_channel(self):
@@ -235,9 +236,10 @@ def _compress(data, block):
     return tiles[kept], schema.SparsityParametersT(list(range(len(levels))), blocked, levels)
 
 
-def _pack_nibbles(data):
-    nibbles = np.append(data.ravel(), np.zeros(data.size % 2, data.dtype)).view(np.uint8) & 15
-    return nibbles[0::2] | nibbles[1::2] << 4
+def _pack_bits(data, bits):
+    """Several values to a byte, the first in its lowest bits."""
+    each = np.unpackbits(data.reshape(-1, 1).view(np.uint8), axis=1, count=bits, bitorder="little")
+    return np.packbits(each, bitorder="little")
 
 
 class _Buffer(schema.BufferT):
@@ -264,7 +266,7 @@ def _tensor(tensor, indices, buffers):
             scale=scale, zeroPoint=zero_point, quantizedDimension=kind.axis
         )
     if scales := tensor.block_scales:
-        block = tensor.data.size // scales.data.size
+        block = int(np.prod(tensor.shape)) // scales.data.size
         result.quantization = schema.QuantizationParametersT(
             detailsType=schema.QuantizationDetails.BlockwiseQuantization,
             details=schema.BlockwiseQuantizationT(
@@ -275,8 +277,8 @@ def _tensor(tensor, indices, buffers):
         data = tensor.data
         if tensor.sparse_block:
             data, result.sparsity = _compress(data, tensor.sparse_block)
-        if kind.name == "int4":
-            data = _pack_nibbles(data)
+        if bits := {"int2": 2, "int4": 4}.get(kind.name):
+            data = _pack_bits(data, bits)
         result.buffer = len(buffers)
         buffers.append(_Buffer(data))
     return result

@@ -29,6 +29,7 @@ FORMS = {
     "dyn": Form("float32", "int8", per_channel=True),
     "dyn_tensor": Form("float32", "int8"),
     "dyn_w4": Form("float32", "int4", per_channel=True),
+    "dyn_w2": Form("float32", "int2", per_channel=True),
     "dyn_w4_tensor": Form("float32", "int4"),
 }
 
@@ -56,7 +57,8 @@ _FIXED = {
 
 
 def limits(name):
-    return (-8, 7) if name == "int4" else (int(np.iinfo(name).min), int(np.iinfo(name).max))
+    narrow = {"int2": (-2, 1), "int4": (-8, 7)}
+    return narrow.get(name) or (int(np.iinfo(name).min), int(np.iinfo(name).max))
 
 
 def _along_axis(numbers, kind, values):

@@ -10,8 +10,10 @@
 
 // The builtin also checks that the system saves the wider registers. VNNI adds none.
 static bool has_avx2(void) {
+    unsigned a = 0, b = 0, c = 0, d = 0;
     __builtin_cpu_init();
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
 }
 
 #ifdef EMULATED // the tests' build, in which the later sets are made of AVX2

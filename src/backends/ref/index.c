@@ -58,8 +58,8 @@ static void pick_blocks(char *out, const char *in, Picks picks) {
 // An embedding table would grow several times over, for the sake of a few rows.
 bool gathers_as_stored(const Node *node) {
     const Tensor *x = node_input(node, 0);
-    return node->op == OP_GATHER && x->type == TYPE_F32 && x->constant && !constant_is_plain(x) &&
-           node->gather.axis == 0 && tensor_bytes(x) > LARGE_TABLE_BYTES && tensor_columns(x) >= SHORT_ROW;
+    return node->op == OP_GATHER && x->constant && !constant_is_plain(x) && node->gather.axis == 0 &&
+           tensor_bytes(x) > LARGE_TABLE_BYTES && tensor_columns(x) >= SHORT_ROW;
 }
 
 bool ref_gather(const Call *call) {
@@ -84,8 +84,8 @@ bool ref_gather(const Call *call) {
                 return false;
             if (gathers_as_stored(call->node))
                 for (int64_t i = 0; i < count; i++)
-                    constant_read_floats(call->x, blocks[i] * inner, inner,
-                                         element(call->out, (first + i) * inner));
+                    constant_expand(call->x, blocks[i] * inner, inner,
+                                    element(call->out, (first + i) * inner));
             else
                 pick_blocks(element(call->out, (batch * outer * picks + first) * inner),
                             element(call->x, batch * outer * shape->dim[axis] * inner),

@@ -3,6 +3,7 @@
 #include "backends/ref/kernels.h"
 #include "backends/ref/values.h"
 #include "backends/walk.h"
+#include "graph/constant.h"
 
 // What turns the sums of one output channel into outputs.
 typedef struct {
@@ -52,9 +53,15 @@ static int32_t zero_point_of(const Node *node, int input, int64_t channel) {
     return channel_zero_point(&node->inputs[input]->quant, channel);
 }
 
-// The weights of one output channel.
+// The weights of one output channel. A level times its block's scale is exact too.
 static const float *read_filter(const Node *node, int64_t channel, Span span, float *buffer) {
-    return read_levels(node->inputs[1], zero_point_of(node, 1, channel), span, buffer);
+    const Quantisation *quant = &node->inputs[1]->quant;
+    const float *levels = read_levels(node->inputs[1], zero_point_of(node, 1, channel), span, buffer);
+    for (int64_t first = 0; quant->block && first < span.count; first += quant->block) {
+        const float scale = half_to_float(quant->block_scales[(span.first + first) / quant->block]);
+        for (int64_t i = first; i < first + quant->block; i++) buffer[i] *= scale;
+    }
+    return levels;
 }
 
 static bool quantises_windows(const Node *node) {

@@ -29,6 +29,8 @@ static Values pick_values(const Bench *bench, unsigned set) {
 static Tensor pick_tensor(const Bench *bench, Values values, bool is_weights) {
     if (values == VALUES_REAL) return (Tensor){.type = TYPE_F32};
     if (values == VALUES_16_BIT && !is_weights) return (Tensor){.type = TYPE_I16};
+    if (values == VALUES_4_BIT || values == VALUES_2_BIT)
+        return (Tensor){.type = TYPE_I8, .quant = {.scale = 1}};
     const bool is_unsigned = pick(bench, 0, 1, 0), centred = is_weights && values == VALUES_8_BIT;
     const int32_t zero_point = (centred ? 0 : pick(bench, -127, 127, 3)) + 128 * is_unsigned;
     return (Tensor){.type = is_unsigned ? TYPE_U8 : TYPE_I8, .quant = {.scale = 1, .zero_point = zero_point}};
@@ -56,6 +58,22 @@ static int64_t a_row(const Case *test, int row, int segment) {
            segment;
 }
 
+// Brings the weights into the range of so few bits, and sometimes cuts their columns into blocks.
+static void make_low_bit(const Bench *bench, Case *test, int bits) {
+    if (test->b_by_columns) test->b.pitch = test->length; // blocks are counted through the whole tensor
+    for (int64_t row = 0; row < test->b.rows; row++)
+        for (int64_t column = 0; column < test->b.columns; column++)
+            grid_set(&test->b, row, column, floor(ldexp(grid_value(&test->b, row, column), bits - 8)));
+    if (!test->b_by_columns) return;
+    Quantisation *quant = &test->weights.quant;
+    for (quant->block = pick(bench, 1, test->length, 32); test->length % quant->block;) quant->block--;
+    const int64_t count = test->columns * test->b.pitch / quant->block;
+    uint16_t *scales = take(bench, count * (int64_t)sizeof *scales);
+    for (int64_t i = 0; i < count; i++) // of either sign, from subnormal ones up to 2
+        scales[i] = (uint16_t)(pick(bench, 0, 0x4000, 0x3000) | pick(bench, 0, 1, 0) << 15);
+    quant->block_scales = scales;
+}
+
 static void make_case(const Bench *bench, Case *test, int rows, int columns, bool one_segment,
                       int timed_length) {
     const Microkernel *kernel = bench->microkernel;
@@ -76,10 +94,11 @@ static void make_case(const Bench *bench, Case *test, int rows, int columns, boo
                           : test->x.type == TYPE_I16 ? 32768
                                                      : 128);
 
-    const int depth = test->segments * test->length;
-    const bool by_columns = test->b_by_columns = !test->depthwise && pick(bench, 0, 1, 0);
+    const int depth = test->segments * test->length, bits = kernel->packer->weight_bits;
+    const bool by_columns = test->b_by_columns = !test->depthwise && pick(bench, 0, 1, bits < 8);
     test->b = random_grid(bench, test->weights.type, by_columns ? columns : depth,
                           by_columns ? depth : columns, test->floats ? 0.25F : 128);
+    if (bits < 8) make_low_bit(bench, test, bits);
     test->weights.data = test->b.data;
     const int64_t pitch = test->b.pitch / (int64_t)type_size(test->b.type);
     test->filter =
@@ -93,6 +112,11 @@ static double a_value(const Case *test, int row, int segment, int i) {
     return grid_value(&test->a, a_row(test, row, segment), i) - test->x.quant.zero_point;
 }
 
+static double block_scale(const Case *test, int column, int k) {
+    const Quantisation *quant = &test->weights.quant;
+    return quant->block ? half_to_float(quant->block_scales[(column * test->length + k) / quant->block]) : 1;
+}
+
 static double plain_sum(const Case *test, int row, int column) {
     double sum = 0;
     for (int segment = 0, k = 0; segment < test->segments; segment++)
@@ -100,7 +124,7 @@ static double plain_sum(const Case *test, int row, int column) {
             const double b =
                 test->b_by_columns ? grid_value(&test->b, column, k) : grid_value(&test->b, k, column);
             sum += a_value(test, row, segment, test->depthwise ? column : i) *
-                   (b - test->weights.quant.zero_point);
+                   (b - test->weights.quant.zero_point) * block_scale(test, column, k);
         }
     return sum;
 }
@@ -121,7 +145,8 @@ static double wanted_result(const Case *test, const Results *results, int row, i
     if (epilogue->format == FORMAT_SUMS) return whole;
     if (epilogue->format == FORMAT_REAL)
         return real_epilogue(epilogue,
-                             (double)whole * epilogue->multipliers[column] * epilogue->row_scales[row] +
+                             (test->weights.quant.block ? sum : whole) * epilogue->multipliers[column] *
+                                     epilogue->row_scales[row] +
                                  epilogue->real_bias[column],
                              row, column);
     const int32_t level = round_to(&epilogue->rounding, (float)whole * epilogue->multipliers[column]);
@@ -144,7 +169,8 @@ static Results pick_results(const Bench *bench, const Case *test, bool gemv) {
     Format format = FORMATS[pick(bench, 0, gemv ? 1 : COUNT_OF(FORMATS) - 1, 0)];
     if (test->depthwise && format != FORMAT_BYTES)
         format = test->kernel->a_format == FORMAT_BYTES ? FORMAT_BYTES : FORMAT_SHORTS;
-    const float size = test->x.type == TYPE_I16 ? 3e7F : 2e5F;
+    if (test->weights.quant.block) format = FORMAT_REAL;
+    const float size = test->x.type == TYPE_I16 ? 3e7F : test->kernel->packer->weight_bits < 8 ? 1e4F : 2e5F;
     if (format != FORMAT_REAL) return integer_results(bench, test->rows, test->columns, format, size);
     Results results = float_results(bench, test->rows, test->columns);
     results.epilogue.format = FORMAT_REAL;
@@ -224,6 +250,7 @@ static void check_product(const Bench *bench, int gemv, int timed_rows) {
                  .columns = test.columns,
                  .segments = test.segments,
                  .length = length,
+                 .block = test.weights.quant.block,
                  .a = a.data + (gemv ? a_rows[0] : 0),
                  .a_rows = a_rows,
                  .a_segments = grid_offsets(bench, &(Grid){.rows = test.segments, .pitch = a.pitch}),

@@ -118,7 +118,7 @@ INLINE Vec dequantise(const Epilogue *epilogue, VecInt sum, int64_t row, int64_t
 INLINE void store_real_rows(const Gemm *gemm, IntegerSums whole, int first_row, int rows, int vectors) {
     const Epilogue *epilogue = &gemm->epilogue;
     Sums sums;
-    if (DOT_GROUP && epilogue->column_sums)
+    if (epilogue->column_sums)
         EACH_ACCUMULATOR (r, v)
             whole[r][v] =
                 (VecInt)((VecBits)whole[r][v] - (VecBits)vec_load_i32(epilogue->column_sums + v * LANES) *

@@ -34,7 +34,7 @@ add_instruction_set(portable full_set portable.h gemm_f32.c)
 check_symbol_exists(__x86_64__ "" TARGET_IS_X86_64)
 check_symbol_exists(__aarch64__ "" TARGET_IS_AARCH64)
 if(TARGET_IS_X86_64)
-  set(avx2 -mavx2 -mfma -mprfchw) # Haswell, which lacks the last, ignores it
+  set(avx2 -mavx2 -mfma -mf16c -mprfchw) # Haswell, which lacks the last, ignores it
   set(avx512 -mfma -mprfchw -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   # With its generic tuning GCC spills pointers to vector registers, where they queue behind the multiplies.
   if(CMAKE_C_COMPILER_ID STREQUAL GNU)

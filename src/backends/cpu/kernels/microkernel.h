@@ -75,6 +75,9 @@ typedef struct {
 //
 // In a depthwise micro-kernel a segment is one tap, and each column has its own input: A[r][s][j] B[s][j].
 //
+// Where B is quantised by blocks, its panel holds their scales. Each block's integer sum is then scaled and
+// added to a float, the `column_sums` are floats too, there is no `bias`, and the results are real values.
+//
 // The caller promises:
 //  - rows, segments and length are at least 1, and columns is from 1 to NR.
 //  - `weights` and `length` come from the micro-kernel's packer. Where that has filled up a segment with
@@ -89,6 +92,7 @@ typedef struct {
 //  - Integer sums wrap round in 32 bits and never saturate, so all micro-kernels give the same bits.
 typedef struct {
     int rows, columns, segments, length;
+    int block; // 0, or the values of k in each block of B
     const char *a;
     const int32_t *a_rows, *a_segments;
     const void *weights;
@@ -102,7 +106,7 @@ typedef struct {
     Epilogue epilogue;
     Prefetch prefetch;
     int prefetch_c_bytes; // of each row of C, if those are unlikely to be in the cache; else 0
-    void *scratch;        // GEMM_SCRATCH_BYTES, aligned to 64; may be NULL for FORMAT_SUMS
+    void *scratch; // GEMM_SCRATCH_BYTES, aligned to 64; may be NULL for FORMAT_SUMS, if B has 8 bits or more
 } Gemm;
 
 typedef void GemmFunction(const Gemm *gemm);
@@ -151,6 +155,8 @@ typedef enum {
     VALUES_8_BIT = 1 << 1,        // A: any 8-bit levels. B: levels that fit int8 less their zero point
     VALUES_OFFSET_8_BIT = 1 << 2, // B: levels that fit int8 less one more constant: see filter_offset
     VALUES_16_BIT = 1 << 3,       // any levels that fit int16 less their zero point
+    VALUES_4_BIT = 1 << 4,        // B: int4 around 0, which may be quantised by blocks
+    VALUES_2_BIT = 1 << 5,        // B: the same for int2
 } Values;
 
 // What some callers need of a row, beyond the contract.

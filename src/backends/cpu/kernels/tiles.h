@@ -36,6 +36,12 @@ enum { CACHE_LINE = 64, NR = NR_VECTORS * LANES, MAX_MR = MR_FOR(1) };
 // thread.
 enum { K_UNROLL = 4, K_UNROLL_BYTES = 4 * K_UNROLL };
 
+INLINE VecInt broadcast_word(const char *from) {
+    int32_t word = 0;
+    memcpy(&word, from, sizeof word);
+    return (VecInt){0} + word;
+}
+
 // Keeps the compiler from loading the next k-group's operands early, for which there are no registers.
 #define KEEP_LOADS_HERE() __asm__ volatile("" ::: "memory")
 

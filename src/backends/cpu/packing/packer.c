@@ -40,7 +40,8 @@ uint64_t packed_layout(const Microkernel *kernel, const Filter *filter) {
                              filter->channels,
                              filter->blank,
                              filter->tensor->type,
-                             filter->tensor->quant.zero_point};
+                             filter->tensor->quant.zero_point,
+                             filter->tensor->quant.block};
     uint64_t hash = 0;
     for (const char *letter = kernel->name; *letter; letter++) hash = digest_number(hash, *letter);
     for (int i = 0; i < COUNT_OF(facts); i++) hash = digest_number(hash + 1, facts[i]);

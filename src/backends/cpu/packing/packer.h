@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct Packer {
     int weight_bits;
-    // The panel ends with the int32 sum of each column, for the zero-point correction.
+    // The panel ends with the sum of each column, for the zero-point correction: see Gemm.
     bool has_column_sums;
     // The Gemm's `length`.
     int (*length)(const Microkernel *kernel, const Filter *filter);
@@ -25,7 +25,9 @@ typedef struct Packer {
 } Packer;
 
 extern const Packer PACK_F32, PACK_WHOLE_F32, PACK_F32_COLUMNS, PACK_I16, PACK_I8, PACK_I8_WITH_SUMS,
-    PACK_I8_TAPS;
+    PACK_I8_TAPS, PACK_I4, PACK_I2;
+
+enum { LOW_BIT_STEP = 32 }; // values of k, to which PACK_I4 and PACK_I2 fill up each block
 
 // `length` and `bytes` for the usual layout, in which segments are filled up to whole groups of KR or to
 // steps, and columns to whole vectors.

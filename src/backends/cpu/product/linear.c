@@ -32,6 +32,15 @@ static bool streams_weights(const Machine *machine, const Node *node, const Filt
                                         node_arithmetic(node) == MATH_DYNAMIC);
 }
 
+// A matrix of int4 or int2 may keep its size, and must if it has blocks. A convolution reuses its weights so
+// often that it is better off with bytes.
+static Values with_low_bits(const Node *node, const Tensor *weights, Values levels) {
+    const int bits = weights->constant ? type_bits(weights->constant->stored_type) : 8;
+    if (bits >= 8 || levels != VALUES_8_BIT || (node->op != OP_FULLY_CONNECTED && node->op != OP_MATMUL))
+        return levels;
+    return (bits == 4 ? VALUES_4_BIT : VALUES_2_BIT) | (weights->quant.block ? 0 : levels);
+}
+
 Problem node_problem(const Planner *planner, const Node *node, const Filter *filter, ProductKind kind,
                      unsigned needs) {
     const Machine *machine = planner_machine(planner);
@@ -53,6 +62,7 @@ Problem node_problem(const Planner *planner, const Node *node, const Filter *fil
     // Winograd's transforms fill all 16 bits, and the epilogue of dynamic range corrects for no offset.
     if ((needs & CAN_WINOGRAD) || (arithmetic == MATH_DYNAMIC && problem.b != VALUES_8_BIT))
         problem.b = VALUES_16_BIT;
+    problem.b = with_low_bits(node, filter->tensor, problem.b);
     if (kind == PRODUCT_GEMM && !planner->is_lean && streams_weights(machine, node, filter))
         problem.byte_cycles = (float)(1 / machine->tuning.memory.l3_bytes_per_cycle);
     return problem;

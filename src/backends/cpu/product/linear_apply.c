@@ -92,6 +92,7 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
     Gemm gemm;
     gemm.segments = linear->filter.segments;
     gemm.length = linear->length;
+    gemm.block = linear->filter.tensor->quant.block;
     gemm.a_segments = operand->segments;
     gemm.c_segments = NULL;
     gemm.scratch = operand->buffers->gemm;

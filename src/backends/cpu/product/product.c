@@ -61,8 +61,9 @@ static bool is_bottleneck(const Step *step) {
 }
 
 static bool multiplies_bytes(const ProductKernels *kernels) {
+    const Microkernel *rows = kernels->microkernels.rows;
     for (int i = 0; i < kernels->microkernels.count; i++)
-        if (kernels->microkernels.rows[i].a_format == FORMAT_BYTES) return true;
+        if (rows[i].a_format == FORMAT_BYTES && (rows[i].b & VALUES_8_BIT)) return true;
     return false;
 }
 

@@ -1,4 +1,4 @@
-// AVX2 with FMA: 16 registers of 8 lanes. portable.h says what each function means.
+// AVX2 with FMA and F16C: 16 registers of 8 lanes. portable.h says what each function means.
 #pragma once
 
 #include <immintrin.h>
@@ -113,6 +113,11 @@ INLINE VecInt vec_load_u8(const uint8_t *from) {
 
 INLINE VecInt vec_load_i16(const int16_t *from) {
     return (VecInt)_mm256_cvtepi16_epi32(_mm_loadu_si128((const void *)from));
+}
+
+#define HAS_LOAD_F16
+INLINE Vec vec_load_f16(const uint16_t *from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
 }
 
 INLINE void vec_store_bytes(uint8_t *to, VecInt v) {

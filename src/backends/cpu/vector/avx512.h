@@ -116,6 +116,11 @@ INLINE VecInt vec_load_i16(const int16_t *from) {
     return (VecInt)_mm512_cvtepi16_epi32(_mm256_loadu_si256((const void *)from));
 }
 
+#define HAS_LOAD_F16
+INLINE Vec vec_load_f16(const uint16_t *from) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+}
+
 INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
     _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)v));
 }

@@ -104,6 +104,11 @@ INLINE VecInt vec_load_i16(const int16_t *from) {
     return vmovl_s16(vld1_s16(from));
 }
 
+#define HAS_LOAD_F16
+INLINE Vec vec_load_f16(const uint16_t *from) {
+    return vcvt_f32_f16((float16x4_t)vld1_u16(from));
+}
+
 INLINE void vec_store_bytes(uint8_t *to, VecInt v) {
     const uint32_t word = ((uint32x2_t)vqtbl1_u8((uint8x16_t)v, vcreate_u8(0x0c080400)))[0];
     memcpy(to, &word, sizeof word);
@@ -132,6 +137,20 @@ INLINE VecShort vec_widen_u8(const uint8_t *from) {
 INLINE VecShort vec_order_pairs(VecShort b) {
     return (VecShort)vqtbl1q_u8((uint8x16_t)b,
                                 (uint8x16_t){0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15});
+}
+
+INLINE VecInt vec_signed_field(VecInt v, int first, int bits) {
+    return (VecInt)((int8x16_t)((VecByte)v << (8 - first - bits)) >> (8 - bits));
+}
+
+// A widening multiply takes half a vector, so each half gets a pair of bytes from every lane.
+INLINE VecShort vec_dot_small(VecInt a, VecInt b, VecShort sum) {
+    const int8x16_t x = (int8x16_t)vec_order_pairs((VecShort)a), y = (int8x16_t)vec_order_pairs((VecShort)b);
+    return vmlal_high_s8(vmlal_s8(sum, vget_low_s8(x), vget_low_s8(y)), x, y);
+}
+
+INLINE VecInt vec_add_pairs(VecShort v) {
+    return vpaddlq_s16(v);
 }
 
 // The integer products are in assembly, as GCC moves an intrinsic's sum between registers and then runs out

@@ -12,6 +12,8 @@ enum { LANES = 4 };
 // How many vectors an elementwise loop works on at once, to overlap their chains of dependent instructions.
 // With 1, the products do not unroll their inner loops either.
 #define INTERLEAVE 1
+// Whether a product of bytes takes A's as unsigned. B's are signed.
+#define DOT_IS_UNSIGNED true
 // For the cost model: the cycles that a usual core spends on a vec_fma, a vec_dot_pairs, and a plain
 // operation such as an addition. A set with a dot product of bytes also has DOT_CYCLES.
 #define FMA_CYCLES 0.5F
@@ -176,6 +178,24 @@ INLINE void vec_transpose(VecInt rows[LANES]) {
 }
 
 typedef uint8_t VecByte __attribute__((vector_size(16)));
+
+// Bits [first, first + bits) of each byte, as a signed number.
+INLINE VecInt vec_signed_field(VecInt v, int first, int bits) {
+    const uint8_t sign = (uint8_t)(1 << (bits - 1));
+    return (VecInt)((((VecByte)(v >> first) & (uint8_t)(2 * sign - 1)) ^ sign) - sign);
+}
+
+// Adds the four products of bytes in each lane to its two int16, two to each. Those must not overflow. All
+// lanes of `a` are the same.
+INLINE VecShort vec_dot_small(VecInt a, VecInt b, VecShort sum) {
+    const VecShort x = (VecShort)a, first = (VecShort)((VecBits)b << 8) >> 8, second = (VecShort)b >> 8;
+    return sum + (x & 0xff) * first + (x >> 8 & 0xff) * second;
+}
+
+// The sum of each lane's two int16.
+INLINE VecInt vec_add_pairs(VecShort v) {
+    return ((VecInt)((VecBits)v << 16) >> 16) + ((VecInt)v >> 16);
+}
 
 // Lanes that add up to the sum of the bytes.
 INLINE VecInt vec_sum_bytes(VecByte v) {

@@ -122,6 +122,15 @@ INLINE Vec vec_hard_swish(Vec x) {
     return x * vec_clamp(vec_fma(x, vec_splat(1.0F / 6), vec_splat(0.5F)), vec_splat(0), vec_splat(1));
 }
 
+#ifndef HAS_LOAD_F16
+// LANES finite float16 values. A subnormal one gets a leading 1 here, and then loses it again.
+INLINE Vec vec_load_f16(const uint16_t *from) {
+    const VecInt half = vec_load_i16((const int16_t *)from);
+    const Vec normal = (Vec)(((half & 0x7fff) << 13) + ((127 - 15) << 23));
+    return (Vec)((VecInt)vec_min(normal, normal + normal - 0x1p-14F) | (half & INT32_MIN));
+}
+#endif
+
 #ifndef HAS_ROUND_BYTES
 // Clamps to whole bounds, NaN to `low`, and rounds. With the offset, the results fit int8 or else uint8.
 INLINE void vec_round_bytes(uint8_t *to, const Vec v[INTERLEAVE], float low, float high, int32_t offset,

@@ -6,6 +6,22 @@ INLINE VecInt vec_sum_bytes(VecByte v) {
     return (VecInt)MM(sad_epu8)((Whole)v, (Whole){0});
 }
 
+// A shuffle looks up the sign's extension.
+INLINE VecInt vec_signed_field(VecInt v, int first, int bits) {
+    const uint8_t sign = (uint8_t)(1 << (bits - 1));
+    VecByte table;
+    UNROLL for (int i = 0; i < 4 * LANES; i++) table[i] = (uint8_t)((i % 16 ^ sign) - sign);
+    return (VecInt)MM(shuffle_epi8)((Whole)table, (Whole)((VecByte)(v >> first) & (uint8_t)(2 * sign - 1)));
+}
+
+INLINE VecShort vec_dot_small(VecInt a, VecInt b, VecShort sum) {
+    return sum + (VecShort)MM(maddubs_epi16)((Whole)a, (Whole)b);
+}
+
+INLINE VecInt vec_add_pairs(VecShort v) {
+    return (VecInt)MM(madd_epi16)((Whole)v, MM(set1_epi16)(1));
+}
+
 // Unpacking and packing both work within 16 bytes, so the one undoes the other's order.
 INLINE VecShort widen_half(VecByte v, bool high) {
     const Whole zero = {0};

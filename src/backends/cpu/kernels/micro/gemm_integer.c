@@ -13,12 +13,6 @@ INLINE VecInt load_weights(const int8_t *from, Variant variant) {
     return variant == PAIRS_BY_I8 ? (VecInt)vec_widen_i8(from) : vec_load_i32((const int32_t *)from);
 }
 
-INLINE VecInt broadcast_word(const char *from) {
-    int32_t word = 0;
-    memcpy(&word, from, sizeof word);
-    return (VecInt){0} + word;
-}
-
 #if BY_LANE
 // Each part is done for every vector before the next starts, so that a core that runs in order seldom waits.
 INLINE void add_lane(IntegerSums sums, const VecInt *x, int lane, const int8_t *weights, int rows,

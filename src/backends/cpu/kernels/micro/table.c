@@ -1,11 +1,12 @@
 // The rows that each instruction set adds to the table of micro-kernels. This file is compiled once for each
 // set. An extension starts from the table of the set that it builds on, and adds or replaces rows.
-#include "backends/cpu/kernels/tiles.h"
-#include "backends/cpu/packing/packer.h"
+#include "backends/cpu/kernels/micro/low_bit.h"
 
 GemmFunction PER_ISA(gemm_plain), PER_ISA(gemm_f32), PER_ISA(gemm_f32_wide), PER_ISA(dots_f32),
     PER_ISA(gemm_i16_by_i16), PER_ISA(gemm_i16_by_i8), PER_ISA(gemm_i8), PER_ISA(gemv), PER_ISA(gemm_amx),
     PER_ISA(depthwise_f32), PER_ISA(depthwise_exact), PER_ISA(depthwise_bytes), gemv_avx512vnni;
+GemmFunction PER_ISA(gemm_i4), PER_ISA(gemm_i2);
+double PER_ISA(low_bit_cost)(const Microkernel *kernel, const Problem *problem);
 void PER_ISA(slide_f32)(const Slide *line);
 double PER_ISA(gemm_f32_wide_cost)(const Microkernel *kernel, const Problem *problem);
 double PER_ISA(dots_f32_cost)(const Microkernel *kernel, const Problem *problem);
@@ -22,6 +23,14 @@ StageFunction FOR_FULL_SET(stage_floats), FOR_FULL_SET(stage_shorts), FOR_FULL_S
 #define A_BYTES                                                                                              \
     .a = VALUES_8_BIT, .a_format = FORMAT_BYTES, .a_size = 1, .a_is_unsigned = DOT_IS_UNSIGNED,              \
     .stage = FOR_FULL_SET(stage_bytes)
+
+// Taking the weights apart, and scaling each block, add about a third to the multiplies.
+#if DOT_GROUP
+#define LOW_BIT_CYCLES (1.33F * DOT_CYCLES / DOT_GROUP)
+#else
+#define LOW_BIT_CYCLES (1.33F * PAIR_CYCLES / 4)
+#endif
+#define LOW_BIT_TILE .mr = LOW_BIT_MR, .nr = NR, .kr = LOW_BIT_KR, .lanes = NR
 
 enum {
     MR = MR_FOR(NR_VECTORS),
@@ -86,6 +95,14 @@ static const Microkernel ROWS[] = {
 #if DOT_GROUP == 8
     {.name = "gemm i8", A_BYTES, .b = ANY_BYTES, .packer = &PACK_I8_WITH_SUMS,
      .mr = MR, .nr = NR, .kr = 8, .lanes = LANES, .run = PER_ISA(gemm_i8), .cycles = DOT_CYCLES / 8},
+#endif
+
+#if !AMX
+    {.name = "gemm i4", A_BYTES, .b = VALUES_4_BIT, .packer = &PACK_I4, LOW_BIT_TILE,
+     .run = PER_ISA(gemm_i4), .cycles = LOW_BIT_CYCLES, .cost = PER_ISA(low_bit_cost)},
+
+    {.name = "gemm i2", A_BYTES, .b = VALUES_2_BIT, .packer = &PACK_I2, LOW_BIT_TILE,
+     .run = PER_ISA(gemm_i2), .cycles = LOW_BIT_CYCLES, .cost = PER_ISA(low_bit_cost)},
 #endif
 
 #if AMX
