@@ -140,6 +140,18 @@ def test_a_depthwise_convolution_with_no_expansion(shape, size, options, threads
     assert kernels(projected, tmp_path, threads=1) == ["depthwise + project"]
 
 
+@pytest.mark.parametrize("form", ["i8", "u8"])
+@pytest.mark.parametrize("shape", [(1, 21, 1, 60), (1, 1, 1, 16), (1, 17, 16, 83)])
+def test_a_depthwise_window_that_is_the_whole_image(shape, form, tmp_path):
+    def layers(net, x):
+        return net.depthwise(x, shape[1:3], padding="VALID", activation="RELU")
+
+    for isa in NATIVE:
+        assert kernels(build(form, shape, layers), tmp_path, isa=isa) == ["global depthwise"]
+    for near_miss in [(2, *shape[1:]), (1, shape[1] + 1, *shape[2:]), (*shape[:3], 15)]:
+        assert kernels(build(form, near_miss, layers), tmp_path) != ["global depthwise"]
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("form", ["i8", "u8", "dyn"])
 def test_one_row_of_integers_takes_several_panels_at_a_time(form, threads, tmp_path):

@@ -70,6 +70,22 @@ static void check_dynamic_range(const Bench *bench, int timed_count, int limit) 
     record(bench, &bytes, 0);
 }
 
+static void check_global_depthwise(const Bench *bench, int type, int timed_taps) {
+    const int taps = pick(bench, 1, 30, timed_taps), channels = pick(bench, 16, 150, 64),
+              middle = type == TYPE_U8 ? 128 : 0;
+    const Grid input = random_grid(bench, type, taps, channels, 255),
+               output = blank_grid(bench, type, 1, channels);
+    WholeWindow window = {type, input.data, .taps = taps, channels, input.pitch, .output = output.data};
+    window.weights = random_array(bench, type, (int64_t)taps * channels, 255);
+    window.bias = random_array(bench, TYPE_I32, channels, 10000);
+    window.multipliers = random_array(bench, TYPE_F32, channels, 0.002F);
+    window.input_zero_point = middle + pick(bench, -128, 127, 0);
+    window.weight_zero_point = middle + pick(bench, -128, 127, 0);
+    window.rounding = (Rounding){-100, 120, middle + 7};
+    RUN(bench, taps * channels, bench->products->global_depthwise(&window));
+    record(bench, &output, 0);
+}
+
 static const int TILE_SIDES[TILE_SHAPES][2] = {[TILE_1X4] = {1, 4}, [TILE_2X2] = {2, 2}, [TILE_4X4] = {4, 4}};
 
 static int64_t tile_span(int shape, int axis) {
@@ -232,6 +248,8 @@ void try_products(void) {
     try_kernel(check_pack, false, TYPE_F32, "pack");
     try_kernel(check_pack, true, TYPE_F32, "pack transposed");
     try_kernel(check_dynamic_range, 2048, 4, "range and quantise");
+    try_kernel(check_global_depthwise, TYPE_I8, 13, "global depthwise i8");
+    try_kernel(check_global_depthwise, TYPE_U8, 13, "global depthwise u8");
     for (int exact = 0; exact < 2; exact++) {
         for (int shape = 0; shape < TILE_SHAPES; shape++) {
             const int down = TILE_SIDES[shape][0], across = TILE_SIDES[shape][1];

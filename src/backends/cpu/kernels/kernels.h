@@ -14,7 +14,7 @@ typedef struct {
 // Each source beside this header fills in its own entries. Those of micro/ are listed in micro/table.c.
 // clang-format off
 #define KERNEL_SOURCES(X) X(attention) X(cells) X(map) X(move) X(operands) X(reduce) X(reduce_long) \
-    X(rows) X(search) X(short_chain) X(transpose) X(winograd)
+    X(rows) X(search) X(short_chain) X(transpose) X(winograd) X(global_depthwise)
 // clang-format on
 
 #ifdef ISA

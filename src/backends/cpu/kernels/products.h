@@ -60,6 +60,19 @@ typedef struct {
     void (*weights)(const char *taps[3][3], int64_t bytes, char *to, const int32_t *positions);
 } WinogradKernels;
 
+// One output pixel of an 8-bit depthwise convolution, from adjacent pixels of at least a vector of channels.
+typedef struct {
+    Type type;                   // of the input and the weights
+    const char *input, *weights; // [tap][channel]
+    int64_t taps, channels;
+    int64_t pitch; // of the input
+    int32_t input_zero_point, weight_zero_point;
+    const int32_t *bias;
+    const float *multipliers;
+    Rounding rounding;
+    char *output;
+} WholeWindow;
+
 typedef struct {
     MicrokernelTable microkernels;
     int lanes, mr, nr;  // of the set's usual register tile
@@ -77,4 +90,6 @@ typedef struct {
     WinogradKernels winograd[2][TILE_SHAPES]; // on floats, or exactly on 8-bit values
 
     AttentionKernels attention;
+    void (*global_depthwise)(const WholeWindow *window);
+
 } ProductKernels;

@@ -36,6 +36,7 @@ bool product_joins_elementwise(const Planner *planner, const Step *step, const N
 }
 
 static bool conv_joins(const Planner *planner, const Step *step, const Node *next) {
+    if (is_global_depthwise(step->nodes[0]) || is_global_depthwise(next)) return false;
     return product_joins_elementwise(planner, step, next) ||
            (!product_is_degenerate(step->nodes[0]) && bottleneck_joins(planner, step, next) &&
             !product_is_degenerate(next));
@@ -99,6 +100,7 @@ static bool conv_build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
     if (product_is_degenerate(node)) return hand_to_reference(planner, step);
     const Machine *machine = planner_machine(planner);
+    if (is_global_depthwise(node)) return global_depthwise_build(planner, &machine->kernels.products, step);
     const ProductKernels *narrow = &machine->narrow.products,
                          *kernels = suits_narrow_vectors(machine, step) ? narrow : &machine->kernels.products;
     if (is_bottleneck(step)) return bottleneck_build(planner, kernels, step);

@@ -18,3 +18,6 @@ bool winograd_build(Planner *planner, const ProductKernels *kernels, Step *step,
 bool bottleneck_takes_depthwise(const Node *node);
 bool bottleneck_joins(const Planner *planner, const Step *step, const Node *next);
 bool bottleneck_build(Planner *planner, const ProductKernels *kernels, Step *step);
+// Whether the node is a depthwise convolution that `global_depthwise_build` takes, as a step of its own.
+bool is_global_depthwise(const Node *node);
+bool global_depthwise_build(Planner *planner, const ProductKernels *kernels, Step *step);
