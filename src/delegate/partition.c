@@ -91,7 +91,10 @@ static bool gather_inputs(const Partition *partition, const Host *host, bool is_
             return FAIL(error, "tensor %d has rank %d, above %d", index, buffer.shape.rank, MAX_RANK);
         if (is_running && !buffer.data && buffer.bytes) return FAIL(error, "tensor %d has no memory", index);
         const bool has_values = is_running || buffer.allocation == ALLOCATION_SET_IN_PREPARE;
-        *execution_input(partition->execution, i) = (Value){buffer.shape, has_values ? buffer.data : NULL};
+        Value *input = execution_input(partition->execution, i);
+        input->data = has_values ? buffer.data : NULL;
+        // Copying would wait for the narrow stores that have just written the shape.
+        if (!shape_equal(&input->shape, &buffer.shape)) input->shape = buffer.shape;
     }
     return true;
 }

@@ -202,7 +202,7 @@ static void stage_band(const Conv *conv, const Band *band, int64_t top, const Dy
     for (int64_t row = first; row < last; row += together) {
         const char *from = band->image_data + (top + row) * geometry->in_width * pitch;
         char *to = staging + row * conv->row_bytes + left;
-        memset(padding, zero_point, (size_t)(to - padding));
+        if (to > padding) memset(padding, zero_point, (size_t)(to - padding));
         if (grid)
             quantise_operand(linear->kernels, &linear->operand, grid, (const float *)from,
                              pixels * geometry->channels, to);
@@ -212,7 +212,8 @@ static void stage_band(const Conv *conv, const Band *band, int64_t top, const Dy
                 (Staging){pixels, geometry->channels, from, pitch, to, .to_pitch = conv->pixel_bytes});
         padding = to + together * inside;
     }
-    memset(padding, zero_point, (size_t)(staging + rows * conv->row_bytes - padding));
+    const char *end = staging + rows * conv->row_bytes;
+    if (end > padding) memset(padding, zero_point, (size_t)(end - padding));
 }
 
 static void note_grid(const Conv *conv, char *scratch, int64_t row, const DynamicGrid *grid) {

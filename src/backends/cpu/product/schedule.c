@@ -75,6 +75,14 @@ static void run_task(const void *context, int index, int thread) {
 
 void schedule_run(Schedule *schedule, const Run *run, void (*task)(const void *state, const Work *work),
                   const void *state) {
+    if (schedule->work.images == 1 && schedule->bands == 1 && schedule->slices == 1) {
+        // A tiny layer would spend as long on the divisions of run_task as on its arithmetic.
+        task(state, &(Work){.rows = schedule->work.height,
+                            .last_panel = schedule->work.panels,
+                            .scratch = step_scratch(run, 0),
+                            .buffers = thread_buffers(run, 0)});
+        return;
+    }
     schedule->run++;
     const Job job = {*schedule, run, task, state};
     pool_run(schedule->threads > 1 ? run->pool : NULL,
