@@ -58,6 +58,11 @@ static bool is_padded(const WindowAxis *axis, int64_t inputs, int64_t outputs) {
     return axis->pad || window_cover(axis, outputs) > inputs;
 }
 
+bool geometry_is_padded(const Geometry *geometry) {
+    return is_padded(&geometry->y, geometry->in_height, geometry->height) ||
+           is_padded(&geometry->x, geometry->in_width, geometry->width);
+}
+
 // The taps of a window's row become one segment, if they follow each other both in the band and in the
 // filter.
 static bool merge_taps(Planner *planner, const Conv *conv, Filter *filter) {
@@ -98,9 +103,7 @@ static void set_steps(Conv *conv) {
 bool conv_init(Planner *planner, Conv *conv, Layer layer, const Geometry *geometry, const Filter *filter) {
     const Arithmetic arithmetic = node_arithmetic(layer.nodes[0]);
     *conv = (Conv){.geometry = *geometry,
-                   .staged = arithmetic != MATH_FLOAT ||
-                             is_padded(&geometry->y, geometry->in_height, geometry->height) ||
-                             is_padded(&geometry->x, geometry->in_width, geometry->width),
+                   .staged = arithmetic != MATH_FLOAT || geometry_is_padded(geometry),
                    .by_windows = arithmetic == MATH_DYNAMIC && quantises_each_row(layer.nodes[0])};
     Filter merged = *filter;
     if (!merge_taps(planner, conv, &merged) ||

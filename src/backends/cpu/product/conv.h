@@ -42,6 +42,8 @@ static inline int64_t geometry_padded_width(const Geometry *geometry) {
 
 // Whether each output pixel reads just the input pixel in its own place.
 bool geometry_is_pointwise(const Geometry *geometry);
+// Whether any window reaches outside the image.
+bool geometry_is_padded(const Geometry *geometry);
 // A single row of pixels becomes a column, which bands can cut. The memory is the same.
 void geometry_transpose(Geometry *geometry);
 // The input that the band below reads, and this one does not.

@@ -2,11 +2,15 @@
 #include "backends/cpu/product/conv.h"
 #include "backends/cpu/product/product.h"
 
+enum { FEW_PANELS = 4 };
+
 typedef struct {
     Conv conv;
     Schedule schedule;
     const int32_t *output_rows;
-    Gemm *calls; // of a small layer, one for each panel
+    // Of a small layer:
+    Gemm *calls;     // one for each panel
+    Staging staging; // of its whole input, if that is staged
 } Direct;
 
 static void direct_task(const void *state, const Work *work) {
@@ -27,6 +31,15 @@ static bool direct_run(const Step *step, const Run *run) {
     return true;
 }
 
+// Whether levels are staged in one go, without padding, and need no correction for their sums. A single row
+// of many panels is left to the GEMV.
+static bool has_plain_levels(const Conv *conv) {
+    const Geometry *geometry = &conv->geometry;
+    const Linear *linear = &conv->linear;
+    return linear->post.arithmetic == MATH_INT8 && !linear->offsets && !geometry_is_padded(geometry) &&
+           (geometry->height * geometry->width > 1 || linear->panel_count <= FEW_PANELS);
+}
+
 // A small layer would spend longer on its way to the micro-kernel than in it.
 static bool is_small(const Planner *planner, const Direct *direct) {
     const Conv *conv = &direct->conv;
@@ -34,17 +47,25 @@ static bool is_small(const Planner *planner, const Direct *direct) {
     const Tensor *bias = node_input(linear->post.node, 2);
     const Schedule *schedule = &direct->schedule;
     return schedule->work.cycles <= planner_tuning(planner)->gemm.small_cycles &&
-           schedule->work.images * schedule->bands * schedule->slices == 1 && !conv->staged &&
-           linear->filter.groups == 1 && linear->filter.tensor->constant && (!bias || bias->constant);
+           schedule->work.images * schedule->bands * schedule->slices == 1 &&
+           (!conv->staged || has_plain_levels(conv)) && linear->filter.groups == 1 &&
+           linear->filter.tensor->constant && (!bias || bias->constant);
 }
 
 static bool prepare_calls(Planner *planner, Direct *direct) {
     const Conv *conv = &direct->conv;
     const Linear *linear = &conv->linear;
+    const Geometry *geometry = &conv->geometry;
+    direct->staging = (Staging){.rows = window_cover(&geometry->y, geometry->height) * geometry->in_width,
+                                .columns = geometry->channels,
+                                .from_pitch = geometry->pixel_pitch,
+                                .to_pitch = conv->pixel_bytes,
+                                .type = geometry->input->type,
+                                .zero_point = geometry->input->quant.zero_point - linear->operand.zero_point};
     direct->calls = PLANNER_NEW(planner, Gemm, linear->panel_count);
     for (int i = 0; direct->calls && i < linear->panel_count; i++) {
         const Panel *panel = &linear->panels[i];
-        direct->calls[i] = (Gemm){.rows = (int)(conv->geometry.height * conv->geometry.width),
+        direct->calls[i] = (Gemm){.rows = (int)(geometry->height * geometry->width),
                                   .columns = panel->columns,
                                   .segments = linear->filter.segments,
                                   .length = linear->length,
@@ -59,13 +80,19 @@ static bool prepare_calls(Planner *planner, Direct *direct) {
 }
 
 static bool run_calls(const Step *step, const Run *run) {
-    const Direct *direct = step->state;
+    Direct *direct = step->state;
     const Linear *linear = &direct->conv.linear;
     Buffers *buffers = thread_buffers(run, 0);
+    const char *a = direct->conv.geometry.input->data;
+    if (direct->conv.staged) {
+        direct->staging.from = a;
+        a = direct->staging.to = step_scratch(run, 0) + direct->conv.staging;
+        linear->operand.stage(&direct->staging);
+    }
     for (int i = 0; i < linear->panel_count; i++) {
         Gemm *call = &direct->calls[i];
-        call->a = direct->conv.geometry.input->data;
-        call->c = (char *)((float *)linear->post.output->data + linear->panels[i].column);
+        call->a = a;
+        call->c = (char *)linear->post.output->data + linear->panels[i].column * linear->output_size;
         call->scratch = buffers->gemm;
         post_ops_aim(&linear->post, 0, linear->panels[i].column, &call->epilogue);
         linear->kernel->run(call);
