@@ -2,7 +2,7 @@
 # SIMDe. They run on any processor that has AVX2.
 add_kernels(emulated_avxvnni avxvnni extension avx2.h -DEXTENDS=avx2 -DDOT_GROUP=4)
 add_kernels(emulated_avx512 avx512 full_set avx512.h)
-add_kernels(emulated_avx512vnni avx512vnni extension avx512.h -DEXTENDS=avx512 -DDOT_GROUP=4)
+add_kernels(emulated_avx512vnni avx512vnni extension avx512.h -DEXTENDS=avx512 -DDOT_GROUP=4 -DBF16_GROUP=2)
 add_kernels(emulated_amx amx extension avx512.h -DEXTENDS=avx512 -DDOT_GROUP=4 -DAMX=1
             -include${PROJECT_SOURCE_DIR}/tests/simde/amx.h)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import host
+from instruction_sets import WITHOUT_AMX
 from layers import Network
 from quantiser import quantise
 
@@ -142,7 +143,7 @@ ORDINARY = {
 def test_ordinary_networks_keep_winograd(name, tmp_path):
     net = Network(0)
     net.output(ORDINARY[name](net, net.conv(net.conv(net.input(IMAGE), 32, 3, activation="RELU"), 32, 3)))
-    assert winograd_steps(net, host.seeded_inputs(net), tmp_path) == 2
+    assert winograd_steps(net, host.seeded_inputs(net), tmp_path, isa=WITHOUT_AMX) == 2
 
 
 @pytest.mark.parametrize("size", [3, 5])
@@ -153,7 +154,7 @@ def test_winograds_error_is_bounded_by_its_inputs_even_behind_a_clamp(size, offs
     net.output(net.conv(net.input((1, 24, 24, 128)), 64, size, activation="RELU6"))
     x = (1e4 * (net.rng.standard_normal((1, 24, 24, 128)) + offset)).astype(np.float32)
     bound = 1e-5 * np.abs(x).max() * np.abs(net.operators[0].inputs[1].data).sum((1, 2, 3)).max()
-    assert winograd_steps(net, [x], tmp_path, tolerance=bound / 6) == 1
+    assert winograd_steps(net, [x], tmp_path, tolerance=bound / 6, isa=WITHOUT_AMX) == 1
     assert bound < 60
 
 

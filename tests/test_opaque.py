@@ -99,7 +99,7 @@ def test_settings(capfd, fields, expected):
 def test_fastmath_is_off_when_its_writer_has_left_it_out(capfd, fastmath):
     net = Network(0)
     net.output(net.conv(net.input((1, 32, 32, 64)), 64, 3))
-    content = c_host.settings(fastmath=fastmath, extra="enable-internal-profiling=1")
+    content = c_host.settings(fastmath=fastmath, extra="enable-internal-profiling=1,isa=portable")
     interpreter, inputs = c_host.delegated(net, content), host.seeded_inputs(net)
     assert host.left_to_host(interpreter) == []
     host.assert_agree(host.run(interpreter, inputs), host.run(host.reference(net), inputs))

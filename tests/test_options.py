@@ -22,7 +22,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pydot")
 UNHEEDED = dict.fromkeys(
     [
         "reduce-fp32-to-fp16",
-        "reduce-fp32-to-bf16",
         "gpu-enable-profiling",
         "gpu-kernel-profiling-enabled",
         "enable-external-profiling",
@@ -74,7 +73,7 @@ def test_asking_for_what_is_not_done_logs_a_warning(capfd, tmp_path, monkeypatch
 
 
 def test_a_standalone_model_warns_once_too(capfd):
-    ablegate.Model(bytes(scenes.classifier()), reduce_fp32_to_bf16=True)
+    ablegate.Model(bytes(scenes.classifier()), timeline_profiling=True)
     assert capfd.readouterr().err.count("has no effect") == 1
 
 

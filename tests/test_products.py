@@ -7,7 +7,7 @@ import pytest
 
 import host
 from builder import Type
-from instruction_sets import NATIVE
+from instruction_sets import NATIVE, WITHOUT_AMX
 from layers import Network
 from lstm import add_lstm
 from quantiser import FORMS, quantise
@@ -80,7 +80,7 @@ def test_winograd_rounds_a_dynamic_range_input_as_the_direct_algorithm_does(shap
 
 def test_without_fast_math_a_float_convolution_is_direct(tmp_path):
     net = build("f32", (1, 16, 16, 64), lambda net, x: net.conv(x, 64, 3))
-    assert kernels(net, tmp_path) == ["winograd 4x4"]
+    assert kernels(net, tmp_path, isa=WITHOUT_AMX) == ["winograd 4x4"]
     assert kernels(net, tmp_path, enable_fast_math=False) == ["direct convolution"]
 
 

@@ -8,6 +8,7 @@ import pytest
 import ablegate
 import host
 from builder import Model, Type
+from instruction_sets import WITHOUT_AMX
 from layers import Network
 from plans import steps
 from processes import python
@@ -110,7 +111,7 @@ def test_a_tight_limit_gives_a_leaner_plan(capfd):
     net.output(net.conv(net.input((1, 24, 24, 256)), 256, 3))  # Winograd's weights take 9 MB, the plain 2.4
     assert steps(net, logging_severity="info") == ["CONV_2D"]
     assert "leaner" not in capfd.readouterr().err
-    assert steps(net, logging_severity="info", max_memory_mb=5) == ["CONV_2D"]
+    assert steps(net, logging_severity="info", max_memory_mb=5, isa=WITHOUT_AMX) == ["CONV_2D"]
     assert "memory is short, so the plan uses leaner algorithms" in capfd.readouterr().err
     with pytest.raises(ablegate.Error, match="max-memory-mb"):
         ablegate.Model(bytes(net), max_memory_mb=2).run(*host.seeded_inputs(net))

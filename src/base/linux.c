@@ -134,7 +134,8 @@ bool request_amx(void) {
 bool has_arm_feature(ArmFeature feature) {
     static const struct {
         int word, bit;
-    } CAPABILITIES[] = {[ARM_DOTPROD] = {AT_HWCAP, 20}, [ARM_I8MM] = {AT_HWCAP2, 13}};
+    } CAPABILITIES[] = {
+        [ARM_DOTPROD] = {AT_HWCAP, 20}, [ARM_I8MM] = {AT_HWCAP2, 13}, [ARM_BF16] = {AT_HWCAP2, 14}};
     return getauxval((unsigned long)CAPABILITIES[feature].word) >> CAPABILITIES[feature].bit & 1;
 }
 #endif

@@ -99,11 +99,14 @@ static const Option OPTIONS[] = {
            "The least level written to standard error. `info` gives each declined operator and the reason."),
     OPTION("disable-tflite-runtime-fallback", BOOLEAN, FIELD(strict), "false",
            "Fails, listing every declined operator, instead of leaving them to the interpreter."),
-    OPTION(
-        "enable-fast-math", BOOLEAN, FIELD(fast_math), "true",
-        "Allows Winograd convolution on floats, where no reader magnifies its rounding. That is within 1e-5 "
-        "of the largest input times the sum of a filter's magnitudes. It spreads an infinite input over its "
-        "tile."),
+    OPTION("enable-fast-math", BOOLEAN, FIELD(fast_math), "true",
+           "Allows Winograd convolution on floats, and products of 16 bits on AMX, where no reader magnifies "
+           "their rounding. That is within 1e-5, or on AMX 3.1e-5, of the largest input times the sum of a "
+           "filter's magnitudes. Winograd spreads an infinite input over its tile. It also trusts a mask of "
+           "-10000 to hide padding."),
+    OPTION("reduce-fp32-to-bf16", BOOLEAN, FIELD(bf16), "false",
+           "CpuAcc multiplies weights and activations as bf16, with 8 significant bits, where the processor "
+           "gains by it. Sums, norms, softmax and attention stay in float32."),
     OPTION(
         "isa", NAME, FIELD(isa), "",
         "Caps CpuAcc's instruction set: `portable`, then `avx2`, `avxvnni`, `avx512`, `avx512vnni`, `amx` on "
@@ -144,7 +147,6 @@ static const Option OPTIONS[] = {
     OPTION("infer-output-shape", BOOLEAN, ALWAYS_DONE, "", "Shapes are always inferred."),
     OPTION("allow-expanded-dims", BOOLEAN, ALWAYS_DONE, "", "Dimensions of size 1 never cause a mismatch."),
     OPTION("memory-import", BOOLEAN, ALWAYS_DONE, "", "The interpreter's buffers are always used directly."),
-    OPTION("reduce-fp32-to-bf16", BOOLEAN, NEVER_DONE, "", "Float arithmetic stays in 32 bits."),
     OPTION("dynamic-backends-path", PATH, NEVER_DONE, "", "Only the built-in backends are used."),
     OPTION("gpu-mlgo-tuning-file", PATH, NEVER_DONE, "",
            "Only work-groups are tuned; use `gpu-tuning-file`."),

@@ -22,7 +22,7 @@ typedef struct {
     char isa[OPTION_NAME_SIZE];                    // caps CpuAcc's instruction set; empty for the best
     int threads;                                   // 0 follows the host
     bool optimise;                                 // graph passes and fusion
-    bool fast_math;
+    bool fast_math, bf16;
     int max_memory_mb;
     LogLevel log_level;
     char cache_file[OPTION_VALUE_SIZE]; // of packed weights and compiled kernels

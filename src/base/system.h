@@ -19,7 +19,7 @@ Caches system_caches(void);
 // Asks for the use of AMX's registers, which is then granted to the whole process.
 bool request_amx(void);
 #elif defined(__aarch64__)
-typedef enum { ARM_DOTPROD, ARM_I8MM } ArmFeature;
+typedef enum { ARM_DOTPROD, ARM_I8MM, ARM_BF16 } ArmFeature;
 bool has_arm_feature(ArmFeature feature);
 #endif
 

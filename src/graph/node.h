@@ -304,7 +304,7 @@ struct Node {
     Norm norm;
     Resize resize;
     bool asymmetric_inputs; // a hybrid LSTM quantises with a zero point, as the products always do
-    bool needs_direct_sums; // of a float convolution: a reader relies on its exact zeros or signs
+    bool needs_direct_sums; // of a float product: a reader would magnify the rounding of a faster one
 
     // Set by the importer, the shape rule, or by the pass that made the node.
     union {

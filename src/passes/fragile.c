@@ -270,7 +270,8 @@ static void mark_inputs(Node *node, Facts *facts) {
     }
     if (node->op == OP_ELEMENTWISE && node->function == FN_SELECT) note_pieces(node, facts);
     const Care wanted = care_before(node, facts, care);
-    if (node->op == OP_CONV) node->needs_direct_sums = care == CARE_ALL || wanted != CARE_NONE;
+    // Other products have no Winograd, but may have rounded operands, which keep their zeros and signs.
+    node->needs_direct_sums = care == CARE_ALL || (node->op == OP_CONV && wanted != CARE_NONE);
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]) facts[node->inputs[i]->id].care = MAX(facts[node->inputs[i]->id].care, wanted);
 }

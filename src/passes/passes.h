@@ -14,6 +14,6 @@ bool passes_run_once(Graph *graph, Error *error);
 // memory.
 bool passes_run(Graph *graph, NodeRank rank, const void *context, LiveRows *live, Error *error);
 
-// Sets `needs_direct_sums` on the convolutions whose readers would magnify Winograd's rounding. It rewrites
+// Sets `needs_direct_sums` where readers would magnify the rounding of Winograd or of bf16. It rewrites
 // nothing, and is needed with or without the passes. Fails only when out of memory.
 bool mark_fragile_convolutions(Graph *graph, Error *error);

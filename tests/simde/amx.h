@@ -42,9 +42,37 @@ static inline void multiply_matrices(struct Matrix *sums, const struct Matrix *a
     }
 }
 
+// Subnormals count as zero, which they also do in a run's float mode.
+static inline float widen_bf16(const uint8_t *at) {
+    const uint32_t bits = (uint32_t)(at[0] | at[1] << 8) << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return bits & 0x7f800000 ? value : 0;
+}
+
+static inline void multiply_bf16_matrices(struct Matrix *sums, const struct Matrix *a,
+                                          const struct Matrix *b) {
+    if (sums->rows != a->rows || sums->bytes != b->bytes || a->bytes != 4 * b->rows) abort();
+    float right[32][16];
+    for (int k = 0; k < a->bytes / 2; k++)
+        for (int c = 0; c < b->bytes / 4; c++) right[k][c] = widen_bf16(&b->data[k / 2][4 * c + k % 2 * 2]);
+    for (int r = 0; r < sums->rows; r++) {
+        float row[16], halves[2][16] = {{0}}; // of the even k and of the odd
+        memcpy(row, sums->data[r], sizeof row);
+        for (int k = 0; k < a->bytes / 2; k++) {
+            const float left = widen_bf16(&a->data[r][2 * k]);
+            for (int c = 0; c < sums->bytes / 4; c++) halves[k % 2][c] += left * right[k][c];
+        }
+        for (int c = 0; c < sums->bytes / 4; c++) row[c] += halves[0][c] + halves[1][c];
+        memcpy(sums->data[r], row, sizeof row);
+    }
+}
+
 #define AMX_CONFIGURE(shapes) configure_matrices((const uint8_t *)&(shapes))
 #define AMX_RELEASE() memset(matrices, 0, sizeof matrices)
 #define AMX_ZERO(to) memset(configured(to)->data, 0, sizeof matrices->data)
 #define AMX_LOAD(to, from, pitch) load_matrix(configured(to), from, pitch)
+#define AMX_LOAD_ONCE AMX_LOAD
 #define AMX_STORE(from, to, pitch) store_matrix(configured(from), to, pitch)
+#define AMX_MULTIPLY_BF16(sums, a, b) multiply_bf16_matrices(configured(sums), configured(a), configured(b))
 #define AMX_MULTIPLY(sums, a, b) multiply_matrices(configured(sums), configured(a), configured(b))

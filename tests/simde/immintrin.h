@@ -23,6 +23,27 @@
     typedef long long Operand __attribute__((vector_size(sizeof(sum))));                                     \
     (sum) = (VecInt)instruction((Operand)(sum))((Operand)(sum), (Operand)(a), (Operand)(b))
 
+// The high halves are added first. Products of bf16 are exact in float32.
+#define ADD_BF16_PAIRS(sum, a, b)                                                                            \
+    (sum) = (sum) + (Vec)((VecBits)(a) >> 16 << 16) * (Vec)((VecBits)(b) >> 16 << 16) +                      \
+            (Vec)((VecBits)(a) << 16) * (Vec)((VecBits)(b) << 16)
+
+// To the nearest, and ties to even. A NaN becomes quiet, and a subnormal zero.
+#define ROUND_TO_BF16(both, first, second) (both) = (VecInt)narrow_to_bf16((__m512)(first), (__m512)(second))
+static inline __m512i narrow_to_bf16(__m512 first, __m512 second) {
+    uint16_t halves __attribute__((vector_size(64)));
+    for (int i = 0; i < 32; i++) {
+        const union {
+            float value;
+            uint32_t bits;
+        } x = {i < 16 ? first[i] : second[i - 16]};
+        halves[i] = x.value != x.value    ? x.bits >> 16 | 0x40
+                    : x.bits & 0x7f800000 ? (x.bits + 0x7fff + (x.bits >> 16 & 1)) >> 16
+                                          : x.bits >> 16 & 0x8000;
+    }
+    return (__m512i)halves;
+}
+
 #define KEEP_IN_ORDER(sum) (void)(sum)
 
 // Most processors with AVX-512 have VBMI, so this build tests the path for those that do not.

@@ -28,3 +28,6 @@ def _system_saves_amx():
 
 if "amx" in NATIVE and not _system_saves_amx():
     NATIVE.remove("amx")
+
+# For tests that expect Winograd's algorithm on floats, which AMX's direct one beats.
+WITHOUT_AMX = [isa for isa in NATIVE if isa != "amx"][-1]

@@ -25,6 +25,13 @@ static const CpuOp *const OPS[OP_COUNT] = {
     [OP_GROUP_NORM] = &CPU_GROUP_NORM,
 };
 
+static bool gains_by_bf16(const Machine *machine) {
+    const MicrokernelTable *table = &machine->kernels.products.microkernels;
+    for (int i = 0; i < table->count; i++)
+        if (table->rows[i].error > FAST_MATH_ERROR) return true;
+    return false;
+}
+
 static bool cpu_open(const Options *options, void **device, Error *error) {
     Machine *machine = malloc(sizeof *machine);
     if (!machine) return OUT_OF_MEMORY(error);
@@ -35,6 +42,9 @@ static bool cpu_open(const Options *options, void **device, Error *error) {
     log_message(options->log_level, LOG_DEBUG,
                 "CpuAcc uses %s, with %d KB of L1 and %d KB of L2 cache for a core", machine->isa,
                 (int)(machine->l1 >> 10), (int)(machine->l2 >> 10));
+    if (options->bf16 && !gains_by_bf16(machine))
+        log_message(options->log_level, LOG_INFO,
+                    "CpuAcc stays in float32: with %s, this processor gains nothing by bf16", machine->isa);
     *device = machine;
     return true;
 }

@@ -310,9 +310,11 @@ static bool init_matrix(Planner *planner, Matrix *matrix, const Tensor *x, Tenso
                                   : x->type == TYPE_F32 ? VALUES_8_BIT
                                                         : VALUES_16_BIT,
                              .b = floats ? VALUES_REAL : VALUES_8_BIT,
+                             .rows = 1,
                              .columns = columns,
                              .segments = 1,
                              .length = length,
+                             .channels = length,
                              .needs = floats ? CAN_READ_IN_PLACE : 0,
                              .nr = kernels->nr,
                              .allowed_error = allowed_error(planner),

@@ -22,6 +22,14 @@ static bool has_avx2(void) {
 #define has_avx512vnni has_avx2
 #define has_amx has_avx2
 #define is_double_pumped() false
+
+bool has_fast_bf16(void) {
+    return true;
+}
+
+bool has_amx_bf16(void) {
+    return true;
+}
 #else
 static bool has_avxvnni(void) {
     unsigned a = 0, b = 0, c = 0, d = 0;
@@ -45,6 +53,21 @@ static bool has_amx(void) {
            (d & TILES_AND_INT8) == TILES_AND_INT8 && request_amx();
 }
 
+static bool has_avx512_bf16(void) {
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & 1U << 5);
+}
+
+// Intel's cores start at most half as many vdpbf16ps as FMAs, and so gain nothing by it.
+bool has_fast_bf16(void) {
+    return __builtin_cpu_is("amd") && has_avx512_bf16();
+}
+
+bool has_amx_bf16(void) {
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & 1U << 22) && has_avx512_bf16();
+}
+
 // Zen 4 works on 512 bits in two halves.
 static bool is_double_pumped(void) {
     unsigned a = 0, b = 0, c = 0, d = 0;
@@ -66,6 +89,10 @@ static bool has_dotprod(void) {
 
 static bool has_i8mm(void) {
     return has_dotprod() && has_arm_feature(ARM_I8MM);
+}
+
+bool has_fast_bf16(void) {
+    return has_arm_feature(ARM_BF16);
 }
 
 #define SETS(FULL, EXTENSION) FULL(neon) EXTENSION(dotprod, neon) EXTENSION(i8mm, dotprod)

@@ -15,5 +15,9 @@ typedef struct {
 // The best instruction set that this processor has, up to `cap`, which may be empty.
 bool machine_detect(Machine *machine, const char *cap, Error *error);
 
+// What some micro-kernels need beyond their set. The first is vdpbf16ps or bfmmla, where it beats FMA.
+bool has_fast_bf16(void);
+bool has_amx_bf16(void);
+
 // The names of this build's instruction sets, from the plainest; NULL past the last.
 const char *isa_name(int index);

@@ -29,6 +29,12 @@ double microkernel_cycles(const Microkernel *kernel, const Problem *problem) {
            problem->length;
 }
 
+double staged_depth(const Microkernel *kernel, const Problem *problem) {
+    if (problem->is_grouped && problem->channels % kernel->kr) return INFINITY;
+    const int taps = problem->length / problem->channels;
+    return (double)problem->segments * taps * (double)round_up(problem->channels, kernel->kr);
+}
+
 const Microkernel *microkernel_choose(const MicrokernelTable *table, const Problem *problem) {
     const double weights = (double)problem->columns * problem->segments * problem->length;
     const Microkernel *best = NULL;

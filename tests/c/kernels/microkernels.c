@@ -11,6 +11,7 @@ enum { MOST_SEGMENTS = 26, VECTOR_SLACK = 64 };
 typedef struct {
     const Microkernel *kernel;
     bool depthwise, floats;
+    bool exact; // a row that rounds its operands has nothing to round
     int rows, columns, segments, length;
     Grid a, b; // a row of `a` is a segment; `b` is [k][column] or, if `b_by_columns`, [column][k]
     bool b_by_columns;
@@ -38,7 +39,7 @@ static Tensor pick_tensor(const Bench *bench, Values values, bool is_weights) {
 
 // A depth that the row's cost does not turn down.
 static void pick_depth(const Bench *bench, Case *test, bool one_segment, int timed_length) {
-    Problem problem = {.columns = test->kernel->nr};
+    Problem problem = {.rows = MANY_ROWS, .columns = test->kernel->nr};
     do {
         problem.segments = one_segment       ? 1
                            : test->depthwise ? pick(bench, 1, MOST_SEGMENTS, 9)
@@ -46,6 +47,7 @@ static void pick_depth(const Bench *bench, Case *test, bool one_segment, int tim
         problem.length = test->depthwise        ? 1
                          : pick(bench, 0, 1, 1) ? 16 * pick(bench, 1, 9, timed_length / 16)
                                                 : pick(bench, 1, 70, 0);
+        problem.channels = problem.length;
     } while (!isfinite(microkernel_cycles(test->kernel, &problem)));
     test->segments = problem.segments;
     test->length = problem.length;
@@ -74,6 +76,12 @@ static void make_low_bit(const Bench *bench, Case *test, int bits) {
     quant->block_scales = scales;
 }
 
+static void keep_8_bits(const Grid *grid) {
+    for (int64_t row = 0; row < grid->rows; row++)
+        for (int64_t column = 0; column < grid->columns; column++)
+            grid_set(grid, row, column, trunc(grid_value(grid, row, column) * 256) / 256);
+}
+
 static void make_case(const Bench *bench, Case *test, int rows, int columns, bool one_segment,
                       int timed_length) {
     const Microkernel *kernel = bench->microkernel;
@@ -99,6 +107,8 @@ static void make_case(const Bench *bench, Case *test, int rows, int columns, boo
     test->b = random_grid(bench, test->weights.type, by_columns ? columns : depth,
                           by_columns ? depth : columns, test->floats ? 0.25F : 128);
     if (bits < 8) make_low_bit(bench, test, bits);
+    test->exact = kernel->error > 0 && pick(bench, 0, 1, 0);
+    if (test->exact) keep_8_bits(&test->a), keep_8_bits(&test->b);
     test->weights.data = test->b.data;
     const int64_t pitch = test->b.pitch / (int64_t)type_size(test->b.type);
     test->filter =
@@ -155,7 +165,7 @@ static double wanted_result(const Case *test, const Results *results, int row, i
 
 static void expect_results(const Bench *bench, const Case *test, const Results *results) {
     const bool real = test->floats || results->epilogue.format == FORMAT_REAL;
-    const double tolerance = real ? 1e-5 + 10 * test->kernel->error : 0;
+    const double tolerance = real ? 1e-5 + (test->exact ? 0 : 10 * test->kernel->error) : 0;
     for (int row = 0; row < test->rows && !bench->timing; row++)
         for (int column = 0; column < test->columns; column++)
             expect(bench, grid_value(&results->grid, row, column), wanted_result(test, results, row, column),

@@ -44,16 +44,16 @@ if(TARGET_IS_X86_64)
   add_instruction_set(avx2 full_set avx2.h gemm_f32.c ${avx2})
   add_instruction_set(avxvnni extension avx2.h gemm_integer.c -DEXTENDS=avx2 ${avx2} -mavxvnni -DDOT_GROUP=4)
   add_instruction_set(avx512 full_set avx512.h gemm_f32.c ${avx512})
-  add_instruction_set(avx512vnni extension avx512.h gemm_integer.c -DEXTENDS=avx512 ${avx512} -mavx512vnni
-                      -DDOT_GROUP=4)
+  add_instruction_set(avx512vnni extension avx512.h gemm_bf16.c -DEXTENDS=avx512 ${avx512} -mavx512vnni
+                      -DDOT_GROUP=4 -DBF16_GROUP=2)
   add_instruction_set(amx extension avx512.h gemm_amx.c -DEXTENDS=avx512 ${avx512} -mavx512vnni -DDOT_GROUP=4
                       -DAMX=1)
 elseif(TARGET_IS_AARCH64)
   set(CAN_BUILD_neon ON)
   add_instruction_set(neon full_set neon.h gemm_f32.c)
   add_instruction_set(dotprod extension neon.h gemm_integer.c -DEXTENDS=neon -march=armv8.2-a+dotprod -DDOT_GROUP=4)
-  add_instruction_set(i8mm extension neon.h gemm_i8mm.c -DEXTENDS=neon -march=armv8.2-a+dotprod+i8mm
-                      -DDOT_GROUP=8)
+  add_instruction_set(i8mm extension neon.h gemm_i8mm.c -DEXTENDS=neon -march=armv8.2-a+dotprod+i8mm+bf16
+                      -DDOT_GROUP=8 -DBF16_GROUP=4)
 endif()
 set_source_files_properties(src/backends/cpu/machine.c PROPERTIES COMPILE_DEFINITIONS "${built_sets}")
 
@@ -70,7 +70,7 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
   set(usual "$<IN_LIST:$<TARGET_PROPERTY:NAME>,kernels_avx512$<SEMICOLON>kernels_i8mm>")
   set(priority $<$<NOT:${usual}>:-fira-algorithm=priority>)
   set(in_order ${extension})
-  list(REMOVE_ITEM in_order ${micro}/depthwise_bytes.c ${micro}/gemm_amx.c)
+  list(REMOVE_ITEM in_order ${micro}/depthwise_bytes.c ${micro}/gemm_amx.c ${micro}/gemm_amx_bf16.c)
   set_source_files_properties(${in_order} PROPERTIES COMPILE_OPTIONS
                               "-fno-schedule-insns;-fno-tree-ter;-fno-tree-reassoc;-fno-tree-scev-cprop;${priority}")
 endif()

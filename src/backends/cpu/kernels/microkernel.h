@@ -83,7 +83,7 @@ typedef struct {
 //  - `weights` and `length` come from the micro-kernel's packer. Where that has filled up a segment with
 //    zeros, A may be read as far.
 //  - Arrays with a value for each column, and a depthwise A, may be read to the end of the last vector. Rows
-//    of bytes ascend, and what lies between them may be read.
+//    that are staged ascend, and what lies between them may be read.
 //  - Nothing but `scratch` is aligned to more than its elements.
 //
 // The micro-kernel promises:
@@ -167,11 +167,20 @@ typedef enum {
     CAN_SLIDE = 1 << 3,         // it has a `slide`
 } Ability;
 
-// A product that wants a micro-kernel. It leaves out M, so that a new input shape finds its weights packed.
+// The errors that the options allow.
+#define FAST_MATH_ERROR 4e-5F
+#define BF16_ERROR 1e-2F
+
+enum { MANY_ROWS = 32 }; // no choice depends on how many more there are
+
+// A product that wants a micro-kernel.
 typedef struct {
     ProductKind kind;
     Values a, b;
+    int rows; // from 1 to MANY_ROWS, that a call can count on
     int columns, segments, length;
+    int channels;        // the part of a segment that is staged as one row: a pixel
+    bool is_grouped;     // such a row holds the channels of other products too
     unsigned needs;      // abilities
     int nr;              // 0, or the width that its panels must have
     int least_panels;    // that threads need, to share it evenly
@@ -193,6 +202,10 @@ struct Microkernel {
     int a_size;         // of an element, in bytes
     bool a_is_unsigned; // for FORMAT_BYTES
     StageFunction *stage;
+    // Only with FORMAT_OWN, whose `stage` works in place too, and fills each row up to a multiple of KR with
+    // zeros. This does the same for B: it takes a row of floats for each k, and a panel has `to_pitch` for
+    // each.
+    StageFunction *stage_panel;
 
     int mr, nr, kr;
     int lanes;  // a last panel is narrower than NR, but a multiple of this many columns
@@ -227,3 +240,5 @@ void microkernels_add(MicrokernelTable *table, const Microkernel *rows, int coun
 const Microkernel *microkernel_choose(const MicrokernelTable *table, const Problem *problem);
 // An estimate of the multiplying in one row of the problem.
 double microkernel_cycles(const Microkernel *kernel, const Problem *problem);
+// The depth that a row with FORMAT_OWN multiplies. INFINITY if filling up a pixel would shift its groups.
+double staged_depth(const Microkernel *kernel, const Problem *problem);

@@ -10,6 +10,7 @@ typedef struct {
     Tensor *tensor;
     int groups, columns; // `columns` in each group; no panel straddles two groups
     int segments, length;
+    int merged_taps; // 0, or how many taps of a window follow each other in a segment
     int64_t origin, column_stride, k_stride;
     const int64_t *columns_at, *segments_at;
     int channels; // column c takes the bias and quantisation of channel c % channels
@@ -22,6 +23,10 @@ bool node_filter(Planner *planner, Filter *filter, const Node *node);
 
 // A matrix of one segment.
 Filter matrix_filter(Tensor *tensor, int columns, int length, int64_t column_stride, int64_t k_stride);
+
+static inline int filter_tap_length(const Filter *filter) {
+    return filter->length / MAX(filter->merged_taps, 1);
+}
 
 // The narrowest kind that the tensor's levels are sure to be.
 Values filter_levels(const Filter *filter);

@@ -34,6 +34,7 @@ uint64_t packed_layout(const Microkernel *kernel, const Filter *filter) {
                              filter->columns,
                              filter->segments,
                              filter->length,
+                             filter->merged_taps,
                              filter->origin,
                              filter->column_stride,
                              filter->k_stride,

@@ -25,7 +25,7 @@ typedef struct Packer {
 } Packer;
 
 extern const Packer PACK_F32, PACK_WHOLE_F32, PACK_F32_COLUMNS, PACK_I16, PACK_I8, PACK_I8_WITH_SUMS,
-    PACK_I8_TAPS, PACK_I4, PACK_I2;
+    PACK_I8_TAPS, PACK_I4, PACK_I2, PACK_BF16, PACK_SPLIT_BF16;
 
 enum { LOW_BIT_STEP = 32 }; // values of k, to which PACK_I4 and PACK_I2 fill up each block
 

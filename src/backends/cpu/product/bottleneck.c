@@ -216,13 +216,22 @@ static void through_planes(const Bottleneck *neck, const Work *work, Sink sink) 
     }
 }
 
+// A projection with a format of its own gets real values, and converts them where they lie.
+static bool converts_band(const Bottleneck *neck) {
+    return neck->project.operand.format == FORMAT_OWN;
+}
+
+static const OperandFormat *band_format(const Bottleneck *neck) {
+    return converts_band(neck) ? &neck->depthwise.operand : &neck->project.operand;
+}
+
 static void bottleneck_task(const void *state, const Work *work) {
     const Bottleneck *neck = state;
     const Geometry *geometry = &neck->geometry;
     const Linear *depthwise = &neck->depthwise;
     const int pixels = (int)(work->rows * geometry->width);
     const int64_t first_pixel = (work->image * geometry->height + work->first_row) * geometry->width;
-    Sink sink = {work->scratch + neck->band, neck->band_rows, first_pixel, &neck->project.operand};
+    Sink sink = {work->scratch + neck->band, neck->band_rows, first_pixel, band_format(neck)};
     if (!neck->projects)
         sink = (Sink){.data = (char *)depthwise->post.output->data + first_pixel * neck->sink_pitch,
                       neck->output_rows,
@@ -241,6 +250,10 @@ static void bottleneck_task(const void *state, const Work *work) {
                     &(Patch){sink.data, neck->sink_pitch / (int64_t)sizeof(float), first_pixel, pixels, 0,
                              geometry->channels},
                     work->buffers);
+    if (converts_band(neck))
+        stage_operand(&neck->project.operand, depthwise->post.output,
+                      (Staging){pixels, geometry->channels, sink.data, neck->sink_pitch, sink.data,
+                                .to_pitch = neck->sink_pitch});
     Operand band = {.data = sink.data,
                     .rows = neck->band_rows,
                     .segments = PANEL_OF_ZEROS,
@@ -268,9 +281,7 @@ static bool bottleneck_run(const Step *step, const Run *run) {
 
 // NOLINTBEGIN(clang-analyzer-core.NullDereference): a layer that a bottleneck has starts with a node
 static bool init_layers(Planner *planner, Bottleneck *neck, const Layers *layers) {
-    // Real values pass from layer to layer as they are.
-    const unsigned in_place =
-        node_arithmetic(layers->depthwise.nodes[0]) == MATH_FLOAT ? CAN_READ_IN_PLACE : 0;
+    const bool real = node_arithmetic(layers->depthwise.nodes[0]) == MATH_FLOAT;
     Filter filter;
     if (neck->expands) {
         const Geometry geometry = node_geometry(layers->expand.nodes[0]);
@@ -280,20 +291,24 @@ static bool init_layers(Planner *planner, Bottleneck *neck, const Layers *layers
     filter.columns = filter.groups;
     filter.groups = 1;
     if (!linear_init(planner, &neck->depthwise, layers->depthwise, &filter, PRODUCT_DEPTHWISE,
-                     neck->slides ? CAN_SLIDE : in_place) ||
+                     neck->slides ? CAN_SLIDE
+                     : real       ? CAN_READ_IN_PLACE
+                                  : 0) ||
         !linear_keep_weights(planner, &neck->depthwise))
         return false;
     return !neck->projects ||
            (node_filter(planner, &filter, layers->project.nodes[0]) &&
-            linear_init(planner, &neck->project, layers->project, &filter, PRODUCT_GEMM, in_place) &&
+            linear_init(planner, &neck->project, layers->project, &filter, PRODUCT_GEMM, 0) &&
             linear_keep_weights(planner, &neck->project));
 }
 
 // A pixel of the band is an odd number of cache lines, so that a panel's pixels use every set of the cache.
 static int64_t band_pixel_bytes(const Bottleneck *neck) {
     const int64_t size =
-        neck->projects ? neck->project.operand.size : (int64_t)type_size(neck->depthwise.post.output->type);
-    const int64_t bytes = linear_room(&neck->depthwise, neck->geometry.channels) * size;
+        neck->projects ? band_format(neck)->size : (int64_t)type_size(neck->depthwise.post.output->type);
+    int64_t room = linear_room(&neck->depthwise, neck->geometry.channels);
+    if (converts_band(neck)) room = linear_staged_length(&neck->project, (int)room);
+    const int64_t bytes = room * size;
     return bytes % 256 ? bytes : spread(bytes);
 }
 

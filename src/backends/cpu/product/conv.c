@@ -77,6 +77,7 @@ static bool merge_taps(Planner *planner, const Conv *conv, Filter *filter) {
     for (int64_t row = 0; row < geometry->y.size; row++) merged[row] = filter->segments_at[row * taps];
     filter->segments = geometry->y.size;
     filter->length *= taps;
+    filter->merged_taps = taps;
     filter->segments_at = merged;
     return true;
 }
@@ -111,7 +112,8 @@ bool conv_init(Planner *planner, Conv *conv, Layer layer, const Geometry *geomet
         return false;
     conv->staged |= !(conv->linear.kernel->abilities & CAN_READ_IN_PLACE);
     conv->pixel_bytes =
-        (conv->staged ? geometry->channels : geometry->pixel_pitch) * conv->linear.operand.size;
+        (conv->staged ? linear_staged_length(&conv->linear, geometry->channels) : geometry->pixel_pitch) *
+        conv->linear.operand.size;
     conv->row_bytes = geometry_padded_width(geometry) * conv->pixel_bytes;
     if ((double)window_extent(&geometry->y) * (double)conv->row_bytes > INT32_MAX)
         return FAIL(planner->error, "the rows under one window are larger than 2 GB");
@@ -165,10 +167,12 @@ Workload conv_workload(const Planner *planner, const Conv *conv) {
         conv->staged && !conv->by_windows ? window_extent(&geometry->y) / geometry->y.stride - 1 : 0;
     const int64_t least =
         divide_up((int64_t)machine->tuning.gemm.least_band_tiles * linear->kernels->mr, geometry->width);
+    // A micro-kernel with a taller tile than the set's usual one also has more to set up in each call.
+    const int64_t enough = 2 * least * MAX(linear->kernel->mr / linear->kernels->mr, 1);
     return (Workload){
         .images = geometry->images,
         .height = geometry->height,
-        .most_rows = MAX(fitting, MAX(2 * least, 2 * halo)),
+        .most_rows = MAX(fitting, MAX(enough, 2 * halo)),
         .least_rows = least,
         .unit = geometry->width == 1 ? linear->kernel->mr : 1,
         .panels = linear->panel_count,

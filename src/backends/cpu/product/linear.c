@@ -41,6 +41,31 @@ static Values with_low_bits(const Node *node, const Tensor *weights, Values leve
     return (bits == 4 ? VALUES_4_BIT : VALUES_2_BIT) | (weights->quant.block ? 0 : levels);
 }
 
+// Of one call of the micro-kernel, were there only one band.
+static int64_t rows_of_call(const Node *node, const Filter *filter) {
+    if (node->op == OP_FULLY_CONNECTED) return tensor_count(node->outputs[0]) / filter->columns;
+    if (node->op == OP_MATMUL)
+        return node->inputs[1]->shape.rank == 2 ? tensor_count(node->outputs[0]) / filter->columns
+                                                : node->product.m;
+    const Tensor *image = node->op == OP_TRANSPOSE_CONV ? node->inputs[0] : node->outputs[0];
+    const bool is_pointwise = node->op == OP_CONV &&
+                              filter->segments * filter->length == tensor_columns(node->inputs[0]) &&
+                              tensor_rows(image) == tensor_rows(node->inputs[0]);
+    return is_pointwise ? tensor_rows(image) : shape_span(&image->shape, 1, 3);
+}
+
+static void describe_floats(const Planner *planner, const Node *node, const Filter *filter,
+                            Problem *problem) {
+    const Machine *machine = planner_machine(planner);
+    const int64_t bytes = (int64_t)tensor_bytes(filter->tensor);
+    const bool constant = filter->tensor->constant;
+    // Few rows wait for large weights in any layout, so those get the one that many rows want, and only that.
+    if (constant && !stays_in_l2(machine, bytes)) problem->rows = MANY_ROWS;
+    // Weights that come with the run are converted in each, which only many rows repay.
+    if (!node->needs_direct_sums && (constant || problem->rows == MANY_ROWS))
+        problem->allowed_error = allowed_error(planner);
+}
+
 Problem node_problem(const Planner *planner, const Node *node, const Filter *filter, ProductKind kind,
                      unsigned needs) {
     const Machine *machine = planner_machine(planner);
@@ -48,15 +73,20 @@ Problem node_problem(const Planner *planner, const Node *node, const Filter *fil
     Problem problem = {.kind = kind,
                        .a = VALUES_REAL,
                        .b = VALUES_REAL,
+                       .rows = (int)CLAMP(rows_of_call(node, filter), 1, MANY_ROWS),
                        .columns = filter->columns,
                        .segments = filter->segments,
                        .length = filter->length,
-                       .needs = needs,
-                       .allowed_error = allowed_error(planner)};
+                       .channels = filter_tap_length(filter),
+                       .is_grouped = filter->groups > 1,
+                       .needs = needs};
     if (planner->threads > 1)
         problem.least_panels = machine->tuning.threads.panels_for_wide_nr * planner->threads;
     if (planner->is_lean && kind == PRODUCT_GEMM) problem.byte_cycles = LEAN_BYTE_CYCLES;
-    if (arithmetic == MATH_FLOAT) return problem;
+    if (arithmetic == MATH_FLOAT) {
+        describe_floats(planner, node, filter, &problem);
+        return problem;
+    }
     problem.a = arithmetic == MATH_INT16 ? VALUES_16_BIT : VALUES_8_BIT;
     problem.b = filter_levels(filter);
     // Winograd's transforms fill all 16 bits, and the epilogue of dynamic range corrects for no offset.

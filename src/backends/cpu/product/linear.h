@@ -68,9 +68,9 @@ typedef struct {
     const OperandFormat *inner; // if they stay inside the step, as the operand of its next layer
 } Sink;
 
-// What fast math allows a micro-kernel: see Microkernel.error.
+// What the options allow a micro-kernel: see Microkernel.error.
 static inline float allowed_error(const Planner *planner) {
-    return planner->options->fast_math ? 2e-5F : 0;
+    return planner->options->bf16 ? BF16_ERROR : planner->options->fast_math ? FAST_MATH_ERROR : 0;
 }
 
 // The node's product with these weights, as the table of micro-kernels is asked about it.
@@ -114,6 +114,11 @@ static inline bool linear_is_byte_depthwise(const Linear *linear) {
 static inline int linear_room(const Linear *linear, int columns) {
     const int unit = linear_is_byte_depthwise(linear) ? linear->kernel->nr : linear->kernel->lanes;
     return (columns + unit - 1) & -unit;
+}
+
+// The elements that staging makes of a pixel of A.
+static inline int64_t linear_staged_length(const Linear *linear, int channels) {
+    return linear->operand.format == FORMAT_OWN ? round_up(channels, linear->kernel->kr) : channels;
 }
 
 // Byte offsets of `count` pixels in rows of `width`. NULL, with the planner's error set, on failure.

@@ -62,6 +62,7 @@ static Problem conv_problem(const Planner *planner, const Node *node, unsigned n
     const int32_t *dim = node->inputs[1]->shape.dim;
     Filter filter = matrix_filter(node->inputs[1], dim[0], dim[2] * dim[3], 0, 1);
     filter.segments = dim[1];
+    filter.merged_taps = dim[2];
     return node_problem(planner, node, &filter, PRODUCT_GEMM, needs);
 }
 
@@ -69,8 +70,10 @@ static double direct_cycles(const Planner *planner, const ProductKernels *kernel
     const Problem problem = conv_problem(planner, node, 0);
     const Microkernel *kernel = microkernel_choose(&kernels->microkernels, &problem);
     const double rows = (double)tensor_rows(node->outputs[0]) + 1; // a last tile is seldom full
+    const double bytes = MIN((double)tensor_bytes(node->inputs[1]),
+                             (double)tensor_count(node->inputs[1]) * kernel->packer->weight_bits / 8);
     return with_fetching(planner_machine(planner), rows * row_cycles(planner, kernels, kernel, &problem),
-                         (double)tensor_bytes(node->inputs[1]));
+                         bytes);
 }
 
 double tiling_cycles(const Planner *planner, const ProductKernels *kernels, const Node *node,

@@ -197,6 +197,12 @@ INLINE VecInt vec_dot_matrices(VecInt a, VecInt b, VecInt sum) {
     return sum;
 }
 
+// The same of four bf16, into the bits of float32 sums.
+INLINE VecInt vec_dot_bf16_matrices(VecInt a, VecInt b, VecInt sum) {
+    __asm__ volatile("bfmmla %0.4s, %1.8h, %2.8h" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
+}
+
 INLINE VecInt vec_load_halves(const char *low, const char *high) {
     return (VecInt)vcombine_s8(vld1_s8((const int8_t *)low), vld1_s8((const int8_t *)high));
 }

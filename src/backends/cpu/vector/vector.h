@@ -26,6 +26,11 @@
 #define DOT_GROUP 0
 #endif
 
+// Likewise, the bf16 values that one sums. A row that uses it also asks whether the processor has it.
+#ifndef BF16_GROUP
+#define BF16_GROUP 0
+#endif
+
 // A full set has every kernel. An extension has only micro-kernels, and the build names the set that it
 // EXTENDS.
 #ifdef EXTENDS

@@ -5,13 +5,17 @@
 GemmFunction PER_ISA(gemm_plain), PER_ISA(gemm_f32), PER_ISA(gemm_f32_wide), PER_ISA(dots_f32),
     PER_ISA(gemm_i16_by_i16), PER_ISA(gemm_i16_by_i8), PER_ISA(gemm_i8), PER_ISA(gemv), PER_ISA(gemm_amx),
     PER_ISA(depthwise_f32), PER_ISA(depthwise_exact), PER_ISA(depthwise_bytes), gemv_avx512vnni;
+GemmFunction PER_ISA(gemm_bf16), PER_ISA(gemm_amx_bf16), PER_ISA(gemm_amx_split);
 GemmFunction PER_ISA(gemm_i4), PER_ISA(gemm_i2);
 double PER_ISA(low_bit_cost)(const Microkernel *kernel, const Problem *problem);
 void PER_ISA(slide_f32)(const Slide *line);
 double PER_ISA(gemm_f32_wide_cost)(const Microkernel *kernel, const Problem *problem);
 double PER_ISA(dots_f32_cost)(const Microkernel *kernel, const Problem *problem);
 double PER_ISA(depthwise_bytes_cost)(const Microkernel *kernel, const Problem *problem);
-StageFunction FOR_FULL_SET(stage_floats), FOR_FULL_SET(stage_shorts), FOR_FULL_SET(stage_bytes);
+double PER_ISA(gemm_amx_bf16_cost)(const Microkernel *kernel, const Problem *problem);
+double PER_ISA(gemm_bf16_cost)(const Microkernel *kernel, const Problem *problem);
+StageFunction FOR_FULL_SET(stage_floats), FOR_FULL_SET(stage_shorts), FOR_FULL_SET(stage_bytes),
+    PER_ISA(stage_bf16), PER_ISA(stage_bf16_panel), PER_ISA(stage_split), PER_ISA(stage_split_panel);
 
 // The usual ways to take A.
 #define A_REAL .a = VALUES_REAL, .a_format = FORMAT_REAL, .a_size = 4, .stage = FOR_FULL_SET(stage_floats)
@@ -23,6 +27,10 @@ StageFunction FOR_FULL_SET(stage_floats), FOR_FULL_SET(stage_shorts), FOR_FULL_S
 #define A_BYTES                                                                                              \
     .a = VALUES_8_BIT, .a_format = FORMAT_BYTES, .a_size = 1, .a_is_unsigned = DOT_IS_UNSIGNED,              \
     .stage = FOR_FULL_SET(stage_bytes)
+// Each side is rounded by up to 2^-8.
+#define IN_BF16                                                                                              \
+    .a = VALUES_REAL, .a_format = FORMAT_OWN, .a_size = 2, .stage = PER_ISA(stage_bf16), .b = VALUES_REAL,   \
+    .stage_panel = PER_ISA(stage_bf16_panel), .packer = &PACK_BF16, .error = 0x1p-7F
 
 // Taking the weights apart, and scaling each block, add about a third to the multiplies.
 #if DOT_GROUP
@@ -111,6 +119,22 @@ static const Microkernel ROWS[] = {
     {.name = "gemm i8", A_BYTES, .b = ANY_BYTES, .packer = &PACK_I8_WITH_SUMS,
      .mr = MR, .nr = NR, .kr = 4, .k_step = 64, .lanes = LANES,
      .run = PER_ISA(gemm_amx), .gemv = gemv_avx512vnni, .cycles = DOT_CYCLES / 4 / 3},
+
+    {.name = "gemm bf16", IN_BF16, .mr = 32, .nr = NR, .kr = 32, .lanes = LANES, .available = has_amx_bf16,
+     .run = PER_ISA(gemm_amx_bf16), .cycles = 1, .cost = PER_ISA(gemm_amx_bf16_cost)},
+
+    // Each side is rounded by up to 2^-17, and the product that it leaves out is up to 2^-16.
+    {.name = "gemm f32 split", .a = VALUES_REAL, .a_format = FORMAT_OWN, .a_size = 4, .b = VALUES_REAL,
+     .stage = PER_ISA(stage_split), .stage_panel = PER_ISA(stage_split_panel), .packer = &PACK_SPLIT_BF16,
+     .error = 0x1p-15F, .mr = 32, .nr = NR, .kr = 32, .lanes = LANES, .available = has_amx_bf16,
+     .run = PER_ISA(gemm_amx_split), .cycles = 1, .cost = PER_ISA(gemm_amx_bf16_cost)},
+#endif
+
+#if BF16_GROUP
+    // vdpbf16ps does the work of two FMAs. bfmmla does that of four, but most cores start half as many.
+    {.name = "gemm bf16", IN_BF16, .mr = MR, .nr = NR, .kr = BF16_GROUP, .lanes = LANES,
+     .available = has_fast_bf16, .run = PER_ISA(gemm_bf16), .cycles = FMA_CYCLES / 2,
+     .cost = PER_ISA(gemm_bf16_cost)},
 #endif
 };
 // clang-format on
