@@ -44,9 +44,15 @@ bool budget_explain(Budget *budget, Error *error) {
     return error_set_cause(error, CAUSE_MEMORY);
 }
 
+static void *heap_alloc(size_t size) {
+    void *buffer = NULL;
+    return posix_memalign(&buffer, BUFFER_ALIGNMENT, MAX(size, 1)) ? NULL : buffer;
+}
+
+// A block from the heap is cleared as it is handed out. A kept plan then costs no page that it does not use.
 static struct ArenaBlock *new_block(Budget *budget, size_t size) {
     if (!budget_charge(budget, size)) return NULL;
-    struct ArenaBlock *block = buffer_alloc(size);
+    struct ArenaBlock *block = size < MAPPED_SIZE ? heap_alloc(size) : buffer_alloc(size);
     if (!block && budget) budget->used -= size;
     return block;
 }
@@ -67,6 +73,7 @@ void *arena_alloc(Arena *arena, size_t count, size_t size) {
         *link = block;
     }
     const size_t start = align_size(block->used, alignment);
+    if (block->size < MAPPED_SIZE) memset((char *)block + block->used, 0, start + bytes - block->used);
     block->used = start + bytes;
     return (char *)block + start;
 }
@@ -94,8 +101,8 @@ void arena_free(Arena *arena) {
 void *buffer_alloc(size_t size) {
     if (size > PTRDIFF_MAX / 2) return NULL;
     if (size < MAPPED_SIZE) {
-        void *buffer = NULL;
-        return posix_memalign(&buffer, BUFFER_ALIGNMENT, MAX(size, 1)) ? NULL : memset(buffer, 0, size);
+        void *buffer = heap_alloc(size);
+        return buffer ? memset(buffer, 0, size) : NULL;
     }
     // Only aligned stretches become huge pages, so map more than is needed and cut both ends off.
     const size_t spare = size >= HUGE_PAGE ? HUGE_PAGE : 0;
