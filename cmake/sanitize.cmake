@@ -9,9 +9,11 @@ if(ABLEGATE_SANITIZE STREQUAL address)
   set(kernel_options -fno-sanitize=fuzzer-no-link -fno-sanitize-address-use-after-scope)
 endif()
 
-# The largest kernels take the longest to instrument, which is wasted on a processor that cannot run them.
-file(STRINGS /proc/cpuinfo has_avx512 REGEX avx512vl LIMIT_COUNT 1)
-if(NOT has_avx512)
-  set(idle "$<IN_LIST:$<TARGET_PROPERTY:NAME>,kernels_avx512$<SEMICOLON>kernels_avx512vnni$<SEMICOLON>kernels_amx>")
-  list(APPEND kernel_options $<${idle}:-fno-sanitize=all> $<${idle}:-O0>)
+# Kernels that this processor cannot run are left out.
+file(STRINGS /proc/cpuinfo features REGEX "^flags" LIMIT_COUNT 1)
+if(NOT features MATCHES avx512vl)
+  list(APPEND unwanted_sets avx512 avx512vnni amx)
+endif()
+if(NOT features MATCHES avx_vnni)
+  list(APPEND unwanted_sets avxvnni)
 endif()

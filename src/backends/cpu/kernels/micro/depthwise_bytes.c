@@ -6,9 +6,9 @@
 //     tap 1    a1 b1 c1 d1 ...    becomes    a0 a1 a2 a3 | b0 b1 b2 b3 | ...
 //     tap 2    a2 b2 c2 d2 ...                 lane 0        lane 1
 //     tap 3    a3 b3 c3 d3 ...
+#if DOT_GROUP == 4 && !AMX
 #include "backends/cpu/kernels/epilogue_integer.h"
 
-#if DOT_GROUP == 4 && !AMX
 enum { MAX_TAPS = 64 };
 
 // A vector holds a panel of one pixel, or of two.

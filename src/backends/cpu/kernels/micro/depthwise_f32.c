@@ -1,8 +1,8 @@
 // Depthwise convolution in floats. It is the GEMM's loop with a vector load in place of the broadcast, since
 // each column has its own input. Floats also hold 8-bit levels, whose sums are exact up to 258 taps.
+#ifndef EXTENDS
 #include "backends/cpu/kernels/epilogue_integer.h"
 
-#if FULL_SET
 // A load for each FMA is nearly what a core can issue, so one loop serves every size, stride and dilation.
 INLINE void depthwise_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row, int rows, int vectors,
                            int exact) {

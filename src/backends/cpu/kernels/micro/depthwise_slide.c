@@ -1,8 +1,8 @@
 // Float depthwise convolution over a tensor in place: all the channels of a few pixels, then the next pixels.
 // It reads depthwise_f32.c's panels.
+#ifndef EXTENDS
 #include "backends/cpu/kernels/epilogue.h"
 
-#if FULL_SET
 enum { LINE_FLOATS = CACHE_LINE / sizeof(float) };
 
 // `weights` are at `column`, in a panel that is `width` wide.

@@ -1,9 +1,9 @@
 // A float GEMM for so few columns that most lanes would idle. The vectors run along k instead, and each
 // result is a dot product whose lanes are summed at the end.
+#ifndef EXTENDS
 #include "backends/cpu/kernels/epilogue.h"
 #include "backends/cpu/kernels/lanes.h"
 
-#if FULL_SET
 INLINE void dots_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row, int rows, int vectors,
                       int variant) {
     (void)prefetcher, (void)variant;

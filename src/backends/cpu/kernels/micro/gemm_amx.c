@@ -1,9 +1,9 @@
 // The GEMM of bytes on AMX. A panel's weights already have the layout that it multiplies by. Products that
 // would leave it mostly idle stay with VNNI.
+#if AMX
 #include "backends/cpu/kernels/epilogue_integer.h"
 #include "backends/cpu/kernels/micro/amx.h"
 
-#if AMX
 void gemm_i8_avx512vnni(const Gemm *gemm);
 
 // Finds the first rows too, and says whether AMX is the quicker. A step takes as long however little it

@@ -10,10 +10,10 @@
 // The registers are not renamed: a load waits for the last multiply that reads its register. So each load
 // stands just before its first use, and the multiplies go in the order that frees the next one soonest. While
 // they run the vector units are idle, and work through the epilogue of the strips before.
+#if AMX
 #include "backends/cpu/kernels/epilogue.h"
 #include "backends/cpu/kernels/micro/amx.h"
 
-#if AMX
 enum { BLOCK = STEP_BYTES / sizeof(uint16_t), TILE_BYTES = STRIP_ROWS * STEP_BYTES, EPILOGUE_ROWS = 4 };
 
 // A step has up to two strips and two vectors of columns. It skips the multiplies of those that it lacks.

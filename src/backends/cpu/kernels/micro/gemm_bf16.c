@@ -1,7 +1,7 @@
 // The GEMM of bf16 by AVX-512's vdpbf16ps, which adds two products to each float32 sum.
+#if BF16_GROUP == 2
 #include "backends/cpu/kernels/epilogue.h"
 
-#if BF16_GROUP == 2
 #ifndef ADD_BF16_PAIRS
 #define ADD_BF16_PAIRS(sum, a, b) __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #endif

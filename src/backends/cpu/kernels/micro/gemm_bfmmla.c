@@ -1,8 +1,8 @@
 // The GEMM of bf16 by Arm's bfmmla, which is four values deep and sums in float32.
+#if BF16_GROUP == 4
 #include "backends/cpu/kernels/epilogue.h"
 #include "backends/cpu/kernels/micro/squares.h"
 
-#if BF16_GROUP == 4
 INLINE void matrix_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row, int rows, int vectors,
                         int variant) {
     (void)variant;

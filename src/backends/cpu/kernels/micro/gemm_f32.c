@@ -1,9 +1,9 @@
 // The float GEMM: gemm_plain.c with a register tile of MR x NR sums. Each k loads NR weights and MR values of
 // A, and makes MR x NR multiply-adds of them. The loop over k has three versions, for tiles of different
 // heights.
+#ifndef EXTENDS
 #include "backends/cpu/kernels/epilogue.h"
 
-#if FULL_SET
 enum { PAGE_FLOATS = 1024 };
 
 // One k: an element of each row of A times a row of the panel.

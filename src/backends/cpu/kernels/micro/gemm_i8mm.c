@@ -1,8 +1,8 @@
 // The GEMM of bytes by Arm's smmla.
+#if DOT_GROUP == 8
 #include "backends/cpu/kernels/epilogue_integer.h"
 #include "backends/cpu/kernels/micro/squares.h"
 
-#if DOT_GROUP == 8
 INLINE void matrix_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row, int rows, int vectors,
                         int variant) {
     (void)variant;

@@ -1,8 +1,8 @@
 // The integer GEMMs. A k-group is four bytes of each row of A, which one multiply sums into 32-bit lanes: a
 // pair of int16 or, where the set has a dot product, four bytes. Nothing saturates.
+#if DOT_GROUP != 8 && !AMX
 #include "backends/cpu/kernels/epilogue_integer.h"
 
-#if DOT_GROUP != 8 && !AMX
 typedef enum { PAIRS_BY_I16, PAIRS_BY_I8, BYTES_BY_I8 } Variant;
 
 INLINE int weight_vector_bytes(Variant variant) {

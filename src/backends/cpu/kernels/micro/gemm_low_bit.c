@@ -3,9 +3,9 @@
 //
 // A set with no dot product sums in int16, whose multiplies take twice the values of those into int32. A
 // step's sums just fit: 16 products to a lane, of at most 255 x 8 each.
+#if !AMX
 #include "backends/cpu/kernels/micro/low_bit.h"
 
-#if !AMX
 enum { STEP_GROUPS = LOW_BIT_STEP / LOW_BIT_KR, GROUP_VECTORS = NR * LOW_BIT_KR / sizeof(Vec) };
 
 // Vector `v` of a group of the step. With the first group that shares its bytes, as many are prefetched.
@@ -45,7 +45,7 @@ INLINE void end_run(IntegerSums sums, int rows) {
 #else
 // The group's four bytes of a row, for multiply_add. A multiply by lane takes them from among 16.
 INLINE VecInt load_row(const char *step, int group, VecInt before) {
-    if (BY_LANE && DOT_GROUP) return group % 4 ? before : vec_load_i32((const int32_t *)step + group);
+    if (BY_LANE && DOT_GROUP > 0) return group % 4 ? before : vec_load_i32((const int32_t *)step + group);
     return broadcast_word(step + group * sizeof(int32_t));
 }
 
@@ -101,14 +101,14 @@ INLINE void low_bit_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row
         __builtin_prefetch(prefetcher->address + NR * LOW_BIT_STEP * bits / 8, 0, 2);
         int64_t at = start;
         do {
-            const int64_t end = MIN(start + block, at + LONGEST_RUN);
+            const int64_t end = single_steps ? at : MIN(start + block, at + LONGEST_RUN);
             IntegerSums sums = {{{0}}};
             do {
                 add_step(sums, a, at, weights, prefetcher->address, rows, bits);
                 weights += NR * LOW_BIT_STEP * bits / 8;
                 prefetcher->address += prefetcher->step;
                 at += LOW_BIT_STEP;
-            } while (!single_steps && at < end);
+            } while (at < end);
             end_run(sums, rows);
             add_to_totals(totals, sums, scales, rows, bits);
         } while (at < start + block);

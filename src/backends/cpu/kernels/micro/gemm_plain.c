@@ -1,8 +1,8 @@
 // The contract of kernels/microkernel.h in plain loops, for floats. Any other float GEMM is this one with its
 // loops over rows and columns unrolled into registers. It is a row of every table, but too slow to be chosen.
+#ifndef EXTENDS
 #include "backends/cpu/kernels/kernels.h"
 
-#if FULL_SET
 static float apply_epilogue(const Epilogue *epilogue, float x, int64_t row, int column) {
     if (epilogue->addend) x += epilogue->addend[row * epilogue->addend_pitch + column];
     if (epilogue->slope && x < 0) x *= epilogue->slope[column];

@@ -2,9 +2,9 @@
 //
 // A block is 32 values of k. In a split row of A it has their high parts and then their low parts, and so
 // takes the place of its floats. packing/bf16.c draws the panels.
+#if AMX
 #include "backends/cpu/kernels/micro/bf16.h"
 
-#if AMX
 enum { INFINITY_BITS = 0x7f800000, LARGEST_BF16_BITS = 0x7f7f0000, BLOCK = BF16_LANES };
 
 // The nearest finite bf16, as a float. x less this is exact, and rounds to the low part.

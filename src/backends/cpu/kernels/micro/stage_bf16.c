@@ -1,7 +1,7 @@
 // Rounds both sides of a product to bf16. packing/bf16.c draws the panels.
+#if BF16_GROUP || AMX
 #include "backends/cpu/kernels/micro/bf16.h"
 
-#if BF16_GROUP || AMX
 void PER_ISA(stage_bf16)(const Staging *staging) {
     stage_rows(staging, store_rounded, sizeof(uint16_t));
 }
