@@ -84,7 +84,9 @@ def test_the_debian_package_holds_a_working_command(model, tmp_path):
 def test_pip_builds_one_wheel_that_installs_and_runs(model, best, tmp_path):
     """From a git URL if it can, which also shows that every file that the build needs is committed."""
     source = f"git+{host.ROOT.as_uri()}" if (host.ROOT / ".git").exists() else host.ROOT
-    call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+    # The clone's build has the same relative paths as the checkout's, so that a ccache serves it.
+    words = ["wheel", "--no-deps", "--config-settings", "build-dir=build", "--wheel-dir", tmp_path, source]
+    call(sys.executable, "-m", "pip", *words, TMPDIR=str(tmp_path), CCACHE_BASEDIR=str(tmp_path))
     (wheel,) = tmp_path.glob("ablegate-*-py3-none-linux_*.whl")
     venv.create(tmp_path / "env", with_pip=True)
     programs = tmp_path / "env" / "bin"
