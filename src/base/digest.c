@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { LANES = 4, STRIPE = LANES * 16 };
+enum { LANES = 4, STRIPE = LANES * 16, PAGE = 4096 };
 
 // Multiplies two words, and folds the halves of the product together. Either factor may be zero, so the words
 // are added in as well.
@@ -22,6 +22,7 @@ uint64_t digest_bytes(uint64_t digest, const void *bytes, size_t size) {
     if (size % STRIPE) memcpy(last, (const char *)bytes + size - size % STRIPE, size % STRIPE);
     for (size_t at = 0; at < size; at += STRIPE) {
         const char *stripe = size - at >= STRIPE ? (const char *)bytes + at : last;
+        __builtin_prefetch(stripe + PAGE); // the processor's own prefetcher stops at the end of a page
         a = absorb(a, stripe);
         b = absorb(b, stripe + 16);
         c = absorb(c, stripe + 32);
