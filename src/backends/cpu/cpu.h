@@ -48,7 +48,7 @@ typedef struct {
         char gemm[GEMM_SCRATCH_BYTES];
         SlideTap taps[MAX_SLIDE_TAPS];
     };
-    int64_t totals[CHUNK_ROWS * MAX_NR];
+    double totals[CHUNK_ROWS * MAX_NR];
 } Buffers;
 
 static inline Buffers *thread_buffers(const Run *run, int thread) {

@@ -7,7 +7,9 @@ enum { FEW_CLASSES = 8 };                  // below which a vector for each row 
 // Of a quantised softmax, by distance from the row's largest value.
 typedef struct {
     int32_t fine[256], coarse[256]; // for its low byte and its high byte
-    float real[256];                // `fine` again
+    // `fine` backwards, so that a byte is an index once the row's largest has set the start.
+    int64_t rising[256];
+    float real[256];
 } Weights;
 
 typedef struct {
@@ -62,13 +64,14 @@ static void run_floats(const void *context, const Share *share) {
 // `flip` makes bytes compare as unsigned. Returns the sum of the weights.
 static int64_t weigh_bytes(const Weights *table, const uint8_t *row, int columns, uint8_t highest,
                            uint8_t flip, float *weights) {
-    const int64_t top = highest ^ flip;
+    const int64_t start = 255 - (highest ^ flip), *rising = table->rising + start;
+    const float *real = table->real + start;
     int64_t sum = 0;
-#pragma GCC unroll 4
-    for (int i = 0; i < columns; i++) {
-        const int64_t distance = top - (row[i] ^ flip);
-        weights[i] = table->real[distance];
-        sum += table->fine[distance];
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < columns; i++) {
+        const uint64_t level = row[i] ^ (uint64_t)flip;
+        weights[i] = real[level];
+        sum += rising[level];
     }
     return sum;
 }
@@ -131,7 +134,7 @@ static void weigh_columns(const Normaliser *state, const char *from, int rows, f
     for (int64_t c = 0; c < columns; c++)
         for (int64_t row = 0; row < rows; row++) {
             const int32_t distance = highest[row] - (bytes[row * pitch + c] ^ flip);
-            weights[row * columns + c] = state->weights->real[distance];
+            weights[row * columns + c] = state->weights->real[255 - distance];
             sums[row] += state->weights->fine[distance];
         }
     for (int row = 0; row < rows; row++) multipliers[row] = softmax_multiplier(state->node, sums[row]);
@@ -175,7 +178,8 @@ static bool build(Planner *planner, Step *step) {
     if (!weights) return false;
     for (int i = 0; i < 256; i++) {
         weights->fine[i] = softmax_weight(node, i);
-        weights->real[i] = (float)weights->fine[i];
+        weights->rising[255 - i] = weights->fine[i];
+        weights->real[255 - i] = (float)weights->fine[i];
         if (x->type == TYPE_I16) weights->coarse[i] = softmax_weight(node, 256 * i);
     }
     state->weights = weights;

@@ -72,37 +72,65 @@ static void pack_words(const PanelSource *source, int64_t segment_at, void *to) 
         for (int j = 0; j < 16; j++) bytes[i + j] ^= 0x80;
 }
 
-enum { PAIR_COLUMNS = 8 }; // a count that the compiler makes vectors of
+// A matrix that is packed on every run as pairs of int16 is first widened, a patch at a time, by the
+// function that stages A. Its lines are its columns or its rows, whichever has adjacent values.
+enum { PATCH_LINES = 16, PATCH_LENGTH = MAX_NR, PATCH_SLACK = 32 };
+typedef struct {
+    _Alignas(float) int16_t lines[PATCH_LINES][PATCH_LENGTH], slack[PATCH_SLACK];
+} ShortPatch;
 
-// A matrix that is packed on every run, and whose columns are adjacent, has each pair of its rows
-// interleaved.
-static bool suits_row_pairs(const PanelSource *source) {
+static bool suits_patches(const PanelSource *source) {
     const Filter *filter = source->filter;
-    return source->kernel->packer->weight_bits == 16 && source->kernel->kr == 2 &&
-           !filter->tensor->constant && type_is_8_bit(filter->tensor->type) &&
-           filter->tensor->quant.channels <= 1 && !filter->columns_at && filter->column_stride == 1 &&
-           source->columns % PAIR_COLUMNS == 0 && filter->length % 2 == 0;
+    const Microkernel *kernel = source->kernel;
+    return kernel->packer->weight_bits == 16 && kernel->kr == 2 && kernel->a_format == FORMAT_SHORTS &&
+           !filter->tensor->constant && filter->tensor->type != TYPE_I4 &&
+           filter->tensor->quant.channels <= 1 && !filter->columns_at &&
+           (filter->k_stride == 1 || filter->column_stride == 1);
 }
 
-static void pack_row_pairs(const PanelSource *source, int64_t segment_at, int16_t *to) {
+static void widen(const PanelSource *source, int64_t at, int64_t stride, int lines, int length,
+                  ShortPatch *patch) {
+    const Tensor *tensor = source->filter->tensor;
+    const int64_t size = (int64_t)type_size(tensor->type);
+    source->kernel->stage(&(Staging){lines, length, (const char *)tensor->data + at * size, stride * size,
+                                     patch->lines, sizeof *patch->lines, NULL, tensor->type,
+                                     tensor->quant.zero_point});
+}
+
+// A pair moves as a float does.
+static void pack_column_patches(const PanelSource *source, int64_t at, float *to) {
     const Filter *filter = source->filter;
-    const Tensor *tensor = filter->tensor;
-    const int64_t width = round_up(source->columns, source->kernel->lanes), columns = source->columns;
-    const int8_t *from =
-        (const int8_t *)tensor->data + filter_column(filter, source->first_column) + segment_at;
-    const int16_t mask = tensor->type == TYPE_U8 ? 0xff : -1, zero_point = (int16_t)tensor->quant.zero_point;
-    for (int64_t k = 0; k < filter->length; k += 2) {
-        for (int64_t c = 0; c < columns; c += PAIR_COLUMNS) {
-            int8_t first[PAIR_COLUMNS], second[PAIR_COLUMNS];
-            int16_t pairs[PAIR_COLUMNS][2];
-            memcpy(first, from + k * filter->k_stride + c, PAIR_COLUMNS);
-            memcpy(second, from + (k + 1) * filter->k_stride + c, PAIR_COLUMNS);
-            for (int i = 0; i < PAIR_COLUMNS; i++) {
-                pairs[i][0] = (int16_t)((first[i] & mask) - zero_point);
-                pairs[i][1] = (int16_t)((second[i] & mask) - zero_point);
-            }
-            memcpy(to + k * width + 2 * c, pairs, sizeof pairs);
+    const int64_t width = round_up(source->columns, source->kernel->lanes);
+    ShortPatch patch;
+    for (int first = 0; first < source->columns; first += PATCH_LINES)
+        for (int k = 0; k < filter->length; k += PATCH_LENGTH) {
+            const int columns = MIN(PATCH_LINES, source->columns - first),
+                      length = MIN(PATCH_LENGTH, filter->length - k);
+            widen(source, at + first * filter->column_stride + k, filter->column_stride, columns, length,
+                  &patch);
+            for (int c = 0; length % 2 && c < columns; c++) patch.lines[c][length] = 0;
+            source->kernels->pack(&(FloatPatch){(const float *)patch.lines, 1, PATCH_LENGTH / 2,
+                                                (length + 1) / 2, columns, to + k / 2 * width + first,
+                                                width});
         }
+}
+
+// Each pair of rows is interleaved.
+static void pack_row_patches(const PanelSource *source, int64_t at, int16_t *restrict to) {
+    enum { RUN = 4 }; // columns: a count that the compiler makes vectors of
+    const Filter *filter = source->filter;
+    const int64_t width = round_up(source->columns, source->kernel->lanes);
+    ShortPatch patch = {0};
+    for (int k = 0; k < filter->length; k += PATCH_LINES) {
+        const int rows = MIN(PATCH_LINES, filter->length - k);
+        widen(source, at + k * filter->k_stride, filter->k_stride, rows, source->columns, &patch);
+        if (rows % 2) memset(patch.lines[rows], 0, sizeof *patch.lines);
+        for (int row = 0; row < rows; row += 2)
+            for (int64_t c = 0; c < width; c += RUN, to += 2L * RUN)
+                for (int64_t i = 0; i < RUN; i++) {
+                    to[2 * i] = patch.lines[row][c + i];
+                    to[2 * i + 1] = patch.lines[row + 1][c + i];
+                }
     }
 }
 
@@ -115,8 +143,11 @@ static void pack_segments(const PanelSource *source, char *to) {
                   whole = padded_length(kernel, filter) * k_bytes;
     for (int s = 0; s < filter->segments; s++, to += whole) {
         memset(to + used, 0, (size_t)(whole - used));
-        if (suits_row_pairs(source))
-            pack_row_pairs(source, filter->segments_at[s], (int16_t *)to);
+        const int64_t at = filter_column(filter, source->first_column) + filter->segments_at[s];
+        if (suits_patches(source) && filter->k_stride == 1)
+            pack_column_patches(source, at, (float *)to);
+        else if (suits_patches(source))
+            pack_row_patches(source, at, (int16_t *)to);
         else if (suits_words(source, filter->segments_at[s]))
             pack_words(source, filter->segments_at[s], to);
         else

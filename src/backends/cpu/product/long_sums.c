@@ -21,8 +21,7 @@ static void take_half(const char *restrict weights, int64_t count, Half half, in
     }
 }
 
-static inline void add_sums(const int32_t *restrict sums, int64_t count, int64_t factor,
-                            int64_t *restrict totals) {
+static void add_sums(const int32_t *restrict sums, int64_t count, double factor, double *restrict totals) {
     for (int64_t first = 0; first < count; first += RUN)
         for (int i = 0; i < RUN; i++) totals[first + i] += sums[first + i] * factor;
 }
@@ -36,25 +35,32 @@ static void add_product(const Linear *linear, Gemm part, int64_t k_bytes, Half h
         part.scratch = NULL;
     }
     linear->kernel->run(&part);
-    const int64_t count = (int64_t)part.rows * linear->kernel->nr;
-    if (half == HIGH_HALF)
-        add_sums(buffers->chunk, count, 256, buffers->totals);
-    else
-        add_sums(buffers->chunk, count, 1, buffers->totals);
+    add_sums(buffers->chunk, (int64_t)part.rows * linear->kernel->nr, half == HIGH_HALF ? 256 : 1,
+             buffers->totals);
 }
 
 static void requantise(const Linear *linear, const Panel *panel, const Gemm *gemm, const Sink *sink,
-                       const int64_t *totals) {
-    const int64_t *bias = (const int64_t *)linear->post.bias + panel->column;
+                       Buffers *buffers) {
+    _Static_assert(CHUNK_ROWS * MAX_NR <= CHAIN_PIECE, "a chunk fits the chain's buffers");
     const Epilogue *epilogue = &gemm->epilogue;
-    for (int row = 0; row < gemm->rows; row++, totals += linear->kernel->nr) {
-        float scaled[MAX_NR];
-        int16_t levels[MAX_NR], *to = (int16_t *)(sink->data + sink->rows[row]);
-        for (int c = 0; c < panel->columns; c++)
-            scaled[c] = (float)(int64_t)((uint64_t)totals[c] + (uint64_t)bias[c]) * epilogue->multipliers[c];
-        linear->kernels->quantise(scaled, panel->columns, 1, &epilogue->rounding, levels);
-        for (int c = 0; c < panel->columns; c++) to[c] = (int16_t)(levels[c] + epilogue->rounding.zero_point);
+    const int64_t nr = linear->kernel->nr, columns = panel->columns;
+    double bias[MAX_NR] = {0};
+    float multipliers[MAX_NR] = {0};
+    for (int c = 0; c < nr; c++) {
+        bias[c] = (double)((const int64_t *)linear->post.bias)[panel->column + c];
+        multipliers[c] = epilogue->multipliers[c];
     }
+    for (int64_t row = 0; row < gemm->rows * nr; row += nr)
+        for (int64_t c = 0; c < nr; c += RUN)
+            for (int i = 0; i < RUN; i++)
+                buffers->between_links[0][row + c + i] =
+                    (float)(buffers->totals[row + c + i] + bias[c + i]) * multipliers[c + i];
+    int16_t *levels = (int16_t *)buffers->gemm;
+    linear->kernels->quantise(buffers->between_links[0], gemm->rows * nr, 1, &epilogue->rounding, levels);
+    for (int64_t i = 0; epilogue->rounding.zero_point && i < gemm->rows * nr; i++)
+        levels[i] = (int16_t)(levels[i] + epilogue->rounding.zero_point);
+    for (int row = 0; row < gemm->rows; row++)
+        memcpy(sink->data + sink->rows[row], levels + row * nr, (size_t)columns * sizeof *levels);
 }
 
 void apply_long_sums(const Linear *linear, const Panel *panel, const Gemm *whole, const Sink *sink,
@@ -81,5 +87,5 @@ void apply_long_sums(const Linear *linear, const Panel *panel, const Gemm *whole
             if (splits) add_product(linear, part, k_bytes, HIGH_HALF, buffers);
         }
     }
-    requantise(linear, panel, whole, sink, buffers->totals);
+    requantise(linear, panel, whole, sink, buffers);
 }

@@ -1,4 +1,4 @@
-// Products of int16 activations, whose sums need 64 bits.
+// Products of int16 activations, whose sums outgrow 32 bits. They are kept as doubles, which are exact to 53.
 //
 // The micro-kernels sum in 32, so they are given runs of k that are too short to overflow. That works for
 // weights of up to 9 bits. Weights of 16 are split, b = 256 * high + low, and each half has a product of its
