@@ -68,11 +68,6 @@ typedef struct {
     float *q, *out, *highest, *total;
 } QueryPanel;
 
-// Rows of a head are short and far apart, which the processor's own prefetcher does not follow.
-INLINE void prefetch_run(const float *start, int64_t count) {
-    for (int64_t i = 0; i < count; i += CACHE_LINE / sizeof(float)) __builtin_prefetch(start + i);
-}
-
 INLINE void prefetch_rows(const float *data, const int64_t *rows, const QueryPanel *panel, int count) {
     for (int r = panel->first; r < panel->first + panel->count; r++) prefetch_run(data + rows[r], count);
 }

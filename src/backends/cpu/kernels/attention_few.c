@@ -5,10 +5,15 @@
 #include "backends/cpu/kernels/lanes.h"
 
 enum {
-    TOGETHER = 4,     // independent sums, to hide their latency
-    PIECE_LINES = 16, // that stay in the cache from one query to the next
-    AHEAD = 32,       // lines, to be prefetched
+    TILE_QUERIES = 3, // a register tile has these,
+    TOGETHER = 4,     // by so many lines or vectors
+    STREAMS = TOGETHER,
+    PIECE_LINES = 4, // of each stream, that stay in the cache from one tile to the next
+    AHEAD = 256,     // floats, to be prefetched
 };
+
+#define EACH_QUERY(q) UNROLL for (int q = 0; q < TILE_QUERIES; q++) if (q < queries)
+#define EACH_OF(r, count) UNROLL for (int64_t r = 0; r < TOGETHER; r++) if (r < (count))
 
 INLINE bool hides_all(const float *mask) {
     return !vec_any_negative(~(vec_load(mask) <= HIDDEN_MASK));
@@ -32,95 +37,131 @@ KeyRange PER_ISA(visible_keys)(const QueryBand *band, int first_query, int count
     return range.first < range.last ? range : (KeyRange){0, band->keys};
 }
 
-// A few vectors times one matrix, which is `lines` runs of `length` adjacent floats.
+// Keys or values, as `count` lines of `length` adjacent floats. A core fetches several streams of memory
+// nearly twice as fast as one, so the lines are cut into STREAMS parts, which are read side by side.
+typedef struct {
+    const float *data;
+    int64_t stride;
+    int count, length;
+    int part;      // lines in each stream, or fewer in the last
+    bool along;    // a product sums along each line, and not across them
+    int64_t ahead; // from a float to the one to prefetch
+} Lines;
+
+// Of a matrix that is `depth` x `columns`.
+static Lines lines_of(const float *data, int depth, int64_t k_stride, int columns, int64_t column_stride) {
+    const bool along = k_stride == 1 && (column_stride != 1 || depth > 1);
+    INVARIANT(along || column_stride == 1);
+    const int count = along ? columns : depth, length = along ? depth : columns;
+    const int64_t stride = along ? column_stride : k_stride;
+    return (Lines){data,
+                   stride,
+                   count,
+                   length,
+                   (int)divide_up(count, STREAMS),
+                   along,
+                   length > 2 * AHEAD ? AHEAD : divide_up(AHEAD, length) * stride};
+}
+
+static void prefetch_start(const Lines *lines) {
+    for (int64_t j = 0; j < lines->count; j += lines->part)
+        prefetch_run(lines->data + j * lines->stride, MIN(lines->length, AHEAD));
+}
+
+// A few vectors, and where their products with the lines go.
 typedef struct {
     int count;
     const float *from[FEW_QUERIES];
     float *to[FEW_QUERIES];
-    const float *matrix;
-    int64_t stride;
-    int lines, length;
 } FewProducts;
 
-// Lane i of the result is the total of sums[i].
-INLINE Vec totals(Vec sums[LANES]) {
-    const VecInt even = 2 * lane_numbers();
-    UNROLL for (int round = 1; round < 5; round++) {
-        UNROLL for (int64_t i = 0; i < LANES / 2; i++) if (i < LANES >> round) {
-            const VecInt a = (VecInt)sums[2 * i], b = (VecInt)sums[2 * i + 1];
-            sums[i] = (Vec)pick_lanes(a, b, even) + (Vec)pick_lanes(a, b, even + 1);
-        }
-    }
-    return sums[0];
+// Within each four lanes: a0 + a1, a2 + a3, b0 + b1, b2 + b3.
+INLINE Vec add_pairs(Vec a, Vec b) {
+    const VecInt lane = lane_numbers(), even = (lane & ~3) + (lane & 1) * 2 + (lane & 2) * (LANES / 2);
+    return (Vec)pick_lanes((VecInt)a, (VecInt)b, even) + (Vec)pick_lanes((VecInt)a, (VecInt)b, even + 1);
 }
 
-// to[j] is the dot product of `from` and line j.
-static void multiply_along(const FewProducts *p) {
-    const int length = p->length;
-    for (int64_t first = 0; first < p->lines; first += LANES) {
-        for (int query = 0; query < p->count; query++) {
-            const float *from = p->from[query];
-            const int64_t ahead = query ? 0 : AHEAD * p->stride;
-            Vec sums[LANES];
-            for (int j = 0; j < LANES; j += TOGETHER) {
-                const float *lines[TOGETHER];
-                Vec part[TOGETHER] = {{0}};
-                UNROLL for (int r = 0; r < TOGETHER; r++) lines[r] =
-                    p->matrix + MIN(first + j + r, p->lines - 1) * p->stride;
-                EACH_PART(length, {
-                    const Vec x = vec_load_some(from + i, count);
-                    UNROLL for (int r = 0; r < TOGETHER; r++) {
-                        __builtin_prefetch(lines[r] + i + ahead, 0, 2);
-                        part[r] = vec_fma(x, vec_load_some(lines[r] + i, count), part[r]);
-                    }
-                });
-                UNROLL for (int r = 0; r < TOGETHER; r++) sums[j + r] = part[r];
+INLINE void find_totals(const Vec sums[TOGETHER], float totals[TOGETHER]) {
+    const Vec all = add_pairs(add_pairs(sums[0], sums[1]), add_pairs(sums[2], sums[3]));
+    float __attribute__((vector_size(TOGETHER * sizeof(float)))) fours[LANES / TOGETHER];
+    memcpy(fours, &all, sizeof all);
+    UNROLL for (int i = 1; i < LANES / TOGETHER; i++) fours[0] += fours[i];
+    memcpy(totals, fours, sizeof *fours);
+}
+
+// to[j] is the dot product of `from` and line j, for one line of each stream.
+INLINE void dot_lines(const Lines *lines, int64_t first, const float *const *from, float *const *to,
+                      int queries) {
+    const int64_t ahead = lines->ahead;
+    const int length = lines->length;
+    int64_t j[STREAMS];
+    const float *line[STREAMS];
+    Vec sums[TILE_QUERIES][STREAMS];
+    EACH_OF (r, STREAMS) {
+        j[r] = MIN(first + r * lines->part, lines->count - 1);
+        line[r] = lines->data + j[r] * lines->stride;
+        EACH_QUERY (q) sums[q][r] = vec_splat(0);
+    }
+    EACH_PART(length, {
+        Vec x[TILE_QUERIES];
+        EACH_QUERY (q) x[q] = vec_load_some(from[q] + i, count);
+        EACH_OF (r, STREAMS) {
+            __builtin_prefetch(line[r] + i + ahead, 0, 2);
+            const Vec y = vec_load_some(line[r] + i, count);
+            EACH_QUERY (q) sums[q][r] = vec_fma(x[q], y, sums[q][r]);
+        }
+    });
+    EACH_QUERY (q) {
+        float totals[STREAMS];
+        find_totals(sums[q], totals);
+        EACH_OF (r, STREAMS) to[q][j[r]] = totals[r];
+    }
+}
+
+// `to` gains from[j] times line j, for a piece of the lines, over so many vectors that have `count` lanes.
+INLINE void add_lines(const Lines *lines, int64_t first, int64_t at, const float *const *from,
+                      float *const *to, int queries, int vectors, int count) {
+    const int64_t last = MIN(first + PIECE_LINES, lines->part), ahead = lines->ahead;
+    Vec sums[TILE_QUERIES][TOGETHER];
+    EACH_QUERY (q)
+        EACH_OF (v, vectors) sums[q][v] = vec_splat(0);
+    for (int64_t start = first; start < last; start++)
+        for (int64_t j = start; j < lines->count; j += lines->part) {
+            const float *line = lines->data + j * lines->stride + at;
+            Vec x[TILE_QUERIES];
+            EACH_QUERY (q) x[q] = vec_splat(from[q][j]);
+            EACH_OF (v, vectors) {
+                if (v * sizeof(Vec) % CACHE_LINE == 0) __builtin_prefetch(line + v * LANES + ahead, 0, 2);
+                const Vec y = vec_load_some(line + v * LANES, count);
+                EACH_QUERY (q) sums[q][v] = vec_fma(x[q], y, sums[q][v]);
             }
-            vec_store_some(p->to[query] + first, totals(sums), p->lines - (int)first);
         }
-    }
+    EACH_QUERY (q)
+        EACH_OF (v, vectors) {
+            if (first) sums[q][v] += vec_load_some(to[q] + at + v * LANES, count);
+            vec_store_some(to[q] + at + v * LANES, sums[q][v], count);
+        }
 }
 
-// Adds a piece of the lines, over so many vectors of which each has `count` lanes.
-INLINE void add_lines(const FewProducts *p, int64_t first, int64_t at, int vectors, int count) {
-    const int64_t last = MIN(first + PIECE_LINES, p->lines), stride = p->stride;
-    for (int query = 0; query < p->count; query++) {
-        const float *from = p->from[query], *line = p->matrix + first * stride + at;
-        const int64_t ahead = query ? 0 : AHEAD * stride;
-        float *to = p->to[query] + at;
-        Vec sums[TOGETHER] = {{0}};
-        for (int64_t j = first; j < last; j++, line += stride) {
-            UNROLL for (int64_t v = 0; v < TOGETHER; v++) if (v < vectors) {
-                __builtin_prefetch(line + v * LANES + ahead, 0, 2);
-                sums[v] = vec_fma(vec_splat(from[j]), vec_load_some(line + v * LANES, count), sums[v]);
-            }
-        }
-        UNROLL for (int64_t v = 0; v < TOGETHER; v++) if (v < vectors) {
-            if (first) sums[v] += vec_load_some(to + v * LANES, count);
-            vec_store_some(to + v * LANES, sums[v], count);
-        }
+INLINE void multiply_piece(const Lines *lines, int64_t first, const float *const *from, float *const *to,
+                           int queries) {
+    if (lines->along) {
+        for (int64_t j = first; j < MIN(first + PIECE_LINES, lines->part); j++)
+            dot_lines(lines, j, from, to, queries);
+        return;
     }
+    int at = 0;
+    for (; at + TOGETHER * LANES <= lines->length; at += TOGETHER * LANES)
+        add_lines(lines, first, at, from, to, queries, TOGETHER, LANES);
+    for (; at < lines->length; at += LANES)
+        add_lines(lines, first, at, from, to, queries, 1, MIN(lines->length - at, LANES));
 }
 
-// `to` is the sum of from[j] times line j.
-static void multiply_across(const FewProducts *p) {
-    const int whole = p->length / LANES;
-    for (int64_t first = 0; first < p->lines; first += PIECE_LINES) {
-        for (int64_t v = 0; v < whole; v += TOGETHER)
-            WITH_CONSTANT(vectors, TOGETHER, MIN(whole - v, TOGETHER),
-                          add_lines(p, first, v * LANES, vectors, LANES));
-        if (p->length % LANES) add_lines(p, first, (int64_t)whole * LANES, 1, p->length % LANES);
-    }
-}
-
-// Multiplies by a matrix of `depth` x `columns`.
-static void multiply(FewProducts *p, int depth, int64_t k_stride, int columns, int64_t column_stride) {
-    const bool along = k_stride == 1 && (column_stride != 1 || depth > 1);
-    INVARIANT(along || column_stride == 1);
-    p->stride = along ? column_stride : k_stride;
-    p->lines = along ? columns : depth;
-    p->length = along ? depth : columns;
-    (along ? multiply_along : multiply_across)(p);
+static void multiply(const FewProducts *p, const Lines *lines) {
+    for (int64_t first = 0; first < lines->part; first += PIECE_LINES)
+        for (int q = 0; q < p->count; q += TILE_QUERIES)
+            WITH_CONSTANT(queries, TILE_QUERIES, MIN(p->count - q, TILE_QUERIES),
+                          multiply_piece(lines, first, p->from + q, p->to + q, queries));
 }
 
 INLINE Vec apply(const ScoreMatrix *mask, int query, int key, int count, Vec scores) {
@@ -155,29 +196,32 @@ static float weigh(const QueryBand *band, int query, KeyRange range, float *row)
     return highest;
 }
 
-// Leaves each query's weights in the scratch, where `p->to` points. Fails if the range is too short.
-static bool find_weights(const QueryBand *band, int first_query, KeyRange range, FewProducts *p) {
-    const int count = p->count;
+// Fails if the range is too short.
+static bool attend_range(const QueryBand *band, int first_query, int count, KeyRange range) {
+    const KeyMatrix *k = &band->k, *v = &band->v;
+    const int visible = range.last - range.first;
+    const Lines keys = lines_of(k->data + range.first * k->key_stride, band->depth, k->stride, visible,
+                                k->key_stride),
+                values = lines_of(v->data + range.first * v->key_stride, visible, v->key_stride, band->width,
+                                  v->stride);
+    FewProducts scores = {.count = count}, results = {.count = count};
     for (int i = 0; i < count; i++) {
-        p->from[i] = band->q + band->q_rows[first_query + i];
-        p->to[i] = band->scratch + i * round_up(band->keys, LANES);
+        scores.from[i] = band->q + band->q_rows[first_query + i];
+        results.from[i] = scores.to[i] = band->scratch + i * round_up(band->keys, LANES);
+        results.to[i] = band->out + band->out_rows[first_query + i];
     }
-    p->matrix = band->k.data + range.first * band->k.key_stride;
-    multiply(p, band->depth, band->k.stride, range.last - range.first, band->k.key_stride);
+    prefetch_start(&keys);
+    multiply(&scores, &keys);
+    prefetch_start(&values);
     float highest[FEW_QUERIES];
-    for (int i = 0; i < count; i++) highest[i] = weigh(band, first_query + i, range, p->to[i]);
-    return !needs_hidden_keys(band, range, highest, count);
+    for (int i = 0; i < count; i++) highest[i] = weigh(band, first_query + i, range, scores.to[i]);
+    if (needs_hidden_keys(band, range, highest, count)) return false;
+    multiply(&results, &values);
+    return true;
 }
 
 void PER_ISA(attend_few)(const QueryBand *band, int first_query, int count) {
     INVARIANT(count <= FEW_QUERIES);
-    FewProducts p = {.count = count};
     KeyRange range = PER_ISA(visible_keys)(band, first_query, count);
-    while (!find_weights(band, first_query, range, &p)) range = (KeyRange){0, band->keys};
-    for (int i = 0; i < count; i++) {
-        p.from[i] = p.to[i];
-        p.to[i] = band->out + band->out_rows[first_query + i];
-    }
-    p.matrix = band->v.data + range.first * band->v.key_stride;
-    multiply(&p, range.last - range.first, band->v.key_stride, band->width, band->v.stride);
+    while (!attend_range(band, first_query, count, range)) range = (KeyRange){0, band->keys};
 }

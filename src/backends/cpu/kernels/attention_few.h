@@ -15,6 +15,11 @@ INLINE bool needs_hidden_keys(const QueryBand *band, KeyRange range, const float
     return false;
 }
 
+// Rows of a head are short and far apart, which the processor's own prefetcher does not follow.
+INLINE void prefetch_run(const float *start, int64_t count) {
+    for (int64_t i = 0; i < count; i += CACHE_LINE / sizeof(float)) __builtin_prefetch(start + i);
+}
+
 INLINE Vec masked_scores(Vec scores, Vec mask, bool selects) {
     return selects ? vec_select_negative(mask, mask, scores) : scores + mask;
 }
