@@ -100,6 +100,18 @@ def test_integer_winograd_stays_exact_at_its_largest_sums(channels, kernel, tmp_
     assert kernels(net, tmp_path, brightest, isa="portable") == [kernel]
 
 
+@pytest.mark.parametrize("lowest", [0, -0.5, -1])
+@pytest.mark.parametrize(("channels", "kernel"), [(224, "winograd 4x4"), (256, "winograd 2x2")])
+def test_weights_of_both_signs_allow_integer_winograd_twice_the_channels(channels, kernel, lowest, tmp_path):
+    """`lowest` moves the zero point. The input is at one end of its range for each sign."""
+    net, signs = Network(5), np.resize(np.float32([1, -1]), (1, 16, 16, channels))
+    weights = np.stack([signs[0, :3, :3], -signs[0, :3, :3]] * 16)
+    net.output(net.op("CONV_2D", [net.input(signs.shape), weights, net.vector(32)], shape=(1, 16, 16, 32)))
+    quantise(net, "i8", [np.where(signs > 0, lowest + 1, lowest).astype(np.float32)])
+    extremes = [np.where(signs > 0, 127, -128).astype(np.int8)]
+    assert kernels(net, tmp_path, extremes, isa="portable") == [kernel]
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("form", ["f32", "i8"])
 @pytest.mark.parametrize(("size", "stride", "dilation"), [(3, 1, 1), (5, 2, 1), (3, 1, 4)])

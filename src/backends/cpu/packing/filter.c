@@ -132,15 +132,19 @@ int64_t filter_largest_sum(const Filter *filter) {
     int64_t largest = 0;
     const int64_t total = (int64_t)filter->segments * filter->length;
     for (int column = 0; column < filter->columns; column++) {
-        int64_t sum = 0;
+        int64_t magnitudes = 0, sum = 0;
         for (int64_t first = 0; first < total; first += FILTER_RUN) {
-            int16_t values[FILTER_RUN], part = 0;
+            int16_t values[FILTER_RUN], part_magnitudes = 0, part = 0;
             const int count = (int)MIN(FILTER_RUN, total - first);
             filter_read_integers(filter, column, first, count, values);
-            for (int i = 0; i < FILTER_RUN; i++) part = (int16_t)(part + abs(values[i]));
+            for (int i = 0; i < FILTER_RUN; i++) {
+                part_magnitudes = (int16_t)(part_magnitudes + abs(values[i]));
+                part = (int16_t)(part + values[i]);
+            }
+            magnitudes += part_magnitudes;
             sum += part;
         }
-        largest = MAX(largest, sum);
+        largest = MAX(largest, (magnitudes + llabs(sum)) / 2);
     }
     return largest;
 }

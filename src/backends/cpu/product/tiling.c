@@ -101,7 +101,8 @@ double tiling_cycles(const Planner *planner, const ProductKernels *kernels, cons
            tiles * operations * kernels->plain_cycles;
 }
 
-// See kernels/winograd.c for the ranges.
+// See kernels/winograd.c for the ranges. Inputs lie from -z to 255 - z, so a sum is at most 255 - z times the
+// weights of one sign plus z times those of the other.
 static bool exact_for_weights(Planner *planner, const Node *node, TileShape shape) {
     static const int SPARE_BITS[] = {[TILE_1X4] = 28, [TILE_2X2] = 29, [TILE_4X4] = 25};
     Filter filter;
