@@ -261,9 +261,9 @@ static void attend(const QueryBand *band) {
         }
         close_panel(band, panel);
     }
-    if (few) PER_ISA(attend_few)(band, many, few);
+    if (few) PER_ISA(attend_few)(band, 1, many, few);
 }
 
 void PER_ISA(add_attention)(Kernels *kernels) {
-    kernels->products.attention = (AttentionKernels){attend, PER_ISA(visible_keys)};
+    kernels->products.attention = (AttentionKernels){attend, PER_ISA(attend_few), PER_ISA(visible_keys)};
 }

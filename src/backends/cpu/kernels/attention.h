@@ -9,6 +9,7 @@
 enum {
     KEY_BLOCK = 64,  // keys whose scores exist at one time
     BAND_PANELS = 8, // of NR queries each, that meet a block of keys while it is in the cache
+    MOST_HEADS = 8,  // in one call of attend_few
     FEW_QUERIES = 8, // no instruction set takes more than these one at a time
 };
 
@@ -27,9 +28,15 @@ typedef struct {
     bool selects;   // as Attention.mask_selects
 } ScoreMatrix;
 
-// A key with a mask of HIDDEN_MASK or less has no weight beside a score of SEEN_SCORE or more.
-#define HIDDEN_MASK (-1e8F)
-#define SEEN_SCORE (-1e7F)
+// A key whose mask is `hidden_mask` or less has no weight beside a score of `seen_score` or more. A mask that
+// is added needs a wide margin, which the key's own score might make up. One that selects is that score.
+static inline float hidden_mask(const ScoreMatrix *mask) {
+    return mask->selects ? -9e3F : -1e8F;
+}
+
+static inline float seen_score(const ScoreMatrix *mask) {
+    return mask->selects ? -8e3F : -1e7F;
+}
 
 typedef struct {
     int first, last; // the last is not included
@@ -65,6 +72,9 @@ static inline int64_t attention_scratch(const QueryBand *band, int nr) {
 
 typedef struct {
     void (*attend)(const QueryBand *band);
+    // At most FEW_QUERIES of each of some heads, which have the same sizes, strides and mask. Their keys and
+    // values are read side by side.
+    void (*attend_few)(const QueryBand *bands, int heads, int first_query, int count);
     // All the keys but those at either end that the mask hides from each of these queries: the future, the
     // past beyond a window, padding, or the empty part of a cache. If that leaves none, all of them.
     KeyRange (*visible_keys)(const QueryBand *band, int first_query, int count);

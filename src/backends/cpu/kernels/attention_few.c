@@ -1,5 +1,5 @@
 // Attention for one query or a few, as in a decoder's step. Vectors run along whichever side of the keys and
-// values is adjacent, and memory sets the pace: each piece of them is fetched once, for all the queries.
+// values is adjacent, and memory sets the pace: each line of them is fetched once, for all the queries.
 #include "backends/cpu/kernels/attention_few.h"
 
 #include "backends/cpu/kernels/lanes.h"
@@ -8,30 +8,30 @@ enum {
     TILE_QUERIES = 3, // a register tile has these,
     TOGETHER = 4,     // by so many lines or vectors
     STREAMS = TOGETHER,
-    PIECE_LINES = 4, // of each stream, that stay in the cache from one tile to the next
-    AHEAD = 256,     // floats, to be prefetched
+    AHEAD = 256, // floats, to be prefetched
 };
 
 #define EACH_QUERY(q) UNROLL for (int q = 0; q < TILE_QUERIES; q++) if (q < queries)
 #define EACH_OF(r, count) UNROLL for (int64_t r = 0; r < TOGETHER; r++) if (r < (count))
 
-INLINE bool hides_all(const float *mask) {
-    return !vec_any_negative(~(vec_load(mask) <= HIDDEN_MASK));
+INLINE bool hides_all(const float *mask, float hidden) {
+    return !vec_any_negative(~(vec_load(mask) <= hidden));
 }
 
 KeyRange PER_ISA(visible_keys)(const QueryBand *band, int first_query, int count) {
     const ScoreMatrix *mask = &band->mask;
     if (!mask->data || !mask->stride) return (KeyRange){0, band->keys};
+    const float hidden = hidden_mask(mask);
     KeyRange range = {band->keys, 0};
     const int64_t *rows = mask->rows + first_query;
     for (int r = count - 1; r >= 0 && range.last - range.first < band->keys; r--) {
         if (r && rows[r] == rows[r - 1]) continue;
         const float *row = mask->data + rows[r];
         int first = 0, last = band->keys;
-        while (last - LANES >= range.last && hides_all(row + last - LANES)) last -= LANES;
-        while (last > range.last && row[last - 1] <= HIDDEN_MASK) last--;
-        while (first + LANES <= range.first && hides_all(row + first)) first += LANES;
-        while (first < range.first && row[first] <= HIDDEN_MASK) first++;
+        while (last - LANES >= range.last && hides_all(row + last - LANES, hidden)) last -= LANES;
+        while (last > range.last && row[last - 1] <= hidden) last--;
+        while (first + LANES <= range.first && hides_all(row + first, hidden)) first += LANES;
+        while (first < range.first && row[first] <= hidden) first++;
         range = (KeyRange){first, last};
     }
     return range.first < range.last ? range : (KeyRange){0, band->keys};
@@ -68,9 +68,9 @@ static void prefetch_start(const Lines *lines) {
         prefetch_run(lines->data + j * lines->stride, MIN(lines->length, AHEAD));
 }
 
-// A few vectors, and where their products with the lines go.
+// A few vectors times one head's lines.
 typedef struct {
-    int count;
+    Lines lines;
     const float *from[FEW_QUERIES];
     float *to[FEW_QUERIES];
 } FewProducts;
@@ -118,24 +118,23 @@ INLINE void dot_lines(const Lines *lines, int64_t first, const float *const *fro
     }
 }
 
-// `to` gains from[j] times line j, for a piece of the lines, over so many vectors that have `count` lanes.
+// `to` gains from[j] times line j, for one line of each stream, over so many vectors that have `count` lanes.
 INLINE void add_lines(const Lines *lines, int64_t first, int64_t at, const float *const *from,
                       float *const *to, int queries, int vectors, int count) {
-    const int64_t last = MIN(first + PIECE_LINES, lines->part), ahead = lines->ahead;
+    const int64_t ahead = lines->ahead;
     Vec sums[TILE_QUERIES][TOGETHER];
     EACH_QUERY (q)
         EACH_OF (v, vectors) sums[q][v] = vec_splat(0);
-    for (int64_t start = first; start < last; start++)
-        for (int64_t j = start; j < lines->count; j += lines->part) {
-            const float *line = lines->data + j * lines->stride + at;
-            Vec x[TILE_QUERIES];
-            EACH_QUERY (q) x[q] = vec_splat(from[q][j]);
-            EACH_OF (v, vectors) {
-                if (v * sizeof(Vec) % CACHE_LINE == 0) __builtin_prefetch(line + v * LANES + ahead, 0, 2);
-                const Vec y = vec_load_some(line + v * LANES, count);
-                EACH_QUERY (q) sums[q][v] = vec_fma(x[q], y, sums[q][v]);
-            }
+    for (int64_t j = first; j < lines->count; j += lines->part) {
+        const float *line = lines->data + j * lines->stride + at;
+        Vec x[TILE_QUERIES];
+        EACH_QUERY (q) x[q] = vec_splat(from[q][j]);
+        EACH_OF (v, vectors) {
+            if (v * sizeof(Vec) % CACHE_LINE == 0) __builtin_prefetch(line + v * LANES + ahead, 0, 2);
+            const Vec y = vec_load_some(line + v * LANES, count);
+            EACH_QUERY (q) sums[q][v] = vec_fma(x[q], y, sums[q][v]);
         }
+    }
     EACH_QUERY (q)
         EACH_OF (v, vectors) {
             if (first) sums[q][v] += vec_load_some(to[q] + at + v * LANES, count);
@@ -143,11 +142,10 @@ INLINE void add_lines(const Lines *lines, int64_t first, int64_t at, const float
         }
 }
 
-INLINE void multiply_piece(const Lines *lines, int64_t first, const float *const *from, float *const *to,
+INLINE void multiply_lines(const Lines *lines, int64_t first, const float *const *from, float *const *to,
                            int queries) {
     if (lines->along) {
-        for (int64_t j = first; j < MIN(first + PIECE_LINES, lines->part); j++)
-            dot_lines(lines, j, from, to, queries);
+        dot_lines(lines, first, from, to, queries);
         return;
     }
     int at = 0;
@@ -157,11 +155,12 @@ INLINE void multiply_piece(const Lines *lines, int64_t first, const float *const
         add_lines(lines, first, at, from, to, queries, 1, MIN(lines->length - at, LANES));
 }
 
-static void multiply(const FewProducts *p, const Lines *lines) {
-    for (int64_t first = 0; first < lines->part; first += PIECE_LINES)
-        for (int q = 0; q < p->count; q += TILE_QUERIES)
-            WITH_CONSTANT(queries, TILE_QUERIES, MIN(p->count - q, TILE_QUERIES),
-                          multiply_piece(lines, first, p->from + q, p->to + q, queries));
+static void multiply(const FewProducts *products, int heads, int count) {
+    for (int64_t first = 0; first < products->lines.part; first++)
+        for (const FewProducts *p = products; p < products + heads; p++)
+            for (int q = 0; q < count; q += TILE_QUERIES)
+                WITH_CONSTANT(queries, TILE_QUERIES, MIN(count - q, TILE_QUERIES),
+                              multiply_lines(&p->lines, first, p->from + q, p->to + q, queries));
 }
 
 INLINE Vec apply(const ScoreMatrix *mask, int query, int key, int count, Vec scores) {
@@ -196,32 +195,47 @@ static float weigh(const QueryBand *band, int query, KeyRange range, float *row)
     return highest;
 }
 
-// Fails if the range is too short.
-static bool attend_range(const QueryBand *band, int first_query, int count, KeyRange range) {
-    const KeyMatrix *k = &band->k, *v = &band->v;
-    const int visible = range.last - range.first;
-    const Lines keys = lines_of(k->data + range.first * k->key_stride, band->depth, k->stride, visible,
-                                k->key_stride),
-                values = lines_of(v->data + range.first * v->key_stride, visible, v->key_stride, band->width,
-                                  v->stride);
-    FewProducts scores = {.count = count}, results = {.count = count};
+// The scores go to the scratch.
+static void aim_at_keys(FewProducts *p, const QueryBand *band, int first_query, int count, KeyRange range) {
+    const KeyMatrix *k = &band->k;
+    p->lines = lines_of(k->data + range.first * k->key_stride, band->depth, k->stride,
+                        range.last - range.first, k->key_stride);
+    prefetch_start(&p->lines);
     for (int i = 0; i < count; i++) {
-        scores.from[i] = band->q + band->q_rows[first_query + i];
-        results.from[i] = scores.to[i] = band->scratch + i * round_up(band->keys, LANES);
-        results.to[i] = band->out + band->out_rows[first_query + i];
+        p->from[i] = band->q + band->q_rows[first_query + i];
+        p->to[i] = band->scratch + i * round_up(band->keys, LANES);
     }
-    prefetch_start(&keys);
-    multiply(&scores, &keys);
-    prefetch_start(&values);
+}
+
+// Turns the scores into weights meanwhile. Fails if the range is too short.
+static bool aim_at_values(FewProducts *p, const QueryBand *band, int first_query, int count, KeyRange range) {
+    const KeyMatrix *v = &band->v;
+    p->lines = lines_of(v->data + range.first * v->key_stride, range.last - range.first, v->key_stride,
+                        band->width, v->stride);
+    prefetch_start(&p->lines);
     float highest[FEW_QUERIES];
-    for (int i = 0; i < count; i++) highest[i] = weigh(band, first_query + i, range, scores.to[i]);
-    if (needs_hidden_keys(band, range, highest, count)) return false;
-    multiply(&results, &values);
+    for (int i = 0; i < count; i++) {
+        highest[i] = weigh(band, first_query + i, range, p->to[i]);
+        p->from[i] = p->to[i];
+        p->to[i] = band->out + band->out_rows[first_query + i];
+    }
+    return !needs_hidden_keys(band, range, highest, count);
+}
+
+static bool attend_range(const QueryBand *bands, int heads, int first_query, int count, KeyRange range) {
+    FewProducts products[MOST_HEADS];
+    int head = 0;
+    do aim_at_keys(products + head, bands + head, first_query, count, range);
+    while (++head < heads);
+    multiply(products, heads, count);
+    for (head = 0; head < heads; head++)
+        if (!aim_at_values(products + head, bands + head, first_query, count, range)) return false;
+    multiply(products, heads, count);
     return true;
 }
 
-void PER_ISA(attend_few)(const QueryBand *band, int first_query, int count) {
-    INVARIANT(count <= FEW_QUERIES);
-    KeyRange range = PER_ISA(visible_keys)(band, first_query, count);
-    while (!attend_range(band, first_query, count, range)) range = (KeyRange){0, band->keys};
+void PER_ISA(attend_few)(const QueryBand *bands, int heads, int first_query, int count) {
+    INVARIANT(heads >= 1 && heads <= MOST_HEADS && count <= FEW_QUERIES);
+    KeyRange range = PER_ISA(visible_keys)(bands, first_query, count);
+    while (!attend_range(bands, heads, first_query, count, range)) range = (KeyRange){0, bands->keys};
 }

@@ -5,13 +5,13 @@
 #include "backends/cpu/vector/functions.h"
 
 KeyRange PER_ISA(visible_keys)(const QueryBand *band, int first_query, int count);
-void PER_ISA(attend_few)(const QueryBand *band, int first_query, int count);
+void PER_ISA(attend_few)(const QueryBand *bands, int heads, int first_query, int count);
 
 // Whether a query has found no score in the range that outweighs those outside it.
 INLINE bool needs_hidden_keys(const QueryBand *band, KeyRange range, const float *highest, int count) {
     if (range.last - range.first == band->keys) return false;
     for (int i = 0; i < count; i++)
-        if (highest[i] < SEEN_SCORE) return true;
+        if (highest[i] < seen_score(&band->mask)) return true;
     return false;
 }
 

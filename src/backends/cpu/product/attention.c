@@ -1,7 +1,10 @@
 // Float attention, cut into bands of queries for kernels/attention.h. Heads that share their keys and values
 // count as one head with more queries, so that those are read once for the whole group.
 //
-// A decoder's step may then have too few bands for the threads. In that case each head's visible keys are cut
+// Where a cache has its positions first, one head's keys are short runs with gaps between. A decoder's step
+// then takes a few neighbouring heads together, so that it reads memory in order.
+//
+// Such a step may have too few bands for the threads. In that case each head's visible keys are cut
 // into parts too, and the parts' results are averaged, each weighted by its share of the softmax.
 #include "backends/cpu/product/product.h"
 #include "backends/cpu/product/schedule.h"
@@ -15,7 +18,9 @@ enum { ROWS_Q, ROWS_OUT, ROWS_MASK, ROWS_BIAS, ROW_TABLES };
 typedef struct {
     const Node *node;
     const AttentionKernels *kernels;
-    Shape heads; // the node's batch, with 1 along the axes of a group
+    Shape heads;          // the node's batch, with 1 along the axes of a group
+    int together;         // heads in a task
+    int64_t head_scratch; // in floats
     Schedule schedule;
     const int64_t *rows[ROW_TABLES]; // offsets from a head's start
     // If the keys are cut:
@@ -28,7 +33,7 @@ static float *head_of(const Attend *attend, const Tensor *tensor, const MatrixLa
     return (float *)tensor->data + matrix_offset(&attend->heads, layout, head);
 }
 
-static QueryBand band_of(const Attend *attend, int64_t head, int64_t first, int64_t queries, void *scratch) {
+static QueryBand band_of(const Attend *attend, int64_t head, int64_t first, int64_t queries, char *scratch) {
     const Node *node = attend->node;
     const Attention *at = &node->attention;
     const Tensor *mask = node_input(node, 3), *bias = node_input(node, 4);
@@ -48,13 +53,23 @@ static QueryBand band_of(const Attend *attend, int64_t head, int64_t first, int6
                                 attend->rows[ROWS_MASK] + first, at->mask.column, at->mask_selects},
                        .bias = {bias ? head_of(attend, bias, &at->bias, head) : NULL,
                                 attend->rows[ROWS_BIAS] + first, at->bias.column, false},
-                       .scratch = scratch};
+                       .scratch = (float *)scratch + head % attend->together * attend->head_scratch};
+}
+
+static void attend_together(const Attend *attend, const QueryBand *bands) {
+    if (attend->together > 1)
+        attend->kernels->attend_few(bands, attend->together, 0, bands->queries);
+    else
+        attend->kernels->attend(bands);
 }
 
 static void attend_band(const void *state, const Work *work) {
     const Attend *attend = state;
-    const QueryBand band = band_of(attend, work->image, work->first_row, work->rows, work->scratch);
-    attend->kernels->attend(&band);
+    QueryBand bands[MOST_HEADS];
+    for (int i = 0; i < attend->together; i++)
+        bands[i] =
+            band_of(attend, work->image * attend->together + i, work->first_row, work->rows, work->scratch);
+    attend_together(attend, bands);
 }
 
 static bool run_bands(const Step *step, const Run *run) {
@@ -70,27 +85,39 @@ typedef struct {
     const Run *run;
 } Job;
 
+static KeyRange part_of(KeyRange visible, int part, int parts) {
+    const int64_t size = round_up(divide_up(visible.last - visible.first, parts), KEY_BLOCK / 4),
+                  first = MIN(visible.first + part * size, visible.last);
+    return (KeyRange){(int)first, (int)MIN(first + size, visible.last)};
+}
+
+static void keep_keys(QueryBand *band, KeyRange range) {
+    band->keys = range.last - range.first;
+    band->k.data += range.first * band->k.key_stride;
+    band->v.data += range.first * band->v.key_stride;
+    if (band->mask.data) band->mask.data += range.first * band->mask.stride;
+    if (band->bias.data) band->bias.data += range.first * band->bias.stride;
+}
+
 static void attend_part(const void *context, int index, int thread) {
     const Job *job = context;
     const Attend *attend = job->attend;
-    QueryBand band =
-        band_of(attend, index / attend->parts, 0, attend->schedule.band_rows, step_scratch(job->run, thread));
-    const KeyRange visible = attend->kernels->visible_keys(&band, 0, band.queries);
-    const int64_t size = round_up(divide_up(visible.last - visible.first, attend->parts), KEY_BLOCK / 4),
-                  first = visible.first + index % attend->parts * size, row = (int64_t)index * band.queries;
-    band.sums = attend->sums + row;
-    if (first >= visible.last) {
-        for (int i = 0; i < band.queries; i++) band.sums[i] = (SoftmaxSum){-FLT_MAX, 0};
-        return;
+    const int queries = (int)attend->schedule.band_rows, part = index % attend->parts;
+    QueryBand bands[MOST_HEADS];
+    KeyRange range = {0};
+    for (int i = 0; i < attend->together; i++) {
+        const int64_t head = index / attend->parts * attend->together + i,
+                      row = (head * attend->parts + part) * queries;
+        QueryBand *band = &bands[i];
+        *band = band_of(attend, head, 0, queries, step_scratch(job->run, thread));
+        if (!i) range = part_of(attend->kernels->visible_keys(band, 0, queries), part, attend->parts);
+        band->sums = attend->sums + row;
+        band->out = (float *)job->run->shared_scratch + row * band->width;
+        band->out_rows = attend->result_rows;
+        for (int query = 0; query < queries; query++) band->sums[query] = (SoftmaxSum){-FLT_MAX, 0};
+        if (range.first < range.last) keep_keys(band, range);
     }
-    band.keys = (int)MIN(size, visible.last - first);
-    band.k.data += first * band.k.key_stride;
-    band.v.data += first * band.v.key_stride;
-    if (band.mask.data) band.mask.data += first * band.mask.stride;
-    if (band.bias.data) band.bias.data += first * band.bias.stride;
-    band.out = (float *)job->run->shared_scratch + row * band.width;
-    band.out_rows = attend->result_rows;
-    attend->kernels->attend(&band);
+    if (range.first < range.last) attend_together(attend, bands);
 }
 
 // Fails if the query has seen no key, so that the hidden ones count as well.
@@ -99,7 +126,7 @@ static bool merge_parts(const QueryBand *band, int query, int parts, const Softm
     const int64_t end = (int64_t)parts * band->queries;
     float highest = -FLT_MAX, total = 0, *out = band->out + band->out_rows[query];
     for (int64_t row = query; row < end; row += band->queries) highest = MAX(highest, sums[row].highest);
-    if (highest < SEEN_SCORE) return false;
+    if (highest < seen_score(&band->mask)) return false;
     for (int i = 0; i < band->width; i++) out[i] = 0;
     for (int64_t row = query; row < end; row += band->queries) {
         const float weight = sums[row].total * expf(sums[row].highest - highest);
@@ -114,7 +141,7 @@ static bool merge_parts(const QueryBand *band, int query, int parts, const Softm
 static bool run_parts(const Step *step, const Run *run) {
     const Attend *attend = step->state;
     const int64_t heads = shape_count(&attend->heads);
-    pool_run(run->pool, (int)heads * attend->parts, attend_part, &(Job){attend, run});
+    pool_run(run->pool, (int)attend->schedule.work.images * attend->parts, attend_part, &(Job){attend, run});
     for (int64_t head = 0; head < heads; head++) {
         const QueryBand band = band_of(attend, head, 0, attend->schedule.band_rows, step_scratch(run, 0));
         const int64_t row = head * attend->parts * band.queries;
@@ -129,10 +156,10 @@ static bool run_parts(const Step *step, const Run *run) {
 
 // The fewest that give each thread the same work.
 static int count_parts(const Planner *planner, const Schedule *schedule, int keys) {
-    const int64_t heads = schedule->work.images, threads = schedule->threads;
-    if (schedule->bands > 1 || heads >= threads * planner_tuning(planner)->threads.fewest_tasks) return 1;
+    const int64_t tasks = schedule->work.images, threads = schedule->threads;
+    if (schedule->bands > 1 || tasks >= threads * planner_tuning(planner)->threads.fewest_tasks) return 1;
     int parts = 1;
-    while (heads * parts % threads && parts < keys / KEY_BLOCK) parts++;
+    while (tasks * parts % threads && parts < keys / KEY_BLOCK) parts++;
     return parts;
 }
 
@@ -165,6 +192,16 @@ static const int64_t *list_rows(Planner *planner, const Shape *group, int querie
     return rows;
 }
 
+// How many heads to take at a time. They must lie side by side at each position, and share their mask.
+static int count_neighbours(const Attention *at, const Shape *heads, int64_t queries) {
+    int axis = heads->rank - 1;
+    while (axis >= 0 && heads->dim[axis] == 1) axis--;
+    if (axis < 0 || queries > FEW_QUERIES || at->k.batch[axis] != at->depth || at->mask.batch[axis]) return 1;
+    int count = MOST_HEADS;
+    while (heads->dim[axis] % count) count--;
+    return count;
+}
+
 static bool attention_build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
     if (product_is_degenerate(node)) return hand_to_reference(planner, step);
@@ -187,7 +224,8 @@ static bool attention_build(Planner *planner, Step *step) {
     const double scores = (double)heads * (double)MAX(queries, FEW_QUERIES) * at->keys,
                  multiplies =
                      (double)at->depth + at->width + planner_tuning(planner)->gemm.softmax_multiplies;
-    const Workload work = {.images = heads,
+    attend->together = count_neighbours(at, &attend->heads, queries);
+    const Workload work = {.images = heads / attend->together,
                            .height = queries,
                            .most_rows = (int64_t)BAND_PANELS * kernels->nr,
                            .least_rows = kernels->nr,
@@ -197,7 +235,8 @@ static bool attention_build(Planner *planner, Step *step) {
     if (!schedule_init(planner, &attend->schedule, &work)) return false;
     const QueryBand tallest = {
         .queries = (int)attend->schedule.band_rows, .keys = at->keys, .depth = at->depth, .width = at->width};
-    step->thread_scratch = (size_t)attention_scratch(&tallest, kernels->nr) * sizeof(float);
+    attend->head_scratch = attention_scratch(&tallest, kernels->nr);
+    step->thread_scratch = (size_t)(attend->together * attend->head_scratch) * sizeof(float);
     step->kernel = "attention";
     step->run = run_bands;
     step->state = attend;
