@@ -89,9 +89,9 @@ static Tensor *cut_weights(Rewriter *rewriter, const Tensor *weights, int32_t fi
     const Constant *whole = weights->constant;
     const size_t size = (size_t)shape_count(&shape) * type_size(whole->stored_type);
     Tensor *cut = add_blank_tensor(rewriter, weights, &shape);
-    if (!allocated(rewriter, cut && derive_constant(rewriter->graph, cut, weights,
-                                                    digest_number(digest_number(0, first), count), size,
-                                                    copy_cut, &(Cut){weights, first, count})))
+    if (!cut || !allocated(rewriter, derive_constant(rewriter->graph, cut, weights,
+                                                     digest_number(digest_number(0, first), count), size,
+                                                     copy_cut, &(Cut){weights, first, count})))
         return NULL;
     cut->constant->stored_type = whole->stored_type;
     cut->constant->stored_quant = whole->stored_quant;

@@ -35,8 +35,8 @@ static void make_current(Execution *execution, RegionState *state, KeptPlan *kep
 
 static void drop_plan(Execution *execution, RegionState *state, KeptPlan **link) {
     KeptPlan *kept = *link; // which lies in its plan's arena
-    if (state->current == kept) make_current(execution, state, NULL);
     if (execution->last_run == kept->plan) execution->last_run = NULL;
+    if (state->current == kept) make_current(execution, state, NULL);
     *link = kept->next;
     state->kept_count--;
     execution->kept_size -= kept->size;

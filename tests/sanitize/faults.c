@@ -7,6 +7,7 @@
 #include "base/maths.h"
 #include "exercise.h"
 #include "inject.h"
+#include "runtime/plan.h"
 
 #include <dlfcn.h>
 #include <stdarg.h>
@@ -65,7 +66,20 @@ typedef struct {
     const char *options[2];
 } Way;
 
+// An attempt's plans are numbered from 1. One that fails for want of memory is followed by a lean one.
+static int plans, first_lean_plan, refused_plan;
+
+Plan *__real_plan_create(const PlanRequest *request, Error *error);
+Plan *__wrap_plan_create(const PlanRequest *request, Error *error) {
+    plans++;
+    if (request->is_lean && !first_lean_plan) first_lean_plan = plans;
+    if (plans != refused_plan) return __real_plan_create(request, error);
+    error_out_of_memory(error);
+    return NULL;
+}
+
 static Outcome attempt(const char *path, const Way *way) {
+    plans = first_lean_plan = 0;
     return way->front == ALONE ? run_alone(path, way->options)
                                : run_in_host(path, way->options, way->front == OPAQUE);
 }
@@ -73,6 +87,16 @@ static Outcome attempt(const char *path, const Way *way) {
 static bool is_clean(const Outcome *outcome, const Outcome *expected) {
     if (outcome->ran) return expected->ran && outcome->digest == expected->digest;
     return strstr(outcome->error.text, "memory") || !strcmp(outcome->error.text, expected->error.text);
+}
+
+// A lean plan may round differently. Its right answer is that of an attempt which gets there with nothing
+// half done.
+static bool is_clean_and_lean(const Outcome *outcome, const char *path, const Way *way) {
+    if (!first_lean_plan) return false;
+    refused_plan = first_lean_plan - 1;
+    const Outcome expected = attempt(path, way);
+    refused_plan = 0;
+    return is_clean(outcome, &expected);
 }
 
 // Returns whether the model runs when nothing fails.
@@ -83,9 +107,11 @@ static bool fail_in_turn(const char *path, const Way *way) {
         inject_arm();
         const Outcome outcome = attempt(path, way);
         failed = inject_disarm();
-        if (is_clean(&outcome, &expected) && !has_leaked()) continue;
-        fprintf(stderr, "%s, front %d, %s: a leak or a wrong outcome: %s\n", path, way->front,
-                way->options[0], outcome.ran ? "it ran" : outcome.error.text);
+        const bool leaked = has_leaked();
+        if (!leaked && (is_clean(&outcome, &expected) || is_clean_and_lean(&outcome, path, way))) continue;
+        fprintf(stderr, "%s, front %d, %s: %s: %s\n", path, way->front, way->options[0],
+                leaked ? "a leak" : "a wrong outcome", outcome.ran ? "it ran" : outcome.error.text);
+        if (failed) inject_print_stack();
         exit(1);
     }
     return expected.ran;

@@ -7,13 +7,17 @@
 #include <execinfo.h>
 #include <pthread.h>
 #include <sanitizer/allocator_interface.h>
+#include <sanitizer/common_interface_defs.h>
 #include <sanitizer/lsan_interface.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 static bool armed;
 static int injected;
 static uint64_t failed_paths[1 << 16]; // a hash set
+static void *stack[16];                // of the last call that might have failed
+static int depth;
 static size_t mapped, mapped_before, heap_before;
 
 void inject_arm(void) {
@@ -32,6 +36,14 @@ int inject_count(void) {
     return injected;
 }
 
+void inject_print_stack(void) {
+    for (int i = 0; i < depth; i++) {
+        char line[256];
+        __sanitizer_symbolize_pc(stack[i], "%f %s:%l", line, sizeof line);
+        fprintf(stderr, "    %s\n", line);
+    }
+}
+
 // The C library and the host keep a little from a first use, so growth only prompts the slow search.
 bool has_leaked(void) {
     return mapped != mapped_before ||
@@ -40,8 +52,8 @@ bool has_leaked(void) {
 
 static bool fails(void) {
     if (!armed) return false;
-    void *stack[16];
-    const uint64_t path = digest_of(1, stack, (size_t)backtrace(stack, COUNT_OF(stack)) * sizeof *stack);
+    depth = backtrace(stack, COUNT_OF(stack));
+    const uint64_t path = digest_of(1, stack, (size_t)depth * sizeof *stack);
     uint64_t slot = path * UINT64_C(0x9e3779b97f4a7c15) >> 48;
     while (failed_paths[slot] && failed_paths[slot] != path) slot = (slot + 1) % COUNT_OF(failed_paths);
     if (failed_paths[slot]) return false;

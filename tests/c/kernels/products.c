@@ -208,7 +208,7 @@ static void expect_attention(const Bench *bench, const QueryBand *band, int quer
     }
     double total = 0;
     for (int j = 0; j < band->keys; j++) total += scores[j] = expf(scores[j] - highest);
-    expect(bench, band->sums[query].total * exp(band->sums[query].highest - highest) / total, 1, 1e-5);
+    expect(bench, band->sums[query].total * expf(band->sums[query].highest - highest) / total, 1, 1e-5);
     for (int i = 0; i < band->width; i++) {
         double sum = 0;
         for (int j = 0; j < band->keys; j++)
