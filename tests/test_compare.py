@@ -77,6 +77,17 @@ def test_names_the_first_node_that_differs(tmp_path, position):
     assert f"the first node that differs is {position}, TANH" in said
 
 
+def test_lists_what_only_the_delegate_declines(tmp_path):
+    """Without an interpreter, ablegate would run the WHERE too."""
+    model = Model()
+    x = model.input([1000])
+    places = model.op("WHERE", [x], "int64", shape=[1, 1])
+    model.output(places, model.op("TANH", [x], shape=[1000]), model.op("NEG", [x], shape=[1000]))
+    said = compare(save(model, tmp_path), "--tolerance", 0, status=1)
+    assert "declined 1 WHERE: its output's shape depends on the values" in said
+    assert "the first node that differs is 1, TANH" in said
+
+
 def port(shape, dtype="float32", scale=0, zero_point=0, dynamic_axes=()):
     return Port("x", np.dtype(dtype), shape, dynamic_axes, scale, zero_point, scale)
 

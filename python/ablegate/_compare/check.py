@@ -5,15 +5,14 @@ import dataclasses
 import functools
 import math
 import time
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._library import library, open_model, text
 from . import accuracy
 from .accuracy import Runs, Verdict
 from .engines import Arrays, Interpreter, Job, answers
+from .nodes import VARIABLE_OPERATORS, Node, read_nodes
 from .ports import Ports, read_ports
 from .process import Runner
 from .reference import float_answers
@@ -26,18 +25,8 @@ _DITHERED_RUNS = 8
 _FURTHER = 1.25  # times XNNPACK's distance from the float model
 
 
-@dataclass(frozen=True)
-class Node:
-    index: int
-    operator: str
-    declined: str | None
-
-
 def _survey(job: Job) -> tuple[list[Node], Ports, list[Arrays], list[str]]:
-    model = open_model(job.model, job.options)
-    signature = library().ablegate_model_signature(model, 0).contents
-    found = [pointer.contents for pointer in signature.nodes[: signature.node_count]]
-    nodes = [Node(i, text(x.name), x.declined and text(x.declined)) for i, x in enumerate(found)]
+    nodes = read_nodes(job)
     ports = read_ports(Interpreter(job, "xnnpack").host)
     return nodes, ports, *samples(job, ports.inputs)
 
@@ -103,9 +92,8 @@ class Check:
                 verdict = self._judge.verdict(runs, self._optimised + self._reference, self._shaken)
         return verdict
 
-    def _first_difference(self, whole: Verdict) -> Record:
+    def _first_difference(self, whole: Verdict, taken: list[Node]) -> Record:
         """Bisects over how many nodes are delegated, for the one with which the outputs go wrong."""
-        taken = [node for node in self.nodes if not node.declined]
         verdicts = {len(taken) - 1: whole}
 
         def differs_up_to(last: int) -> bool:
@@ -149,9 +137,11 @@ class Check:
         if distances:
             record["agrees"] = as_near or (verdict.agrees and not distances["further"])
             distances["decided"] = distances["further"] or record["agrees"] != verdict.agrees
-        if not record["agrees"] and not verdict.agrees and not all(node.declined for node in self.nodes):
+        # Under max-delegated-nodes, which the search sets, variables stay with the interpreter.
+        taken = [x for x in self.nodes if not x.declined and x.operator not in VARIABLE_OPERATORS]
+        if not record["agrees"] and not verdict.agrees and taken:
             try:
-                record["first_difference"] = self._first_difference(verdict)
+                record["first_difference"] = self._first_difference(verdict, taken)
             except TimeoutError:
                 self._unfinished.append("the search for the first node that differs")
         outputs = enumerate(self._ports.outputs)
