@@ -16,12 +16,12 @@ static float nearest(float x) {
     return copysignf(size < 0x1p23f ? size + 0x1p23f - 0x1p23f : size, x);
 }
 
-static float below(float x) {
+static float floor_of(float x) {
     return nearest(x) - (nearest(x) > x ? 1.0f : 0.0f);
 }
 
-static float above(float x) {
-    return -below(-x);
+static float ceiling_of(float x) {
+    return -floor_of(-x);
 }
 
 // The exact quotient's floor. From 2^52 up a double has no fraction.
@@ -68,8 +68,8 @@ void map_function(const Node *node, int64_t count, const float *as, const float 
     case FN_LOG: MAP(logf(a)) break;
     case FN_SIN: MAP(sinf(a)) break;
     case FN_COS: MAP(cosf(a)) break;
-    case FN_FLOOR: MAP(below(a)) break;
-    case FN_CEIL: MAP(above(a)) break;
+    case FN_FLOOR: MAP(floor_of(a)) break;
+    case FN_CEIL: MAP(ceiling_of(a)) break;
     case FN_ROUND: MAP(nearest(a)) break;
     case FN_SIGN: MAP(a > 0 ? 1.0f : a < 0 ? -1.0f : 0.0f) break;
     case FN_ADD: MAP(a + b) break;
@@ -95,7 +95,7 @@ float scalar_function(const Node *node, float a, float b) {
 }
 
 typedef struct {
-    double above, below;
+    double numerator, denominator;
 } Fraction;
 
 // The last convergent of the continued fraction of x, which is in [0, 1], whose terms fit 16 bits.
@@ -103,22 +103,25 @@ static Fraction close_fraction(double x) {
     Fraction before = {1, 0}, last = {0, 1};
     while (x > 1.0 / INT16_MAX) {
         const double term = floor(1 / x);
-        const Fraction next = {term * last.above + before.above, term * last.below + before.below};
-        if (next.below > INT16_MAX) break;
+        const Fraction next = {term * last.numerator + before.numerator,
+                               term * last.denominator + before.denominator};
+        if (next.denominator > INT16_MAX) break;
         before = last, last = next, x = 1 / x - term;
     }
     return last;
 }
 
-// Only inputs that are far coarser than the output need a better ratio.
+// Replaces the scales a and b by whole numbers in nearly their ratio. That is near enough unless the inputs
+// are far coarser than the output.
 static Scaling scaling_of_sum(double a, double b, double out) {
     const double fine = MIN(a, b), coarse = MAX(a, b);
     const Fraction ratio = close_fraction(fine / coarse);
-    const double error =
-        UINT8_MAX * coarse / out * fabs(ratio.above / ratio.below - fine / coarse); // in steps
-    Scaling scaling = {.multiplier = (float)(coarse / ratio.below / out), .whole = error <= 1.0 / 32};
-    scaling.scale[b < a] = (float)ratio.above;
-    scaling.scale[b >= a] = (float)ratio.below;
+    const double error_in_steps =
+        UINT8_MAX * coarse / out * fabs(ratio.numerator / ratio.denominator - fine / coarse);
+    Scaling scaling = {.multiplier = (float)(coarse / ratio.denominator / out),
+                       .whole = error_in_steps <= 1.0 / 32};
+    scaling.scale[b < a] = (float)ratio.numerator;
+    scaling.scale[b >= a] = (float)ratio.denominator;
     return scaling;
 }
 
@@ -132,8 +135,8 @@ Scaling node_scaling(const Node *node) {
                               ? (Scaling){{1, 1}, product_multiplier(node, 0), true}
                               : scaling_of_sum(a->quant.scale, b->quant.scale, out->quant.scale);
     const float largest = UINT8_MAX * UINT8_MAX * MAX(whole.scale[0], whole.scale[1]) * whole.multiplier;
-    return whole.whole && largest < 0x1p31f ? whole
-                                            : real; // results are rounded to int32 before they are clamped
+    // Results are rounded to int32 before they are clamped.
+    return whole.whole && largest < 0x1p31f ? whole : real;
 }
 
 static int32_t exponential_weight(const Node *node, int32_t distance) {
@@ -162,12 +165,12 @@ ResizeTap resize_tap(const Node *node, int axis, int32_t position) {
     const float centre = resize->half_pixel_centres ? 0.5f : 0;
     const float scaled = ((float)position + centre) * ((float)from / (float)to);
     if (!resize->bilinear) {
-        const int64_t closest = (int64_t)(resize->align_corners ? roundf(scaled) : below(scaled));
+        const int64_t closest = (int64_t)(resize->align_corners ? roundf(scaled) : floor_of(scaled));
         return (ResizeTap){(int32_t)MIN(closest, last), (int32_t)MIN(closest, last), 0};
     }
     const bool fixed_point = x->type == TYPE_I8 || x->type == TYPE_I16;
     const float source = fixed_point ? fixed_point_source(resize, from, to, position) : scaled - centre;
-    const int64_t before = (int64_t)below(source), after = (int64_t)above(source);
+    const int64_t before = (int64_t)floor_of(source), after = (int64_t)ceiling_of(source);
     const int32_t first = (int32_t)CLAMP(before, 0, last), second = (int32_t)CLAMP(after, 0, last);
     return (ResizeTap){first, second, first == second ? 0 : source - (float)first};
 }
@@ -179,7 +182,6 @@ bool is_scalar_arithmetic(const Node *node) {
         has_bounds(node))
         return false;
     if (type == TYPE_BOOL) return function == FN_AND || function == FN_OR;
-    return (type == TYPE_I32 || type == TYPE_I64) &&
-           (function >= FN_EQUAL || (function >= FN_ADD && function <= FN_MUL)) &&
-           function <= FN_GREATER_EQUAL;
+    return (type == TYPE_I32 || type == TYPE_I64) && ((function >= FN_ADD && function <= FN_MUL) ||
+                                                      (function >= FN_EQUAL && function <= FN_GREATER_EQUAL));
 }

@@ -8,7 +8,7 @@
 typedef struct {
     int index;
     NodeView view;
-    bool taken, is_source;
+    bool taken, is_constant;
     const char *reason; // why it was declined, if it was
     int stage;          // its place in the host's sequence of partitions, ours and its own in turn
 } Candidate;
@@ -26,7 +26,7 @@ static bool reads_only_constants(const Claim *claim, const SubgraphView *view, c
     for (int i = 0; i < node->input_count; i++) {
         const int input = node->inputs[i];
         TensorView tensor;
-        if (input < 0 || claim->source[input] >= 0) continue;
+        if (input < 0 || claim->constant_writer[input] >= 0) continue;
         if (!view->tensor(view, input, &tensor, NULL) || !tensor.is_constant) return false;
     }
     return true;
@@ -48,9 +48,9 @@ static bool ask_importer(Survey *survey, const SubgraphView *view, Importer *imp
             continue;
         }
         taken++;
-        node->is_source = !is_control(&node->view) && reads_only_constants(claim, view, &node->view);
-        for (int i = 0; node->is_source && i < node->view.output_count; i++)
-            claim->source[node->view.outputs[i]] = node->index;
+        node->is_constant = !is_control(&node->view) && reads_only_constants(claim, view, &node->view);
+        for (int i = 0; node->is_constant && i < node->view.output_count; i++)
+            claim->constant_writer[node->view.outputs[i]] = node->index;
     }
     return true;
 }
@@ -98,7 +98,7 @@ static bool keep_largest_partitions(Survey *survey, Error *error) {
     int *weight = ARENA_NEW(&survey->claim->arena, int, survey->count);
     if (!weight || !find_stages(survey)) return OUT_OF_MEMORY(error);
     for (const Candidate *node = survey->nodes; node < survey->nodes + survey->count; node++)
-        weight[node->stage] += node->taken && !node->is_source;
+        weight[node->stage] += node->taken && !node->is_constant;
     for (int kept = 0; kept < MIN(limit, survey->count); kept++) {
         int largest = 0;
         for (int stage = 1; stage < survey->count; stage++)
@@ -119,16 +119,16 @@ static bool any_marked(const bool *marks, const int32_t *tensors, int count) {
     return false;
 }
 
-// A source that feeds only the host's nodes stays with them, or XNNPACK would not see their weights as
-// static.
-static bool return_sources(Survey *survey, Error *error) {
+// A constant node that feeds only the host's nodes stays with them, or XNNPACK would not see their weights
+// as static.
+static bool return_constant_nodes(Survey *survey, Error *error) {
     bool *we_read = ARENA_NEW(&survey->claim->arena, bool, survey->tensor_count);
     if (!we_read) return OUT_OF_MEMORY(error);
     bool *host_reads = survey->claim->host_reads;
     for (int n = survey->count - 1; n >= 0; n--) {
         Candidate *node = &survey->nodes[n];
         const NodeView *view = &node->view;
-        if (node->is_source && any_marked(host_reads, view->outputs, view->output_count) &&
+        if (node->is_constant && any_marked(host_reads, view->outputs, view->output_count) &&
             !any_marked(we_read, view->outputs, view->output_count))
             node->taken = false;
         for (int i = 0; i < view->input_count; i++)
@@ -138,6 +138,7 @@ static bool return_sources(Survey *survey, Error *error) {
 }
 
 // One line for each operator, with the first node's reason. Returns whether there was any.
+// `python -m ablegate` reads the debug lines, up to the "took" of claim_nodes.
 static bool report_declines(Survey *survey) {
     const Options *options = survey->options;
     Candidate *end = survey->nodes + survey->count;
@@ -174,6 +175,7 @@ static void list_taken(const Survey *survey, TfLiteIntArray *list) {
     qsort(list->data, (size_t)list->size, sizeof *list->data, compare_indices);
 }
 
+// Tells the module how the subgraphs that a declined node calls will be run.
 static bool note_host_calls(const Survey *survey, const NodeView *node) {
     const Host *host = survey->host;
     const bool is_branch = node->builtin_code != BUILTIN_WHILE && node->builtin_code != BUILTIN_CALL_ONCE;
@@ -216,14 +218,14 @@ static bool start_survey(Survey *survey, Claim *claim, HostModel *model, Module 
     *survey =
         (Survey){ARENA_NEW(&claim->arena, Candidate, plan->size), plan->size, tensors, claim, host, options};
     claim->nodes = arena_alloc(&claim->arena, (size_t)plan->size + 1, sizeof(int32_t));
-    claim->source = ARENA_NEW(&claim->arena, int32_t, tensors);
+    claim->constant_writer = ARENA_NEW(&claim->arena, int32_t, tensors);
     claim->readers = ARENA_NEW(&claim->arena, int32_t, tensors);
     claim->host_reads = ARENA_NEW(&claim->arena, bool, tensors);
-    if (!survey->nodes || !claim->rules.facts || !claim->nodes || !claim->source || !claim->readers ||
-        !claim->host_reads)
+    if (!survey->nodes || !claim->rules.facts || !claim->nodes || !claim->constant_writer ||
+        !claim->readers || !claim->host_reads)
         return OUT_OF_MEMORY(error);
     for (int i = 0; i < survey->count; i++) survey->nodes[i].index = plan->data[i];
-    for (int i = 0; i < tensors; i++) claim->source[i] = -1;
+    for (int i = 0; i < tensors; i++) claim->constant_writer[i] = -1;
     return true;
 }
 
@@ -259,7 +261,7 @@ bool would_claim_variables(HostModel *model, Module *module, Engine *engine) {
 bool claim_nodes(Claim *claim, HostModel *model, Module *module, Engine *engine, Error *error) {
     Survey survey;
     if (!start_survey(&survey, claim, model, module, engine, error) || !survey_nodes(&survey, error) ||
-        !keep_largest_partitions(&survey, error) || !return_sources(&survey, error) ||
+        !keep_largest_partitions(&survey, error) || !return_constant_nodes(&survey, error) ||
         !note_calls(&survey, model, error))
         return false;
     const Host *host = survey.host;

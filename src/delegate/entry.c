@@ -6,7 +6,7 @@
 #include <ablegate.h>
 #include <stdlib.h>
 
-// They are too large for a small stack.
+// On the heap, as Options is too large for the small stack that a host may have.
 static Options *new_options(Error *error) {
     Options *options = malloc(sizeof *options);
     if (options)

@@ -26,8 +26,8 @@ static bool list_node(Extraction *extraction, int index) {
     return true;
 }
 
-// The partition's nodes, and those sources of their inputs that the host has put elsewhere. The model's order
-// suits both.
+// The partition's nodes, and the constant nodes behind their inputs that the host has put elsewhere. They are
+// sorted into the model's order, in which a writer comes before its readers.
 static bool list_nodes(Extraction *extraction, const TfLiteIntArray *own) {
     for (int i = 0; i < own->size; i++)
         if (!list_node(extraction, own->data[i])) return false;
@@ -38,8 +38,8 @@ static bool list_nodes(Extraction *extraction, const TfLiteIntArray *own) {
             const int input = node.inputs[i];
             if (input < 0) continue;
             extraction->readers[input]++;
-            const int source = extraction->claim->source[input];
-            if (source >= 0 && !extraction->is_written[input] && !list_node(extraction, source)) return false;
+            const int writer = extraction->claim->constant_writer[input];
+            if (writer >= 0 && !extraction->is_written[input] && !list_node(extraction, writer)) return false;
         }
     }
     qsort(extraction->nodes, (size_t)extraction->node_count, sizeof(int32_t), compare_indices);
@@ -57,7 +57,7 @@ static bool import_nodes(const Extraction *extraction, Importer *importer) {
     return true;
 }
 
-// Leaves out handles, and what comes from a source unless `needed` marks it.
+// Leaves out handles, and what a constant node writes unless `needed` marks it.
 static int32_t *list_tensors(Extraction *extraction, const TfLiteIntArray *all, const bool *needed,
                              int *count) {
     const Claim *claim = extraction->claim;
@@ -65,7 +65,7 @@ static int32_t *list_tensors(Extraction *extraction, const TfLiteIntArray *all, 
     for (int i = 0; list && i < all->size; i++) {
         const int tensor = all->data[i];
         if (tensor >= 0 && !claim->rules.facts[tensor].handle &&
-            (claim->source[tensor] < 0 || (needed && needed[tensor])))
+            (claim->constant_writer[tensor] < 0 || (needed && needed[tensor])))
             list[(*count)++] = tensor;
     }
     return list;
@@ -92,7 +92,7 @@ Graph *extract_partition(const Claim *claim, const TfLiteIntArray *nodes, const 
                          const TfLiteIntArray *outputs, Error *error) {
     const int tensors = claim->view->tensor_count;
     Extraction extraction = {claim, .error = error};
-    // A source has an output of its own.
+    // Each constant node has an output of its own, so there are no more of them than tensors.
     extraction.nodes = ARENA_NEW(&extraction.arena, int32_t, (size_t)nodes->size + (size_t)tensors);
     extraction.is_written = ARENA_NEW(&extraction.arena, bool, tensors);
     extraction.readers = ARENA_NEW(&extraction.arena, int32_t, tensors);

@@ -54,8 +54,8 @@ static uint32_t open_axes(const Host *host, const Tensor *input) {
     return tensor.open_axes;
 }
 
-// The host's IF lends a static output the memory of its own, and does not take that back if any branch turns
-// dynamic later. So a branch whose shapes could ever make it so is dynamic from the start.
+// If a branch's outputs are static, the host's IF points them at the memory of its own outputs. It does not
+// undo that if a branch turns dynamic later. So a branch that could ever turn dynamic is so from the start.
 static bool could_turn_dynamic(const Graph *graph, const Host *host) {
     for (int i = 0; i < graph->input_count; i++)
         if (open_axes(host, graph->inputs[i])) return true;

@@ -26,8 +26,10 @@ static bool would_claim(Host host, Module *module, Engine *engine) {
     return would;
 }
 
-// The opaque interface cannot list the subgraphs, a limit could give nodes back after this survey, and
-// another delegate's partition could hide a user.
+// The variables stay with the host in three cases where a user of one might not be seen or kept:
+// - The interface is the opaque one, which lacks `keep_order`. It cannot list the subgraphs.
+// - A limit on nodes or partitions is set, which could give nodes back after this survey.
+// - Another delegate has been applied, whose partitions hide their nodes.
 bool survey_variables(Module *module, const Host *host, Engine *engine, Error *error) {
     const Options *options = engine_options(engine);
     if (module->is_surveyed || !host->calls->keep_order || options->max_nodes >= 0 || options->max_partitions)

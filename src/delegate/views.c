@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-// The host numbers the types as the file format does, but for float32, float16 and those after it.
+// The host numbers "no type" 0 and float16 10, where the file format has float16 as 1. So the two agree from
+// int32 to int8, and the host's numbers for float32 and for the types after float16 are one higher.
 static int file_type_code(int type) {
     enum { HOST_FLOAT32 = 1, HOST_FLOAT16 = 10, FILE_FLOAT16 = 1 };
     if (type == HOST_FLOAT16) return FILE_FLOAT16;
@@ -92,11 +93,7 @@ static bool view_node(const SubgraphView *subgraph, int index, NodeView *node, E
            FAIL(error, "the interpreter has no node %d", index);
 }
 
-static const SubgraphView *view_subgraph(const SubgraphView *view, int index, Error *error) {
-    const HostSubgraph *caller = view->context, *callee = host_subgraph(caller->model, index, error);
-    return callee ? &callee->view : NULL;
-}
-
+static const SubgraphView *view_subgraph(const SubgraphView *view, int index, Error *error);
 static const SubgraphView *view_nodes(const SubgraphView *view, int index, Error *error);
 
 static void start_view(HostSubgraph *subgraph, HostModel *model, Host host) {
@@ -160,7 +157,9 @@ static bool find_ports(HostModel *model, HostSubgraph *subgraph, Error *error) {
     return stored->view.node_count == view->node_count && stored->view.tensor_count <= view->tensor_count;
 }
 
-static HostSubgraph *acquire(HostModel *model, int index, bool needs_ports, Error *error) {
+// NULL if the model has no such subgraph, or the host cannot show as much of it as is needed.
+static const SubgraphView *acquire(const SubgraphView *caller, int index, bool needs_ports, Error *error) {
+    HostModel *model = ((const HostSubgraph *)caller->context)->model;
     HostSubgraph *subgraph = model->opened;
     while (subgraph && subgraph->index != index) subgraph = subgraph->next;
     Host host = model->offered.host;
@@ -175,16 +174,15 @@ static HostSubgraph *acquire(HostModel *model, int index, bool needs_ports, Erro
         subgraph->has_nodes = count_nodes(&host, &subgraph->view.node_count);
         subgraph->is_whole = subgraph->has_nodes && find_ports(model, subgraph, NULL);
     }
-    if (needs_ports ? subgraph->is_whole : subgraph->has_nodes) return subgraph;
+    if (needs_ports ? subgraph->is_whole : subgraph->has_nodes) return &subgraph->view;
     error_set(error, "the interpreter does not show subgraph %d", index);
     return NULL;
 }
 
-HostSubgraph *host_subgraph(HostModel *model, int index, Error *error) {
-    return acquire(model, index, true, error);
+static const SubgraphView *view_subgraph(const SubgraphView *view, int index, Error *error) {
+    return acquire(view, index, true, error);
 }
 
 static const SubgraphView *view_nodes(const SubgraphView *view, int index, Error *error) {
-    const HostSubgraph *caller = view->context, *callee = acquire(caller->model, index, false, error);
-    return callee ? &callee->view : NULL;
+    return acquire(view, index, false, error);
 }

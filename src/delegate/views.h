@@ -26,5 +26,3 @@ struct HostModel {
 
 HostModel *host_model_open(Host host, Error *error);
 void host_model_close(HostModel *model);
-// NULL if the model has no such subgraph, or the host cannot show it.
-HostSubgraph *host_subgraph(HostModel *model, int index, Error *error);

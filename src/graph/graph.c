@@ -174,7 +174,7 @@ bool node_is_dead(const Node *node) {
         const Tensor *output = node->outputs[i];
         if (output && (output->readers || output->is_output)) return false;
     }
-    return !node_reads_variable(node) && node->op <= OP_LOAD;
+    return !node_reads_variable(node) && (node->op == OP_LOAD || !node_is_control(node));
 }
 
 void graph_remove_dead_nodes(Graph *graph) {

@@ -220,7 +220,7 @@ static bool inline_callee(const CallSite *site, int which, Values arguments, int
 typedef struct {
     int first;
     Values like;
-    const bool *passes; // by value, or NULL: it never changes, and so needs no holder
+    const bool *is_invariant; // for each value, or NULL: a loop hands it on unchanged, so it needs no holder
 } Holders;
 
 static Holders make_holders(const CallSite *site, int count) {
@@ -233,7 +233,7 @@ static bool store(const CallSite *site, Holders *holders, Values values) {
     for (int i = 0; i < values.count; i++) {
         const Value like = holders->like.at[i];
         if (like.handle != values.at[i].handle) return FAIL(site->error, "it chooses a variable as it runs");
-        if (like.handle || (holders->passes && holders->passes[i])) continue;
+        if (like.handle || (holders->is_invariant && holders->is_invariant[i])) continue;
         if (!expect_type(site, values.at[i], like.tensor->type) ||
             !add_node(site, OP_STORE, values.at[i].tensor, NULL, (Holder){.index = holders->first + i}))
             return false;
@@ -245,7 +245,7 @@ static bool load(const CallSite *site, const Holders *holders, Values *values) {
     if (!make_values(site, holders->like.count, values)) return false;
     for (int i = 0; i < values->count; i++) {
         const Value like = values->at[i] = holders->like.at[i];
-        if (like.handle || (holders->passes && holders->passes[i])) continue;
+        if (like.handle || (holders->is_invariant && holders->is_invariant[i])) continue;
         Tensor *tensor = values->at[i].tensor = add_tensor(site, like.tensor->type);
         if (!tensor || !add_node(site, OP_LOAD, NULL, tensor, (Holder){.index = holders->first + i}))
             return false;
@@ -296,17 +296,17 @@ static bool import_branches(const CallSite *site) {
 
 enum { CONDITION, BODY };
 
-static bool find_passed_values(const CallSite *site, Holders *holders) {
+static bool find_invariants(const CallSite *site, Holders *holders) {
     const SubgraphView *view = site->scope->view;
     const SubgraphView *body = view->open_subgraph(view, site->options.callees[BODY], site->error);
     if (!body) return false;
     const Ports *ports = &body->ports;
     const int count = site->node->input_count;
-    bool *passes = ARENA_NEW(&site->graph->arena, bool, (size_t)count);
-    for (int i = 0; passes && i < count && i < ports->input_count && i < ports->output_count; i++)
-        passes[i] = ports->inputs[i] == ports->outputs[i];
-    holders->passes = passes;
-    return passes || OUT_OF_MEMORY(site->error);
+    bool *is_invariant = ARENA_NEW(&site->graph->arena, bool, (size_t)count);
+    for (int i = 0; is_invariant && i < count && i < ports->input_count && i < ports->output_count; i++)
+        is_invariant[i] = ports->inputs[i] == ports->outputs[i];
+    holders->is_invariant = is_invariant;
+    return is_invariant || OUT_OF_MEMORY(site->error);
 }
 
 static bool may_take_loop(const CallSite *site, Value condition, Values start, Values before, Values after) {
@@ -323,7 +323,7 @@ static bool import_while(const CallSite *site) {
     if (site->node->output_count != count) return FAIL(site->error, "it has not as many outputs as inputs");
     Values start, before, after, condition, results;
     Holders holders = make_holders(site, count);
-    return read_inputs(site, &start) && find_passed_values(site, &holders) && store(site, &holders, start) &&
+    return read_inputs(site, &start) && find_invariants(site, &holders) && store(site, &holders, start) &&
            inline_callee(site, CONDITION, start, 1, &condition) && mark_if(site, OP_IF, *condition.at) &&
            mark(site, OP_LOOP) && load(site, &holders, &before) &&
            inline_callee(site, BODY, before, count, &after) && store(site, &holders, after) &&
@@ -372,7 +372,7 @@ static bool import_handle(const CallSite *site, VariableNames *names) {
            define(site, site->scope, site->node->outputs[0], (Value){.handle = variable + 1});
 }
 
-// As a resource is, to the graph. An old model's handle is a number.
+// A resource has no type in the graph. That tells it from the handles of old models, which are numbers.
 static bool is_untyped(const Scope *scope, int index) {
     TensorView tensor;
     return index >= 0 && index < scope->view->tensor_count &&

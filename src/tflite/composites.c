@@ -88,16 +88,10 @@ static Tensor *emit_product(Operation *operation, Tensor *a, Tensor *b, bool tra
     return node ? node->outputs[0] : NULL;
 }
 
-static Tensor *emit_number(Operation *operation, float number) {
-    Tensor *tensor = add_tensor_like(operation, &FLOATS);
-    const void *stored = arena_copy(&operation->graph->arena, &number, sizeof number);
-    return tensor && stored && graph_set_constant(operation->graph, tensor, stored) ? tensor : NULL;
-}
-
 // A float mask is added, after a scale of `settings.alpha`. A bool one puts that number in place of a score.
 static Tensor *emit_masking(Operation *operation, Tensor *scores, Tensor *given) {
     Tensor *mask = emit_measuring(operation, OP_VIEW, shape_grouped_mask, given, scores);
-    Tensor *number = emit_number(operation, operation->settings->alpha);
+    Tensor *number = add_number(operation, operation->settings->alpha);
     if (!mask || !number) return NULL;
     if (mask->type != TYPE_BOOL)
         return emit_function(operation, FN_ADD, emit_function(operation, FN_MUL, scores, number, &FLOATS),

@@ -21,17 +21,29 @@ void activation_bounds(int activation, float *low, float *high) {
     *high = BOUNDS[activation][1];
 }
 
+static void *no_memory(const Operation *operation) {
+    error_out_of_memory(operation->error);
+    return NULL;
+}
+
 Tensor *add_tensor_like(Operation *operation, const Tensor *like) {
     Tensor *tensor = graph_add_tensor(operation->graph, like->type);
-    if (!tensor) return REFUSE(operation, "out of memory");
+    if (!tensor) return no_memory(operation);
     tensor->quant = like->quant;
     return tensor;
+}
+
+Tensor *add_number(Operation *operation, float number) {
+    Tensor *tensor = add_tensor_like(operation, &FLOATS);
+    const float *stored = arena_copy(&operation->graph->arena, &number, sizeof number);
+    return tensor && stored && graph_set_constant(operation->graph, tensor, stored) ? tensor
+                                                                                    : no_memory(operation);
 }
 
 static Node *add_node(Operation *operation, Op op, ShapeRule rule, Tensor *const *inputs, int input_count,
                       Tensor *const *outputs, int output_count) {
     Node *node = graph_add_node(operation->graph, NULL, op, input_count, output_count);
-    if (!node) return REFUSE(operation, "out of memory");
+    if (!node) return no_memory(operation);
     node->name = operation->row->name;
     node->source = operation->index;
     node->infer = rule;

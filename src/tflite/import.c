@@ -105,7 +105,8 @@ static void note_known_outputs(const Node *node) {
         if (node->outputs[i]) node->outputs[i]->is_known = known;
 }
 
-static bool is_better_here(Scope *scope, const Node *node, Error *reason) {
+// Whether the node can be planned once, rather than in every run.
+static bool suits_a_delegate(Scope *scope, const Node *node, Error *reason) {
     for (int i = 0; i < node->input_count; i++) {
         const Tensor *input = node->inputs[i];
         if (node_shaped_by(node, i) && !input->is_known && !input->constant) {
@@ -127,7 +128,7 @@ bool scope_accept(Scope *scope, const Node *previous, Error *reason) {
         node->caller = scope->caller;
         note_known_outputs(node);
         if (node_is_control(node)) continue;
-        if (rules->defers_to_host && !scope->outer && !is_better_here(scope, node, reason)) return false;
+        if (rules->defers_to_host && !scope->outer && !suits_a_delegate(scope, node, reason)) return false;
         if (rules->filter && !rules->filter(rules->context, node, reason)) return false;
     }
     return true;
@@ -226,7 +227,8 @@ static bool list_outputs(Importer *importer, const int32_t *outputs, int count, 
     return true;
 }
 
-static bool check_sources(Graph *graph, Error *error) {
+// Each tensor must get its values from somewhere, unless it is empty.
+static bool check_values(Graph *graph, Error *error) {
     for (int i = 0; i < graph->tensor_count; i++) {
         Tensor *tensor = graph->tensors[i];
         if (tensor->writer || tensor->constant || tensor->is_input) continue;
@@ -242,7 +244,7 @@ Graph *importer_finish(Importer *importer, const int32_t *inputs, int input_coun
                        int output_count, Error *error) {
     Graph *graph = importer->graph;
     if (!list_inputs(importer, inputs, input_count, error) ||
-        !list_outputs(importer, outputs, output_count, error) || !check_sources(graph, error)) {
+        !list_outputs(importer, outputs, output_count, error) || !check_values(graph, error)) {
         budget_explain(&graph->budget, error);
         return NULL;
     }

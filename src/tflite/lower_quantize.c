@@ -6,11 +6,7 @@
 #include <math.h>
 
 static Tensor *with_number(Operation *operation, Function function, Tensor *x, float number) {
-    Tensor *operand = add_tensor_like(operation, &FLOATS);
-    const float *value = arena_copy(&operation->graph->arena, &number, sizeof number);
-    if (!operand || !value || !graph_set_constant(operation->graph, operand, value))
-        return REFUSE(operation, "out of memory");
-    return emit_function(operation, function, x, operand, &FLOATS);
+    return emit_function(operation, function, x, add_number(operation, number), &FLOATS);
 }
 
 static bool read_scale(const Operation *operation, const Tensor *tensor, Quantisation *quant) {
@@ -43,9 +39,9 @@ bool lower_quantize(Operation *operation) {
 bool lower_fake_quant(Operation *operation) {
     const Settings *settings = operation->settings;
     if (settings->variant) return FAIL(operation->error, "it has narrow_range");
-    if (settings->block < 1 || settings->block > 16 || !(settings->range_low < settings->range_high))
+    if (settings->bits < 1 || settings->bits > 16 || !(settings->range_low < settings->range_high))
         return FAIL(operation->error, "its range is empty, or its bits are not 1 to 16");
-    const float steps = (float)((1 << settings->block) - 1),
+    const float steps = (float)((1 << settings->bits) - 1),
                 scale = (settings->range_high - settings->range_low) / steps;
     const float zero_point = roundf(CLAMP(-settings->range_low / scale, 0, steps)),
                 lowest = -zero_point * scale;

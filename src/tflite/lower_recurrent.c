@@ -34,9 +34,8 @@ static Tensor *emit_product(Operation *operation, Tensor *x, Tensor *weights, Te
                             const Tensor *like) {
     if (!x || !weights) return NULL;
     operation->settings->keep_dims = true;
-    Node *node = emit_step(operation, OP_FULLY_CONNECTED, shape_fully_connected,
-                           (Tensor *[]){x, weights, bias}, 3, like);
-    if (node) node->asymmetric_inputs = true;
+    const Node *node = emit_step(operation, OP_FULLY_CONNECTED, shape_fully_connected,
+                                 (Tensor *[]){x, weights, bias}, 3, like);
     return node ? node->outputs[0] : NULL;
 }
 

@@ -63,6 +63,8 @@ bool read_as_signed(Operation *operation, Tensor **weights);
 extern const Tensor FLOATS; // to pass as `like`
 // A new tensor with the type and quantisation of `like`.
 Tensor *add_tensor_like(Operation *operation, const Tensor *like);
+// A new float32 constant of rank 0.
+Tensor *add_number(Operation *operation, float number);
 
 // Returns NULL, for `return REFUSE(operation, "...")` where a node or a tensor is wanted.
 #define REFUSE(operation, ...) (error_set((operation)->error, __VA_ARGS__), NULL)

@@ -7,16 +7,16 @@
 #define PLAIN(type) (1U << (type))
 #define QUANTISED(type) (1U << (16 + (type)))
 
-// What a tensor is to its operator. A row lists the roles in TFLite's order; a node takes its inputs in this
-// one.
+// What a tensor is to its operator. A row lists the roles in TFLite's order. The importer sorts a node's
+// inputs into the order of this enum, which puts the data before the weights, and the shape operands last.
 typedef enum {
     NO_ROLE,
     BOOLS,
-    LEADING_INDICES,
-    DATA,          // in one of the row's forms, the same throughout
-    MIXED_DATA,    // in any of the row's forms
-    SIZING_DATA,   // DATA whose values decide the output's shape
-    OPTIONAL_DATA, // DATA that may be absent
+    LEADING_INDICES, // INDICES that the node takes before its data
+    DATA,            // in one of the row's forms, the same throughout
+    MIXED_DATA,      // in any of the row's forms
+    SIZING_DATA,     // DATA whose values decide the output's shape
+    OPTIONAL_DATA,   // DATA that may be absent
     WEIGHTS,
     BIAS, // may be absent
     INDICES,

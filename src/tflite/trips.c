@@ -23,7 +23,7 @@ static bool read_integer(const Tensor *tensor, int64_t *number) {
 }
 
 // A small constant, or what follows from the size of a tensor.
-static bool is_modest(const Tensor *tensor) {
+static bool is_bounded(const Tensor *tensor) {
     int64_t number = 0;
     return read_integer(tensor, &number) ? llabs(number) <= MOST_TRIPS : tensor->is_known;
 }
@@ -44,12 +44,12 @@ static bool is_limit(const Node *comparison, const Tensor *counter, int64_t step
     const bool less = comparison->function == FN_LESS || comparison->function == FN_LESS_EQUAL;
     if (!less && comparison->function != FN_GREATER && comparison->function != FN_GREATER_EQUAL) return false;
     const int side = less == (step > 0) ? 0 : 1;
-    return behind_views(comparison->inputs[side]) == counter && is_modest(comparison->inputs[1 - side]);
+    return behind_views(comparison->inputs[side]) == counter && is_bounded(comparison->inputs[1 - side]);
 }
 
 bool counts_trips(const Tensor *condition, const Tensor *start, const Tensor *before, const Tensor *after) {
     const int64_t step = step_of(before, after);
-    if (!step || !is_modest(start)) return false;
+    if (!step || !is_bounded(start)) return false;
     const Tensor *terms[MOST_TERMS] = {condition}; // that must all hold
     for (int i = 0, count = 1; i < count; i++) {
         const Node *node = function_of_two(terms[i]);

@@ -72,10 +72,7 @@ static const struct {
 // The importer has checked the types of each operator.
 static bool supports(const void *device, const Node *node, Error *reason) {
     (void)device;
-    if (!KERNELS[node->op].run) return FAIL(reason, "no reference kernel");
-    if (node->op == OP_SOFTMAX && tensor_is_quantised(node->inputs[0]) && node->alpha < 0)
-        return FAIL(reason, "a quantised softmax with a negative beta");
-    return true;
+    return KERNELS[node->op].run || FAIL(reason, "no reference kernel");
 }
 
 static bool run_step(const Step *step, const Run *run) {

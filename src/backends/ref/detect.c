@@ -100,10 +100,10 @@ static int32_t detect_by_class(const Detector *detector) {
         const int32_t kept = suppress(detector, read_reals(scores, column, detector->scores), label,
                                       MIN(limit, detector->options->detections_per_class));
         // Merges the two sorted lists from the back; the earlier class wins a tie.
-        for (int32_t old = count - 1, new = kept - 1; new >= 0;) {
-            const int32_t slot = old + new + 1;
-            const bool takes_old = old >= 0 && detector->best[old].score < detector->kept[new].score;
-            const Found found = takes_old ? detector->best[old--] : detector->kept[new --];
+        for (int32_t old = count - 1, fresh = kept - 1; fresh >= 0;) {
+            const int32_t slot = old + fresh + 1;
+            const bool takes_old = old >= 0 && detector->best[old].score < detector->kept[fresh].score;
+            const Found found = takes_old ? detector->best[old--] : detector->kept[fresh--];
             if (slot < limit) detector->best[slot] = found;
         }
         count = MIN(count + kept, limit);

@@ -203,7 +203,8 @@ static const int32_t *read_comparands(const Chunk *chunk, int input, int32_t *ou
     return out;
 }
 
-// Whether that rounding matters. TFLite orders int16 values as they are stored.
+// Whether a comparison has to go through comparand. It need not if the operands share a quantisation whose
+// steps stay apart. TFLite orders int16 values as they are stored, and rounds them only to test equality.
 static bool compares_rounded(const Node *node) {
     const Tensor *a = node->inputs[0], *b = node->inputs[1];
     const bool is_equality = node->function == FN_EQUAL || node->function == FN_NOT_EQUAL;

@@ -72,10 +72,10 @@ static const Complex *transform(const Transform *fft, int64_t count) {
     const int64_t quarter = count / 4;
     int64_t n = count, ways = 1;
     for (; n >= 4; n /= 4, ways *= 4) {
-        const int64_t turn = fft->period / n;
+        const int64_t root_step = fft->period / n;
         for (int64_t p = 0; p < n / 4; p++) {
-            const Complex w1 = root(fft, p * turn), w2 = root(fft, 2 * p * turn),
-                          w3 = root(fft, 3 * p * turn);
+            const Complex w1 = root(fft, p * root_step), w2 = root(fft, 2 * p * root_step),
+                          w3 = root(fft, 3 * p * root_step);
             const Complex *x = from + p * ways;
             Complex *y = to + 4 * p * ways;
             for (int64_t q = 0; q < ways; q++) {
@@ -111,7 +111,7 @@ static inline void store_lanes(Complex value, float *const out[LANES], int64_t a
 // the even and the odd elements are then the conjugate-symmetric and antisymmetric parts of Z.
 static void transform_rows(const Transform *fft, const float *const in[LANES], int64_t given, int64_t width,
                            float *const out[LANES]) {
-    const int64_t half = MAX(width / 2, 1), turn = fft->period / width;
+    const int64_t half = MAX(width / 2, 1), root_step = fft->period / width;
     Lanes *values = (Lanes *)fft->buffers[0];
     for (int64_t j = 0; j < given; j++) values[j] = (Lanes){in[0][j], in[1][j], in[2][j], in[3][j]};
     memset(values + given, 0, (size_t)(2 * half - given) * sizeof *values);
@@ -121,7 +121,8 @@ static void transform_rows(const Transform *fft, const float *const in[LANES], i
     for (int64_t k = 1; k <= half / 2; k++) {
         const Complex a = z[k], b = z[half - k];
         const Complex even = {0.5f * (a.re + b.re), 0.5f * (a.im - b.im)};
-        const Complex odd = times((Complex){0.5f * (a.im + b.im), 0.5f * (b.re - a.re)}, root(fft, k * turn));
+        const Complex odd =
+            times((Complex){0.5f * (a.im + b.im), 0.5f * (b.re - a.re)}, root(fft, k * root_step));
         store_lanes(plus(even, odd), out, k);
         store_lanes((Complex){even.re - odd.re, odd.im - even.im}, out, half - k);
     }

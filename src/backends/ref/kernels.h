@@ -45,7 +45,7 @@ RefKernel ref_convolution, ref_product, ref_attention;
 RefScratch ref_convolution_scratch, ref_product_scratch, ref_attention_scratch;
 // reduce.c
 RefKernel ref_reduce, ref_pool, ref_cumsum;
-// rank.c
+// top_k.c
 RefKernel ref_arg, ref_top_k;
 RefScratch ref_top_k_scratch;
 // normalise.c
@@ -67,7 +67,7 @@ RefScratch ref_detect_scratch, ref_suppress_scratch;
 // recurrent.c
 RefKernel ref_rnn, ref_svdf;
 RefScratch ref_rnn_scratch, ref_svdf_scratch;
-// blocks.c
+// stablehlo.c
 RefKernel ref_gather_blocks, ref_scatter_blocks, ref_spread, ref_reduce_window;
 // select.c
 RefKernel ref_where, ref_unique, ref_segment;

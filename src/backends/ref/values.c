@@ -33,13 +33,6 @@ const float *read_reals(const Tensor *tensor, Span span, float *buffer) {
     return buffer;
 }
 
-static void write_int32(const Tensor *tensor, int64_t count, const float *values, int32_t *out) {
-    for (int64_t i = 0; i < count; i++) {
-        const double level = rint((double)values[i] / tensor->quant.scale) + tensor->quant.zero_point;
-        out[i] = (int32_t)fmin(fmax(level, INT32_MIN), INT32_MAX);
-    }
-}
-
 // round_to, in a form that compilers vectorise: adding 1.5 * 2^23 pushes the fraction out of a float.
 static inline int32_t round_level(Rounding rounding, float scaled) {
     const float above = scaled > rounding.low ? scaled : rounding.low, shifter = 0x1.8p23f;
@@ -66,8 +59,6 @@ void write_reals(const Node *node, const Tensor *tensor, int64_t first, int64_t 
         for (int64_t i = 0; i < count; i++) ((float *)out)[i] = CLAMP(values[i], low, high);
     } else if (tensor->type == TYPE_F16) {
         for (int64_t i = 0; i < count; i++) ((uint16_t *)out)[i] = float_to_half(CLAMP(values[i], low, high));
-    } else if (tensor->type == TYPE_I32) {
-        write_int32(tensor, count, values, out);
     } else {
         write_levels(node, tensor, first, count, values, 1.0f / tensor->quant.scale);
     }

@@ -118,7 +118,7 @@ void fill_elements(void *out, int64_t count, const void *value, size_t size);
 // For hybrid products: real values, rounded to the 8-bit grid that just covers them.
 void round_to_bytes(const float *values, int64_t count, bool asymmetric, float *out);
 
-// Exact for levels.
+// Summed in doubles, and so exact for what read_levels gives.
 double dot(const float *a, const float *b, int64_t count);
 
 // An element of `axes`, which may count from the end.

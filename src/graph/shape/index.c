@@ -121,8 +121,8 @@ bool shape_detect(Node *node, Error *error) {
     const Shape *boxes = input_shape(node, 0), *scores = input_shape(node, 1),
                 *anchors = input_shape(node, 2);
     const Detection *detection = &node->detection;
-    const int32_t images = boxes->dim[0],
-                  count = anchors->dim[0]; // as in the host, only a run needs one image
+    // As in the host, a batch of more than one image fails only when it is run.
+    const int32_t images = boxes->dim[0], count = anchors->dim[0];
     const int64_t background = (int64_t)scores->dim[2] - detection->classes;
     if (!dims_match(&(Dims){2, {count, 4}}, anchors) ||
         !dims_match(&(Dims){3, {images, count, MAX(boxes->dim[2], 4)}}, boxes) ||

@@ -73,13 +73,13 @@ static MatrixLayout matrix_layout(const Shape *shape, int batch_rank, bool trans
 
 bool shape_matmul(Node *node, Error *error) {
     const Shape *a = input_shape(node, 0), *b = input_shape(node, 1);
-    const bool turn_a = node->settings->transpose_a, turn_b = node->settings->transpose_b;
-    if (MIN(a->rank, b->rank) < 2 || a->dim[a->rank - 1 - turn_a] != b->dim[b->rank - 2 + turn_b])
+    const bool transpose_a = node->settings->transpose_a, transpose_b = node->settings->transpose_b;
+    if (MIN(a->rank, b->rank) < 2 || a->dim[a->rank - 1 - transpose_a] != b->dim[b->rank - 2 + transpose_b])
         return FAIL(error, "cannot multiply %s by %s", shape_text(a).text, shape_text(b).text);
     Product *product = &node->product;
-    product->m = a->dim[a->rank - 2 + turn_a];
-    product->k = a->dim[a->rank - 1 - turn_a];
-    product->n = b->dim[b->rank - 1 - turn_b];
+    product->m = a->dim[a->rank - 2 + transpose_a];
+    product->k = a->dim[a->rank - 1 - transpose_a];
+    product->n = b->dim[b->rank - 1 - transpose_b];
 
     Dims dims = {0};
     dims_append(&dims, a, 0, a->rank - 2);
@@ -90,8 +90,8 @@ bool shape_matmul(Node *node, Error *error) {
     dims_push(&dims, product->m);
     dims_push(&dims, product->n);
     if (!set_output(node, &dims, error)) return false;
-    product->a = matrix_layout(a, product->batch.rank, turn_a);
-    product->b = matrix_layout(b, product->batch.rank, turn_b);
+    product->a = matrix_layout(a, product->batch.rank, transpose_a);
+    product->b = matrix_layout(b, product->batch.rank, transpose_b);
     product->c = matrix_layout(&node->outputs[0]->shape, product->batch.rank, false);
     return true;
 }

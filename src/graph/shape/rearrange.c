@@ -93,7 +93,7 @@ static bool swap_blocks(Node *node, int64_t a, int64_t b, int64_t c, const Dims 
 
 bool shape_depth_to_space(Node *node, Error *error) {
     const int32_t *x = input_shape(node, 0)->dim;
-    const int64_t block = node->settings->block;
+    const int64_t block = node->settings->block_size;
     if (!expect_rank(node->inputs[0], 4, "input", error)) return false;
     if (block < 1 || x[3] % (block * block))
         return FAIL(error, "%d channels do not divide into blocks of side %d", x[3], (int)block);
@@ -103,7 +103,7 @@ bool shape_depth_to_space(Node *node, Error *error) {
 
 bool shape_space_to_depth(Node *node, Error *error) {
     const int32_t *x = input_shape(node, 0)->dim;
-    const int64_t block = node->settings->block;
+    const int64_t block = node->settings->block_size;
     if (!expect_rank(node->inputs[0], 4, "input", error)) return false;
     if (block < 1 || x[1] % block || x[2] % block)
         return FAIL(error, "an image of %dx%d does not divide into blocks of side %d", x[1], x[2],

@@ -11,21 +11,23 @@ enum { PADDING_SAME = 1, PADDING_VALID };
 typedef struct Settings {
     int32_t activation, asymmetric_inputs, variant;
     int32_t padding, size[WINDOW_AXES], stride[WINDOW_AXES], dilation[WINDOW_AXES];
-    int32_t axis, batch_axis, batch_rank, keep_dims, block;
+    int32_t axis, batch_axis, batch_rank, keep_dims, block_size, svdf_rank, bits;
     int32_t crops;       // a SLICE stops at the end of its input
     int32_t part, parts; // which of the operator's outputs this node makes
     int32_t begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_mask, end_is_offset;
     int32_t transpose_a, transpose_b, align_corners, half_pixel_centres, exclusive, reverse, time_major;
-    int32_t merge_outputs, body;
+    int32_t merge_outputs;
+    int32_t body; // the subgraph that combines two values
     float alpha, cell_clip, projection_clip, range_low, range_high;
     LocalNorm local_norm;
-    Shape
-        list; // RESHAPE's shape, SQUEEZE's axes, a transposed convolution's stored output, a block or window
+    // RESHAPE's shape, SQUEEZE's axes, a transposed convolution's stored output, or the size of StableHLO's
+    // block or window.
+    Shape list;
     union {
-        struct {
+        struct { // StableHLO's gather and scatter
             Shape block_axes, collapsed_axes, indexed_axes;
         };
-        struct {
+        struct { // its padding and windows
             Shape low, high, gaps, box_stride, box_dilation;
         };
     };
@@ -91,7 +93,7 @@ bool shape_sorted_segments(Node *node, Error *error);
 bool shape_segments(Node *node, Error *error); // x, ids, number of segments
 bool shape_suppress(Node *node, Error *error); // ..., the most boxes to keep
 
-// blocks.c
+// stablehlo.c
 bool shape_gather_blocks(Node *node, Error *error);
 bool shape_scatter_blocks(Node *node, Error *error);
 bool shape_spread(Node *node, Error *error); // also for an OP_PAD
@@ -121,7 +123,7 @@ bool shape_unpool(Node *node, Error *error);
 bool shape_col2im(Node *node, Error *error); // blocks, [bias], output shape, weights
 bool shape_resize(Node *node, Error *error); // x, size
 
-// lstm.c
+// recurrent.c
 bool shape_assign(Node *node, Error *error);
 bool shape_lstm_step(Node *node, Error *error);
 bool shape_lstm_sequence(Node *node, Error *error);

@@ -1,4 +1,4 @@
-// Blocks and windows of any rank: gathering, scattering, spreading and reducing them.
+// StableHLO's general gather, scatter, padding and windows, which work on blocks of any rank.
 #include "backends/ref/kernels.h"
 #include "backends/ref/values.h"
 #include "backends/walk.h"

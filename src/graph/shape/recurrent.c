@@ -1,6 +1,5 @@
 // Rules for nodes that keep state.
 #include "graph/lstm.h"
-
 #include "graph/shape/common.h"
 
 bool shape_assign(Node *node, Error *error) {
@@ -83,7 +82,7 @@ bool shape_rnn_sequence(Node *node, Error *error) {
 
 bool shape_svdf(Node *node, Error *error) {
     const Shape *features = input_shape(node, 0), *weights = input_shape(node, 1);
-    const int32_t rank = node->settings->block;
+    const int32_t rank = node->settings->svdf_rank;
     if (features->rank != 2) return FAIL(error, "the input must have rank 2, not %d", features->rank);
     if (weights->rank != 2 || weights->dim[0] != features->dim[1] || weights->dim[1] == 0 || rank < 1 ||
         features->dim[1] % rank)

@@ -65,7 +65,6 @@ bool ref_arg(const Call *call) {
     const int64_t outer = shape_span(shape, 0, axis), inner = shape_span(shape, axis + 1, shape->rank);
     const int32_t length = shape->dim[axis];
     const bool largest = call->node->reduction == REDUCE_MAX;
-    if (length == 0) return FAIL(call->error, "an empty axis has no largest or smallest value");
     if (inner == 1 && length >= 4 * SEARCH_WIDTH) {
         for (int64_t row = 0; row < outer; row++)
             set_integer(call->out, row,
