@@ -4,7 +4,7 @@
 #include "tflite/operation.h"
 #include "tflite/tensors.h"
 
-// They stay where the model has them.
+// The scales stay where the model has them.
 static const uint16_t *find_scales(Operation *operation, const TensorView *view, const Tensor *blocks) {
     TensorView scale_view;
     if (!view_tensor_at(operation, view->block_scales, &scale_view)) return NULL;
@@ -18,7 +18,7 @@ static const uint16_t *find_scales(Operation *operation, const TensorView *view,
     return halves->constant->stored;
 }
 
-// Index 0 is what a writer leaves that does not know of the field.
+// A converter that does not know of the field for zero points leaves it 0, so that index means none.
 static bool is_symmetric(const Operation *operation, const TensorView *view) {
     TensorView zero_points;
     if (view->block_zero_points <= 0) return true;

@@ -82,7 +82,7 @@ bool lower_slice(Operation *operation) {
 
 bool lower_mirror_pad(Operation *operation) {
     enum { REFLECT = 1, SYMMETRIC };
-    const int mode = operation->settings->variant;
+    const int mode = operation->settings->mirror_mode;
     if (mode != REFLECT && mode != SYMMETRIC) return FAIL(operation->error, "its mode is unknown");
     Node *node = emit(operation);
     if (node) node->pad.mode = mode == REFLECT ? PAD_REFLECT : PAD_SYMMETRIC;
@@ -242,7 +242,7 @@ bool lower_prelu(Operation *operation) {
 
 bool lower_gelu(Operation *operation) {
     Node *node = emit(operation);
-    if (node && operation->settings->variant) node->function = FN_GELU_TANH;
+    if (node && operation->settings->approximate) node->function = FN_GELU_TANH;
     return node;
 }
 
@@ -310,32 +310,6 @@ bool lower_on_integers(Operation *operation) {
 // The kernels want a scale, even for plain integers.
 bool lower_on_levels(Operation *operation) {
     return emit_with_scale(operation, 1);
-}
-
-bool lower_transpose_conv(Operation *operation) {
-    Dims stored;
-    Shape shape;
-    if (read_dims(operation->inputs[3], &stored, NULL) && dims_to_shape(&stored, &shape, NULL))
-        operation->settings->list = shape;
-    return lower_conv(operation);
-}
-
-// One product gives each pixel's block of the output, and then the blocks are added up. The inputs are the
-// weights, x, the bias and the output's shape.
-bool lower_conv_3d_transpose(Operation *operation) {
-    Tensor **in = operation->inputs;
-    operation->settings->keep_dims = true;
-    const Node *matrix = emit_step(operation, OP_VIEW, shape_rows_as_matrix, in, 1, &FLOATS);
-    if (!matrix) return false;
-    Tensor *const factors[] = {in[1], matrix->outputs[0], NULL};
-    const Node *product =
-        emit_step(operation, OP_FULLY_CONNECTED, shape_fully_connected, factors, 3, &FLOATS);
-    if (!product) return false;
-    Operation sum = *operation;
-    sum.inputs = (Tensor *[]){product->outputs[0], in[2], in[3], in[0]};
-    sum.shape_operands = 1U << 2;
-    sum.measured_operands = 1U << 3;
-    return emit(&sum);
 }
 
 bool lower_bilinear(Operation *operation) {

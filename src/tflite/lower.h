@@ -9,7 +9,6 @@ bool lower_batch_to_space(Operation *operation);
 bool lower_bilinear(Operation *operation);
 bool lower_complex_abs(Operation *operation);
 bool lower_concat(Operation *operation);
-bool lower_conv_3d_transpose(Operation *operation);
 bool lower_cumsum(Operation *operation);
 bool lower_densify(Operation *operation);
 bool lower_dequantize(Operation *operation);
@@ -36,13 +35,14 @@ bool lower_select(Operation *operation);
 bool lower_slice(Operation *operation);
 bool lower_softmax(Operation *operation);
 bool lower_space_to_batch(Operation *operation);
-bool lower_transpose_conv(Operation *operation);
 bool lower_zeros_like(Operation *operation);
 
 // lower_product.c
 bool lower_conv(Operation *operation);
+bool lower_conv_3d_transpose(Operation *operation);
 bool lower_dense(Operation *operation);
 bool lower_matmul(Operation *operation);
+bool lower_transpose_conv(Operation *operation);
 
 // lower_quantize.c
 bool lower_fake_quant(Operation *operation);

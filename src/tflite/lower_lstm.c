@@ -68,7 +68,7 @@ static bool read_intermediates(const Operation *operation, Node *node) {
 bool lower_lstm(Operation *operation) {
     const Settings *settings = operation->settings;
     const Tensor *x = operation->inputs[0], *output = operation->outputs[0];
-    if (settings->variant) return lower_basic_lstm(operation);
+    if (settings->is_basic_lstm) return lower_basic_lstm(operation);
     if (x->type == TYPE_U8 || operation->output_count != 1 || output->type != x->type ||
         output->quant.channels != x->quant.channels)
         return FAIL(operation->error, "its input or its output does not suit the full kernel");

@@ -1,6 +1,7 @@
 // Convolutions and matrix products: which weights go with which input, and the older forms of
 // FULLY_CONNECTED.
 #include "graph/constant.h"
+#include "graph/shape/common.h"
 #include "tflite/lower.h"
 
 #include <string.h>
@@ -63,6 +64,35 @@ bool lower_conv(Operation *operation) {
     return (!may_be_old || sign_hybrid_weights(operation)) && check_product(operation) && emit(operation);
 }
 
+// A constant output shape is also kept in the settings, so that the shape rule can move it after a resize.
+bool lower_transpose_conv(Operation *operation) {
+    Dims stored;
+    Shape shape;
+    if (read_dims(operation->inputs[3], &stored, NULL) && dims_to_shape(&stored, &shape, NULL))
+        operation->settings->list = shape;
+    return lower_conv(operation);
+}
+
+// One product gives each pixel's block of the output, and then the blocks are added up. The inputs are the
+// weights, x, the bias and the output's shape.
+bool lower_conv_3d_transpose(Operation *operation) {
+    Tensor **in = operation->inputs;
+    operation->settings->keep_dims = true;
+    const Node *matrix = emit_step(operation, OP_VIEW, shape_rows_as_matrix, in, 1, &FLOATS);
+    if (!matrix) return false;
+    Tensor *const factors[] = {in[1], matrix->outputs[0], NULL};
+    const Node *product =
+        emit_step(operation, OP_FULLY_CONNECTED, shape_fully_connected, factors, 3, &FLOATS);
+    if (!product) return false;
+    Operation sum = *operation;
+    sum.inputs = (Tensor *[]){product->outputs[0], in[2], in[3], in[0]};
+    sum.shape_operands = 1U << 2;
+    sum.measured_operands = 1U << 3;
+    return emit(&sum);
+}
+
+enum { WEIGHTS_DEFAULT, WEIGHTS_SHUFFLED };
+
 // Shuffled weights lie in tiles of 4 rows by 16 columns, and have their zero point of 128 taken off.
 static bool unshuffle(Operation *operation) {
     enum { ROWS = 4, COLUMNS = 16, ZERO_POINT = 128 };
@@ -88,7 +118,7 @@ static bool unshuffle(Operation *operation) {
 // x.
 static bool emit_widening_dense(Operation *operation) {
     Tensor **x = &operation->inputs[0];
-    if (operation->settings->variant &&
+    if (operation->settings->weights_format == WEIGHTS_SHUFFLED &&
         !(unshuffle(operation) && emit_node(operation, OP_VIEW, shape_same, x, 1, operation->outputs[1])))
         return false;
     operation->output_count = 1;
@@ -107,8 +137,10 @@ bool lower_dense(Operation *operation) {
     const Settings *settings = operation->settings;
     const Type x = operation->inputs[0]->type, result = operation->outputs[0]->type;
     const bool widens = x == TYPE_U8 && result == TYPE_I16;
-    if (settings->variant > (int)widens || operation->output_count != 1 + settings->variant ||
-        (settings->variant && operation->outputs[1]->type != x) || (result != x && !widens))
+    const bool shuffled = widens && settings->weights_format == WEIGHTS_SHUFFLED;
+    if ((!shuffled && settings->weights_format != WEIGHTS_DEFAULT) ||
+        operation->output_count != 1 + shuffled || (shuffled && operation->outputs[1]->type != x) ||
+        (result != x && !widens))
         return FAIL(operation->error, "its outputs do not suit its input and its weights' format");
     if (x == TYPE_F32 && !read_blocks(operation, &operation->inputs[1])) return false;
     if (!sign_hybrid_weights(operation) || !check_product(operation)) return false;

@@ -38,7 +38,7 @@ bool lower_quantize(Operation *operation) {
 // them.
 bool lower_fake_quant(Operation *operation) {
     const Settings *settings = operation->settings;
-    if (settings->variant) return FAIL(operation->error, "it has narrow_range");
+    if (settings->narrow_range) return FAIL(operation->error, "it has narrow_range");
     if (settings->bits < 1 || settings->bits > 16 || !(settings->range_low < settings->range_high))
         return FAIL(operation->error, "its range is empty, or its bits are not 1 to 16");
     const float steps = (float)((1 << settings->bits) - 1),

@@ -100,8 +100,8 @@ bool lower_plain_window(Operation *operation) {
         [MAXIMUM] = REDUCE_MAX, [ALL] = REDUCE_MIN,     [ANY] = REDUCE_MAX};
     Settings *settings = operation->settings;
     const Type type = operation->outputs[0]->type;
-    if (settings->variant < ADD || settings->variant > ANY ||
-        (settings->variant >= ALL) != (type == TYPE_BOOL))
+    if (settings->reducer < ADD || settings->reducer > ANY ||
+        (settings->reducer >= ALL) != (type == TYPE_BOOL))
         return FAIL(operation->error, "its function does not suit %s", type_name(type));
     Shape *const lists[] = {&settings->list, &settings->box_stride, &settings->box_dilation};
     for (int i = 0; i < COUNT_OF(lists); i++) {
@@ -111,14 +111,14 @@ bool lower_plain_window(Operation *operation) {
             return false;
     }
     Node *node = emit(operation);
-    if (node) node->reduction = REDUCTIONS[settings->variant];
+    if (node) node->reduction = REDUCTIONS[settings->reducer];
     return node;
 }
 
 // The shape of the bits is the one that the model stores for them.
 bool lower_random_bits(Operation *operation) {
     enum { DEFAULT = 1, PHILOX, THREEFRY };
-    const int algorithm = operation->settings->variant;
+    const int algorithm = operation->settings->algorithm;
     if (algorithm < DEFAULT || algorithm > THREEFRY)
         return FAIL(operation->error, "its algorithm is unknown");
     const uint32_t state = PLAIN(TYPE_U64);

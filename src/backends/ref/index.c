@@ -55,7 +55,8 @@ static void pick_blocks(char *out, const char *in, Picks picks) {
     }
 }
 
-// An embedding table would grow several times over, for the sake of a few rows.
+// A large embedding table is converted row by row as it is read. Converting it beforehand would make it
+// several times larger, for the sake of a few rows.
 bool gathers_as_stored(const Node *node) {
     const Tensor *x = node_input(node, 0);
     return node->op == OP_GATHER && x->constant && !constant_is_plain(x) && node->gather.axis == 0 &&
@@ -70,8 +71,8 @@ bool ref_gather(const Call *call) {
     const int64_t inner = shape_span(shape, axis + 1, shape->rank),
                   picks = shape_span(&indices->shape, batch_rank, indices->shape.rank);
     const int64_t bytes = inner * (int64_t)type_size(call->x->type), only = integer_at(indices, 0);
-    if (batches * outer * picks == 1 && call->x->data && only >= 0 &&
-        only < shape->dim[axis]) { // a loop's next input
+    // One block, as when a loop takes its next input, needs none of the set-up below.
+    if (batches * outer * picks == 1 && call->x->data && only >= 0 && only < shape->dim[axis]) {
         memcpy(call->out->data, (const char *)call->x->data + only * bytes, (size_t)bytes);
         return true;
     }

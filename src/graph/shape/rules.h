@@ -9,7 +9,8 @@ enum { PADDING_SAME = 1, PADDING_VALID };
 
 // An operator's options. Each operator has only a few of them; the others are 0, or 1 in a window.
 typedef struct Settings {
-    int32_t activation, asymmetric_inputs, variant;
+    int32_t activation, asymmetric_inputs, approximate, narrow_range, is_basic_lstm;
+    int32_t weights_format, mirror_mode, reducer, algorithm; // as the host numbers them
     int32_t padding, size[WINDOW_AXES], stride[WINDOW_AXES], dilation[WINDOW_AXES];
     int32_t axis, batch_axis, batch_rank, keep_dims, block_size, svdf_rank, bits;
     int32_t crops;       // a SLICE stops at the end of its input
