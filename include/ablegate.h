@@ -182,7 +182,8 @@ ABLEGATE_API bool ablegate_carry(ablegate_session *session, int output, int inpu
 // be bound yet.
 ABLEGATE_API bool ablegate_plan(ablegate_session *session);
 
-// Allocates nothing unless a shape is new.
+// Allocates only to plan for shapes that have no kept plan, and to start threads: in the first run that uses
+// them, and whenever more of the model's sessions run at once than ever before.
 ABLEGATE_API bool ablegate_run(ablegate_session *session);
 
 // Makes the session's run fail before its next step, if it is running. Any thread may call it, and so may a

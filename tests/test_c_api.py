@@ -130,7 +130,11 @@ def test_each_kind_of_failure_has_its_code():
     content, hosted, large = bytes(difference()), Model(), Model()
     hosted.output(declined(hosted, hosted.input([2])))
     large.output(large.op("ADD", [large.input([2000, 1]), large.input([1, 2000])]))
+    sparse = Model()
+    weights = sparse.constant(np.eye(600, dtype="float32"), sparse_block=(1, 1))
+    sparse.output(sparse.op("DENSIFY", [weights], shape=weights.shape))
     failures = [
+        (out_of_memory, lambda: ablegate.Model(bytes(sparse), max_memory_mb=1)),
         (bad_model, lambda: ablegate.Model(content[:100])),
         (bad_argument, lambda: ablegate.Model(content, colour="red")),
         (unsupported, lambda: ablegate.Model(bytes(hosted))),
@@ -148,3 +152,16 @@ def test_each_kind_of_failure_has_its_code():
         assert api.ablegate_last_error_code() == code
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(api.ablegate_last_error_code).result() == 0
+
+
+@pytest.mark.parametrize(("operator", "code"), [("ADD", 1), ("GATHER", 3)], ids=["bad model", "bad argument"])
+def test_a_run_without_a_plan_tells_whose_fault_it_is(operator, code):
+    """No values could make shapes [2] and [3] add up, but other indices would suit the gather."""
+    model = Model()
+    model.output(model.op(operator, [model.input([2], "int32"), model.input([3], "int32")], shape=[3]))
+    opened = _library.open_model(bytes(model), {})
+    session = _library.Handle(api.ablegate_session_create, api.ablegate_session_destroy, opened, None)
+    inputs = np.int32([1, 2]), np.int32([7, 8, 9])
+    bind(api.ablegate_bind_input, session, *inputs)
+    assert operator in refusal(session, api.ablegate_run(session))
+    assert api.ablegate_last_error_code() == code

@@ -71,7 +71,8 @@ static bool describe_ports(Arena *arena, const FileSubgraph *subgraph, const int
 }
 
 // Offers every node to the importer, going on past a refusal so that all of them can be listed.
-static bool import_nodes(Arena *arena, Importer *importer, Entry *entry, Error *error) {
+// Sets `cause` if one was refused for lack of memory.
+static bool import_nodes(Arena *arena, Importer *importer, Entry *entry, Cause *cause, Error *error) {
     const SubgraphView *view = &entry->subgraph->view;
     const int count = entry->signature.node_count;
     const ablegate_node **list = ARENA_NEW(arena, const ablegate_node *, (size_t)count);
@@ -85,6 +86,7 @@ static bool import_nodes(Arena *arena, Importer *importer, Entry *entry, Error *
         list[i] = &nodes[i];
         nodes[i].name = operator_name(&node);
         if (importer_add(importer, i, &reason)) continue;
+        if (reason.cause == CAUSE_MEMORY) *cause = CAUSE_MEMORY;
         nodes[i].declined = arena_copy(arena, reason.text, strlen(reason.text) + 1);
         if (!nodes[i].declined) return OUT_OF_MEMORY(error);
     }
@@ -121,8 +123,9 @@ static bool build_program(ablegate_model *model, Entry *entry, Error *error) {
     const ImportRules rules = {model->budget, engine_supports, model->engine, .variables = &model->variables};
     Importer *importer = importer_create(&subgraph->view, &rules, error);
     if (!importer) return false;
+    Cause cause = CAUSE_UNSUPPORTED;
     const bool described =
-        import_nodes(&model->arena, importer, entry, error) && file_is_sound(&model->file, error);
+        import_nodes(&model->arena, importer, entry, &cause, error) && file_is_sound(&model->file, error);
     if (described && takes_all_nodes(&entry->signature, &entry->refusal) &&
         takes_all_inputs(&entry->signature, &entry->refusal)) {
         Graph *graph = entry->graph =
@@ -131,7 +134,7 @@ static bool build_program(ablegate_model *model, Entry *entry, Error *error) {
         if (graph) entry->program = program_create(model->engine, graph, &entry->refusal);
         if (entry->program) model->budget = program_graph(entry->program)->budget;
     } else {
-        error_set_cause(&entry->refusal, CAUSE_UNSUPPORTED);
+        error_set_cause(&entry->refusal, cause);
     }
     importer_destroy(importer);
     return described;

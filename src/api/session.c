@@ -343,11 +343,20 @@ static void *output_address(void *context, int index, const Tensor *planned, Err
     return place_output(session, port, &planned->shape, error) ? (void *)port->tensor.data : NULL;
 }
 
+// A run fails by its arguments, unless the model cannot be planned even at its own shapes.
+static Cause cause_of_failed_run(ablegate_session *session) {
+    if (session->error.cause || session->is_resized || !gather_inputs(session, false))
+        return CAUSE_BAD_ARGUMENT;
+    Error problem;
+    return execution_plan(session->execution, DEFAULT_THREADS, &problem) || problem.cause ? CAUSE_BAD_ARGUMENT
+                                                                                          : CAUSE_BAD_MODEL;
+}
+
 bool ablegate_run(ablegate_session *session) {
     for (int i = 0; i < session->entry->signature.output_count; i++) session->outputs[i].is_placed = false;
-    return (gather_inputs(session, true) &&
-            execution_run(session->execution, DEFAULT_THREADS, output_address, session, &session->error)) ||
-           failed(session, CAUSE_BAD_ARGUMENT);
+    if (!gather_inputs(session, true)) return failed(session, CAUSE_BAD_ARGUMENT);
+    return execution_run(session->execution, DEFAULT_THREADS, output_address, session, &session->error) ||
+           failed(session, cause_of_failed_run(session));
 }
 
 void ablegate_cancel(ablegate_session *session) {
