@@ -3,7 +3,7 @@
 #   make run [MODEL=path]       time a model with and without ablegate
 #   make bench MODELS=folder    time a folder of models
 #   make test [TESTS='-k CONV'] the C tests, then the Python ones
-#   make lint
+#   make lint                   formatters, mypy and clang-tidy; needs Clang
 #   make aarch64                cross-build for 64-bit Arm into build-aarch64
 #   make musl                   build against musl into build-musl, and run the C tests; needs musl-gcc
 #   make wheels                 an sdist and wheels for x86-64 and AArch64, in dist
@@ -60,12 +60,14 @@ test: all $(PORTS) packages
 	cd $(BUILD) && $(abspath $(dir $(CMAKE)))/ctest --output-on-failure --parallel $(JOBS)
 	$(BIN)/pytest --numprocesses $(JOBS) $(TESTS)
 
-lint: $(BUILD)/CMakeCache.txt .venv/installed
+# clang-tidy cannot read GCC's flags, so it is given a folder that is configured for Clang.
+lint: .venv/installed | $(CMAKE)
+	CC=clang $(CMAKE) -S . -B build-clang $(CMAKE_FLAGS) >/dev/null
 	clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy --strict python tools
-	run-clang-tidy -quiet -p $(BUILD) -j $(JOBS) >$(BUILD)/tidy.log 2>&1 || { cat $(BUILD)/tidy.log; false; }
+	run-clang-tidy -quiet -p build-clang -j $(JOBS) >build-clang/tidy.log 2>&1 || { cat build-clang/tidy.log; false; }
 
 SEEDS := build-address/seeds
 FUZZ = -seed=1 -entropic=0 -max_len=32768 -timeout=60 -close_fd_mask=2 -artifact_prefix=build-address/
