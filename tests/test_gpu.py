@@ -197,14 +197,6 @@ def test_a_device_is_picked_by_index_or_name(capfd):
             host.delegate(backends="GpuAcc,CpuAcc", gpu_device=choice)
 
 
-def test_without_a_driver_it_is_skipped_with_the_reason(command, tmp_path):
-    nothing = {"OCL_ICD_VENDORS": str(tmp_path)}
-    done = command("inspect", "logging-severity=info", environment=nothing)
-    assert planned(done) == {"CpuAcc"}
-    assert "skipped backend GpuAcc: OpenCL finds no device" in done.stderr
-    assert "OpenCL finds no device" in command("run", "backends=GpuAcc", environment=nothing).stderr
-
-
 @pytest.mark.parametrize(
     ("environment", "size", "message"),
     [

@@ -29,6 +29,8 @@ class Outcome(NamedTuple):
 @pytest.fixture(scope="module")
 def layer(tmp_path_factory):
     gpu.require_device()
+    if not Path("/usr/include/CL/cl_layer.h").exists():
+        pytest.skip("install opencl-c-headers")
     path = tmp_path_factory.mktemp("layer") / "layer.so"
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-o", path, host.ROOT / "tests/support/gpu_layer.c"], check=True
@@ -129,6 +131,13 @@ def test_products_are_in_half_precision_where_the_device_has_it(check):
     assert [sum("halves" in x for x in outcome.kernels) for outcome in (stored, computed)] == [0, 3]
     assert not any(map(np.array_equal, stored.outputs, computed.outputs))
     assert not any("halves" in x for x in check(convolution(), halves=1).kernels)
+
+
+def test_an_embedded_device_is_skipped_unless_it_has_long(check):
+    assert check(convolution(), long=1).kernels
+    outcome = check(convolution(), "logging-severity=info", long=0)
+    assert not outcome.kernels
+    assert f"skipped backend GpuAcc: {gpu.devices()[0]} has no 64-bit integers" in outcome.log
 
 
 # The height and width of the output, and its channels, that get each tile on a device of one unit. None is a

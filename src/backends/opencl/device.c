@@ -33,6 +33,13 @@ static ClDevice *choose(ClDevice *const *devices, int count, const char *wanted,
     return NULL;
 }
 
+// The embedded profile makes `long` optional, and the source that every kernel starts with uses it.
+static bool has_long(ClDevice *device, Error *reason) {
+    return strcmp(device_text(device, CL_DEVICE_PROFILE).text, "EMBEDDED_PROFILE") != 0 ||
+           device_has_extension(device, "cles_khr_int64") ||
+           FAIL(reason, "%s has no 64-bit integers", device_text(device, CL_DEVICE_NAME).text);
+}
+
 // Of the records' meaning, not of the library: a record's key already covers the source that it is for.
 #define RECORDS_VERSION "0.1.0"
 
@@ -69,6 +76,7 @@ bool device_open(const Options *options, void **opened, Error *error) {
     if (!count) return true;
     ClDevice *id = choose(devices, count, options->gpu.device, error);
     if (!id) return false;
+    if (!has_long(id, error)) return true;
     ClStatus status = 0;
     ClContext *context = cl.CreateContext(NULL, 1, &id, NULL, NULL, &status);
     if (!cl_check(status, "open the device", error)) return true;
@@ -143,7 +151,7 @@ static void keep_binary(Device *device, ClProgram *program, uint64_t key) {
     free(bytes);
 }
 
-static ClProgram *compile(Device *device, const char *const *pieces, int count, uint64_t key, Error *error) {
+static ClProgram *compile(Device *device, const char **pieces, int count, uint64_t key, Error *error) {
     log_message(device->options->log_level, LOG_DEBUG, "compiling a kernel");
     ClStatus status = 0;
     ClProgram *program = cl.CreateProgramWithSource(device->context, (uint32_t)count, pieces, NULL, &status);
@@ -152,7 +160,7 @@ static ClProgram *compile(Device *device, const char *const *pieces, int count, 
     return program;
 }
 
-ClProgram *device_program(Device *device, const char *const *pieces, int count, uint64_t key, Error *error) {
+ClProgram *device_program(Device *device, const char **pieces, int count, uint64_t key, Error *error) {
     ClProgram *program = program_in(store_find(&device->programs, key));
     if (program) return program;
     program = restore(device, store_find(&device->binaries, key));

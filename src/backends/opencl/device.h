@@ -8,7 +8,7 @@
 
 #include <pthread.h>
 
-// A constant in the layout of convolve.cl, for as long as some plan holds it.
+// A constant in the layout that a kernel reads, for as long as some plan holds it.
 typedef struct Weights {
     struct Weights *next;
     const struct Constant *constant;
@@ -37,6 +37,6 @@ bool device_open(const Options *options, void **opened, Error *error);
 void device_close(void *opened);
 
 // The program made of these pieces of source, which the device owns. `key` is their hash.
-ClProgram *device_program(Device *device, const char *const *pieces, int count, uint64_t key, Error *error);
+ClProgram *device_program(Device *device, const char **pieces, int count, uint64_t key, Error *error);
 // Kernels index it with an int, so it has less than 2 GiB.
 ClBuffer *device_buffer(const Device *device, uint64_t flags, size_t bytes, Error *error);

@@ -10,6 +10,11 @@
 
 Driver cl;
 
+// The ICD loader, which serves every installed driver, and then the names under which the vendors of boards
+// ship a driver that is used without it.
+static const char *const LIBRARIES[] = {"libOpenCL.so.1", "libOpenCL.so", "libGLES_mali.so", "libmali.so",
+                                        "libmali.so.1"};
+
 // Made once and never released: drivers start threads, and do not survive being unloaded.
 static struct {
     pid_t process;
@@ -18,32 +23,46 @@ static struct {
     Error reason;
 } found;
 
-static bool load_functions(Error *error) {
+// Binding is lazy because a board's library also holds graphics, whose window system may be missing.
+static bool load_functions(const char *file, Error *error) {
 #define CL_NAME(result, name, ...) "cl" #name "\0"
     static const char NAMES[] = CL_FUNCTIONS(CL_NAME);
-    void *library = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (!library) library = dlopen("libOpenCL.so", RTLD_NOW | RTLD_LOCAL); // as some boards' vendors name it
-    if (!library) return FAIL(error, "there is no OpenCL library: %s", dlerror());
+    void *library = dlopen(file, RTLD_LAZY | RTLD_LOCAL);
+    if (!library) return FAIL(error, "%s", dlerror());
     char *slot = (char *)&cl;
     for (const char *name = NAMES; *name; name += strlen(name) + 1, slot += sizeof(void *)) {
         void *function = dlsym(library, name);
-        if (!function) return FAIL(error, "the OpenCL library lacks %s", name);
+        if (!function) return FAIL(error, "it lacks %s", name);
         memcpy(slot, &function, sizeof function);
     }
     return true;
 }
 
-static void find_devices(void) {
-    if (!load_functions(&found.reason)) return;
-    found.process = getpid();
-    error_set(&found.reason, "OpenCL finds no device");
+static bool list_devices(Error *error) {
     ClPlatform *platforms[MAX_DEVICES];
     uint32_t platform_count = 0;
-    if (cl.GetPlatformIDs(MAX_DEVICES, platforms, &platform_count)) return;
+    if (cl.GetPlatformIDs(MAX_DEVICES, platforms, &platform_count) || !platform_count)
+        return FAIL(error, "it lists no platform");
     for (uint32_t i = 0; i < MIN(platform_count, MAX_DEVICES); i++) {
         uint32_t count = 0, room = (uint32_t)(MAX_DEVICES - found.count);
         if (!cl.GetDeviceIDs(platforms[i], UINT32_MAX, room, found.devices + found.count, &count))
             found.count += (int)MIN(count, room);
+    }
+    return found.count || FAIL(error, "it lists no device");
+}
+
+static void find_devices(void) {
+    found.process = getpid();
+    error_set(&found.reason, "OpenCL finds no device. Tried");
+    for (int i = 0; i < COUNT_OF(LIBRARIES); i++) {
+        Error fault;
+        if (load_functions(LIBRARIES[i], &fault) && list_devices(&fault)) return;
+        // The dynamic linker's message starts with the file's name, unless it is about another file.
+        const size_t length = strlen(LIBRARIES[i]);
+        const bool repeats = !strncmp(fault.text, LIBRARIES[i], length) && fault.text[length] == ':';
+        const Error start = found.reason;
+        error_set(&found.reason, "%s%s %s (%s)", start.text, i ? "," : "", LIBRARIES[i],
+                  fault.text + (repeats ? length + 2 : 0));
     }
 }
 

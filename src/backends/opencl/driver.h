@@ -1,4 +1,5 @@
 // The part of OpenCL 1.2 that GpuAcc uses. The driver is found at run time, so the library loads without one.
+// It is declared here so that a build needs no headers but libc's; a test compares it with those of Khronos.
 #pragma once
 
 #include "base/error.h"
@@ -15,6 +16,8 @@ typedef struct ClProgram ClProgram;
 typedef struct ClKernel ClKernel;
 typedef struct ClEvent ClEvent;
 typedef int32_t ClStatus; // 0 for success
+typedef void ClContextCallback(const char *, const void *, size_t, void *);
+typedef void ClBuildCallback(ClProgram *, void *);
 
 enum {
     CL_DEVICE_TYPE_GPU = 1 << 2,
@@ -31,6 +34,7 @@ enum {
     CL_DEVICE_MAX_MEM_ALLOC_SIZE = 0x1010,
     CL_DEVICE_NAME = 0x102b,
     CL_DRIVER_VERSION = 0x102d,
+    CL_DEVICE_PROFILE = 0x102e,
     CL_DEVICE_VERSION = 0x102f,
     CL_DEVICE_EXTENSIONS = 0x1030,
     CL_DEVICE_HOST_UNIFIED_MEMORY = 0x1035,
@@ -48,14 +52,16 @@ enum {
     F(ClStatus, GetPlatformIDs, uint32_t, ClPlatform **, uint32_t *)                                         \
     F(ClStatus, GetDeviceIDs, ClPlatform *, uint64_t, uint32_t, ClDevice **, uint32_t *)                     \
     F(ClStatus, GetDeviceInfo, ClDevice *, uint32_t, CL_ANSWER)                                              \
-    F(ClContext *, CreateContext, const intptr_t *, uint32_t, ClDevice *const *, void *, void *, ClStatus *) \
+    F(ClContext *, CreateContext, const intptr_t *, uint32_t, ClDevice *const *, ClContextCallback *,        \
+      void *, ClStatus *)                                                                                    \
     F(ClQueue *, CreateCommandQueue, ClContext *, ClDevice *, uint64_t, ClStatus *)                          \
     F(ClBuffer *, CreateBuffer, ClContext *, uint64_t, size_t, void *, ClStatus *)                           \
-    F(ClProgram *, CreateProgramWithSource, ClContext *, uint32_t, const char *const *, const size_t *,      \
+    F(ClProgram *, CreateProgramWithSource, ClContext *, uint32_t, const char **, const size_t *,            \
       ClStatus *)                                                                                            \
     F(ClProgram *, CreateProgramWithBinary, ClContext *, uint32_t, ClDevice *const *, const size_t *,        \
-      const unsigned char *const *, ClStatus *, ClStatus *)                                                  \
-    F(ClStatus, BuildProgram, ClProgram *, uint32_t, ClDevice *const *, const char *, void *, void *)        \
+      const unsigned char **, ClStatus *, ClStatus *)                                                        \
+    F(ClStatus, BuildProgram, ClProgram *, uint32_t, ClDevice *const *, const char *, ClBuildCallback *,     \
+      void *)                                                                                                \
     F(ClStatus, GetProgramInfo, ClProgram *, uint32_t, CL_ANSWER)                                            \
     F(ClStatus, GetProgramBuildInfo, ClProgram *, ClDevice *, uint32_t, CL_ANSWER)                           \
     F(ClKernel *, CreateKernel, ClProgram *, const char *, ClStatus *)                                       \

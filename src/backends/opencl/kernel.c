@@ -176,7 +176,7 @@ static bool create(const Kernel *kernel, const char *source, Launch *launch) {
     Device *device = kernel->job->queue->device;
     Error *error = kernel->planner->error;
     // Any change to this text, even of a name, makes users' stored binaries and tunings for it useless.
-    const char *const pieces[] = {kernel->macros.text, OPENCL_COMMON, source};
+    const char *pieces[] = {kernel->macros.text, OPENCL_COMMON, source};
     for (int i = 0; i < COUNT_OF(pieces); i++)
         launch->key = hash_bytes(launch->key, pieces[i], strlen(pieces[i]));
     ClProgram *program = device_program(device, pieces, COUNT_OF(pieces), launch->key, error);
