@@ -60,7 +60,7 @@ def convolution(size=32):
 
 
 @pytest.mark.parametrize(
-    "name", gpu.sample(["mobilenet_f32", "mobilenet_i8"], ["mobilenet_u8", "transformer_f32"])
+    "name", gpu.sample(["mobilenet_i8"], ["mobilenet_f32", "mobilenet_u8", "transformer_f32"])
 )
 def test_a_whole_model_crosses_once_each_way(only_gpu, name):
     steps = check(only_gpu, MODELS[name]())
@@ -209,7 +209,7 @@ def test_pocl_failing_falls_back_or_says_why(command, environment, size, message
     done = command("inspect", "gpu-device=pthread", **arguments)
     assert planned(done) == {"CpuAcc"}
     assert re.search(f"warning: using the CPU instead of GpuAcc: .*{message}", done.stderr)
-    done = command("run", "gpu-device=pthread", "backends=GpuAcc", **arguments)
+    done = command("inspect", "gpu-device=pthread", "backends=GpuAcc", **arguments)
     assert done.returncode == 1
     assert message in done.stderr
 

@@ -14,6 +14,7 @@ import host
 from layers import Network
 from quantiser import quantise
 from test_gpu import convolution
+from test_gpu_transformers import in_bytes
 
 
 class Outcome(NamedTuple):
@@ -42,8 +43,8 @@ def layer(tmp_path_factory):
 def check(layer, tmp_path):
     """Compares with CpuRef. It runs the command, since the driver reads its environment once."""
 
-    def run(model, *options, tolerance=host.FLOAT_TOLERANCE, driver=None, **device):
-        inputs = host.seeded_inputs(model)
+    def run(model, *options, inputs=None, tolerance=host.FLOAT_TOLERANCE, driver=None, **device):
+        inputs = inputs or host.seeded_inputs(model)
         (tmp_path / "model.tflite").write_bytes(bytes(model))
         words = [host.LIBRARY.parent / "ablegate", "run", "model.tflite", "--output-dir", "."]
         words += [f"--option={x}" for x in ("backends=GpuAcc,CpuAcc,CpuRef", "profile-file=trace", *options)]
@@ -133,6 +134,22 @@ def test_products_are_in_half_precision_where_the_device_has_it(check):
     assert not any("halves" in x for x in check(convolution(), halves=1).kernels)
 
 
+def test_weight_only_int8_stays_int8(check):
+    """No buffer of this device could hold the table or the dense layer's weights as floats."""
+    net = Network(0)
+    rows = net.op("GATHER", [in_bytes(net, 700, 64, axis=0), net.input((6,), "int32")], shape=(6, 64))
+    net.output(net.op("FULLY_CONNECTED", [rows, in_bytes(net, 701, 64, axis=0), None], shape=(6, 701)))
+    image = net.reshape(rows, 1, 8, 8, 6)
+    taps = in_bytes(net, 1, 3, 3, 6, axis=3)
+    image = net.op("DEPTHWISE_CONV_2D", [image, taps, net.vector(6)], shape=image.shape, depth_multiplier=1)
+    grouped = in_bytes(net, 10, 3, 3, 3, name="uint8")
+    net.output(net.op("CONV_2D", [image, grouped, net.vector(10)], shape=(1, 8, 8, 10)))
+    ids = np.int32([0, 699, 5, 5, 300, 1])
+    kernels = check(net, "backends=GpuAcc", inputs=[ids], largest=100_000).kernels
+    assert "gather_dequantises" in kernels
+    assert sum("bytes" in x for x in kernels) == 3
+
+
 def test_an_embedded_device_is_skipped_unless_it_has_long(check):
     assert check(convolution(), long=1).kernels
     outcome = check(convolution(), "logging-severity=info", long=0)
@@ -165,12 +182,27 @@ def test_every_kind_of_convolution_with_every_tile(check, form):
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
 
 
-@pytest.mark.parametrize(("form", "shares"), [("f32", 0), ("i8", 1)])
-def test_oclgrind_finds_no_fault_in_any_family_of_kernels(check, tmp_path, form, shares):
-    """It reports what a CPU forgives and a GPU may not: races, barriers that some work-items miss, access
-    that is misaligned or out of bounds, and misuse of the API."""
+@pytest.fixture
+def simulate(check, tmp_path):
+    """Oclgrind reports what a CPU forgives and a GPU may not: races, barriers that some work-items miss,
+    access that is misaligned or out of bounds, and misuse of the API."""
     if not OCLGRIND.exists():
         pytest.skip("install oclgrind")
+
+    def run(model, **arguments):
+        log = tmp_path / "oclgrind.log"
+        driver = {"OCL_ICD_VENDORS": str(OCLGRIND), "OCLGRIND_LOG": str(log), "OCLGRIND_NUM_THREADS": "1"}
+        driver |= {f"OCLGRIND_{option}": "1" for option in ("DATA_RACES", "UNIFORM_WRITES", "CHECK_API")}
+        outcome = check(model, "backends=GpuAcc", driver=driver, **arguments)
+        assert log.read_text() == ""
+        assert "runtime error" not in outcome.log
+        return outcome
+
+    return run
+
+
+@pytest.mark.parametrize(("form", "shares"), [("f32", 0), ("i8", 1)])
+def test_oclgrind_finds_no_fault_in_the_kernels_of_image_models(simulate, form, shares):
     net = Network(0)
     x = net.input((1, 3, 3, 18))
     joined = net.concatenate([net.depthwise(x), net.conv(x, 7, 3), net.squeeze_excite(x)], 3)
@@ -181,12 +213,46 @@ def test_oclgrind_finds_no_fault_in_any_family_of_kernels(check, tmp_path, form,
     if form == "i8":
         quantise(net, form, host.seeded_inputs(net))
 
-    log = tmp_path / "oclgrind.log"
-    driver = {"OCL_ICD_VENDORS": str(OCLGRIND), "OCLGRIND_LOG": str(log), "OCLGRIND_NUM_THREADS": "1"}
-    driver |= {f"OCLGRIND_{option}": "1" for option in ("DATA_RACES", "UNIFORM_WRITES", "CHECK_API")}
-    outcome = check(net, "backends=GpuAcc", driver=driver, shares=shares)
-    assert log.read_text() == ""
-    assert "runtime error" not in outcome.log
+    outcome = simulate(net, shares=shares)
     families = {"convolve", "reduce", "map", "move", "multiply", "resize", "rows"}
     assert {x.split("_")[0] for x in outcome.kernels} == families | {"copy" if shares else "transfer"}
     assert {x.split("_")[0] for x in outcome.kernels if "teams" in x} == {"convolve", "reduce", "rows"}
+
+
+def test_oclgrind_finds_no_fault_in_an_embedding(simulate):
+    net = Network(0)
+    ids = net.op("ADD", [net.input((3,), "int32"), 1], shape=(3,))
+    rows = net.op("GATHER", [in_bytes(net, 9, 7, axis=0), ids], shape=(3, 7))
+    net.output(net.op("FULLY_CONNECTED", [rows, in_bytes(net, 5, 7), None], shape=(3, 5)))
+    kernels = simulate(net, inputs=[np.int32([7, -1, 3])], shares=1).kernels
+    assert [x.split("_")[0] for x in kernels] == ["copy", "integers", "gather", "convolve", "copy"]
+
+
+FUNCTIONS = "ABS CEIL COS ELU EXP FLOOR HARD_SWISH LOG LOGISTIC NEG ROUND RSQRT SIGN SQRT SQUARE"
+COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
+LOGIC = "LOGICAL_AND LOGICAL_OR LOGICAL_NOT REDUCE_ALL REDUCE_ANY"
+
+
+def test_functions_of_floats_on_oclgrind(simulate):
+    net = Network(0)
+    x, positive = net.input((3, 19)), net.input((3, 19))
+    for name in FUNCTIONS.split():
+        net.output(net.unary(name, positive if name in ("LOG", "SQRT", "RSQRT") else x))
+    steps = np.arange(57, dtype=np.float32).reshape(3, 19)
+    assert simulate(net, inputs=[steps / 8 - 3.5, steps + 0.5]).kernels.count("map") == len(net.outputs)
+
+
+def test_comparisons_and_logic_on_oclgrind(simulate):
+    net = Network(0)
+    x, y, p, q = (net.input((4, 2), kind) for kind in ("float32", "float32", "bool", "bool"))
+    for name in COMPARISONS.split():
+        net.output(net.op(name, [x, y], "bool", shape=x.shape))
+    for name in LOGIC.split():
+        if name.startswith("REDUCE"):
+            net.output(net.op(name, [p, [1]], shape=(4,)))
+        else:
+            net.output(net.op(name, [p] if name == "LOGICAL_NOT" else [p, q], shape=p.shape))
+    numbers = np.float32([[1, 2, 3, np.nan, 0, np.inf, -1, 5], [2, 2, 2, np.nan, -0.0, np.inf, -2, np.nan]])
+    flags = np.bool_([[0, 0, 0, 1, 1, 0, 1, 1], [0, 1, 0, 1, 0, 1, 0, 1]])
+    kernels = simulate(net, inputs=[values.reshape(4, 2) for values in (*numbers, *flags)]).kernels
+    assert sum(x.startswith(("map", "reduce")) for x in kernels) == len(net.outputs)

@@ -5,6 +5,7 @@ import pytest
 import gpu
 import host
 from cases import CASES
+from test_gpu_devices import COMPARISONS, FUNCTIONS, LOGIC
 
 # The operators that must run on the device: as floats, as 8-bit values too, and in any type.
 FLOAT = """CEIL COS FLOOR LOG NEG ROUND SIGN SIN SQRT SQUARE DIV POW ADD_N REDUCE_PROD LOG_SOFTMAX
@@ -16,6 +17,14 @@ QUANTISED = """CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED SPARSE_F
     RESIZE_NEAREST_NEIGHBOR"""
 MOVES = """TRANSPOSE SPACE_TO_DEPTH DEPTH_TO_SPACE SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND SLICE STRIDED_SLICE
     SPLIT SPLIT_V UNPACK CONCATENATION PACK PAD PADV2 MIRROR_PAD TILE BROADCAST_TO REVERSE_V2"""
+# Those that must run there in the forms that follow them.
+OTHERS = {
+    "GATHER GATHER_ND EMBEDDING_LOOKUP SELECT SELECT_V2": "float32 int8 uint8 int16 int32 int64 bool",
+    COMPARISONS: "float32 int32 int64 bool",
+    LOGIC: "bool",
+    "ADD SUB MUL ABS NEG MINIMUM MAXIMUM": "int32 int64 plain_int16",
+    "CAST": "float32 int32 int64 bool int8 plain_int8 plain_uint8 plain_int16",
+}
 FLOAT_FORMS, BYTE_FORMS = {"float32", "f16w"}, {"int8", "uint8", "i8", "u8", "i8_tensor", "i8_w4"}
 
 
@@ -23,10 +32,16 @@ def operator(case):
     return case.name.split("-")[0]
 
 
+def is_among_the_others(case):
+    return any(
+        operator(case) in names.split() and case.form in forms.split() for names, forms in OTHERS.items()
+    )
+
+
 def is_for_the_device(case):
     floats, is_byte = case.form in FLOAT_FORMS, case.form in BYTE_FORMS
     lists = [MOVES, QUANTISED * (floats or is_byte), FLOAT * floats]
-    return any(operator(case) in names.split() for names in lists)
+    return is_among_the_others(case) or any(operator(case) in names.split() for names in lists)
 
 
 def must_run_on_the_device(case):
@@ -36,6 +51,9 @@ def must_run_on_the_device(case):
         return False
     if b"".join(x.tobytes() for x in outputs) == inputs[0].tobytes():
         return False
+    if is_among_the_others(case):
+        unusual = ("to_float16", "to_uint", "activation", "9x23.int8")  # the last has a scale for each row
+        return not any(word in case.name for word in unusual)
     if name in MOVES.split():
         return len(inputs) == 1 or name in ("CONCATENATION", "PACK")
     types = [x.type for x in case.model.inputs + case.model.outputs]
@@ -60,7 +78,10 @@ OTHER_VARIANTS = """
     TRANSPOSE_CONV-i8-1x5x3x17-10x6x7-2-stride_2
 """
 BY_NAME = {case.name: case for case in SUITABLE}
-SAMPLE = dict.fromkeys([*FIRSTS, *(BY_NAME[name] for name in OTHER_VARIANTS.split())])
+# Each of these is a kernel of its own, and Oclgrind compiles faster: test_gpu_devices.py runs them there.
+SIMULATED = f"{FUNCTIONS} {COMPARISONS} {LOGIC}".split()
+SAMPLE = {case for case in FIRSTS if case.form in BYTE_FORMS or operator(case) not in SIMULATED}
+SAMPLE |= {BY_NAME[name] for name in OTHER_VARIANTS.split()}
 
 
 # A kernel takes long to compile under ASan, which so gets one operator of each family.

@@ -16,6 +16,8 @@ static const GpuOp *const OPS[OP_COUNT] = {
     [OP_TRANSPOSE_CONV] = &GPU_CONVOLVE,
     [OP_FULLY_CONNECTED] = &GPU_CONVOLVE,
     [OP_MATMUL] = &GPU_MULTIPLY,
+    [OP_GATHER] = &GPU_GATHER,
+    [OP_GATHER_ND] = &GPU_GATHER,
     [OP_POOL] = &GPU_POOL,
     [OP_REDUCE] = &GPU_REDUCE,
     [OP_RESIZE] = &GPU_RESIZE,
@@ -23,6 +25,12 @@ static const GpuOp *const OPS[OP_COUNT] = {
     [OP_LOG_SOFTMAX] = &GPU_ROWS,
     [OP_NORMALISE] = &GPU_ROWS,
 };
+
+static const GpuOp *op_for(const Node *node) {
+    if (node->op == OP_ELEMENTWISE && needs_integers(node)) return &GPU_INTEGERS;
+    if (node->op == OP_FULLY_CONNECTED && !node->inputs[1]->constant) return &GPU_MULTIPLY;
+    return OPS[node->op];
+}
 
 bool is_computable(const Tensor *tensor, Error *reason) {
     if (tensor->type == TYPE_F32) return true;
@@ -37,24 +45,40 @@ bool keeps_kind(const Node *node, Error *reason) {
            (is_real(x) == is_real(y) || FAIL(reason, "no GPU kernel mixes float and quantised values"));
 }
 
+bool is_number(const Tensor *tensor, Error *reason) {
+    switch (tensor->type) {
+    case TYPE_F16: // between two nodes of a step it would not be rounded
+    case TYPE_I4:
+    case TYPE_U16:
+    case TYPE_U32:
+    case TYPE_U64:
+    case TYPE_C64: return FAIL(reason, "no GPU kernel for %s", type_name(tensor->type));
+    default: return true;
+    }
+}
+
+bool is_movable(const Node *node, Error *reason) {
+    return node->outputs[0]->type != TYPE_I4 || FAIL(reason, "no GPU kernel for int4");
+}
+
 static bool gpu_supports(const void *device, const Node *node, Error *reason) {
     (void)device;
-    if (!OPS[node->op]) return FAIL(reason, "no GPU kernel");
+    if (!op_for(node)) return FAIL(reason, "no GPU kernel");
     if (node_reads_variable(node)) return FAIL(reason, "variables stay in the host's memory");
-    return OPS[node->op]->supports(node, reason);
+    return op_for(node)->supports(node, reason);
 }
 
 static bool gpu_joins(const Planner *planner, const Step *step, const Node *next) {
     (void)planner;
-    return OPS[step->nodes[0]->op]->has_epilogue && step->node_count < LONGEST_CHAIN &&
-           next->op == OP_ELEMENTWISE && shape_equal(&next->outputs[0]->shape, &step_output(step)->shape);
+    return op_for(step->nodes[0])->has_epilogue && step->node_count < LONGEST_CHAIN &&
+           op_for(next) == &GPU_MAP && shape_equal(&next->outputs[0]->shape, &step_output(step)->shape);
 }
 
 static bool gpu_takes_pitch(const Step *step, const Tensor *tensor) {
     const Node *node = step->nodes[0];
-    if (node->op == OP_FULLY_CONNECTED && tensor == node->inputs[0])
-        return tensor_columns(tensor) == tensor_columns(node->inputs[1]);
-    return node->op != OP_MATMUL && !node_is_transfer(node);
+    const bool regroups_rows = node->op == OP_FULLY_CONNECTED && tensor == node->inputs[0] &&
+                               tensor_columns(tensor) != tensor_columns(node->inputs[1]);
+    return op_for(node)->takes_pitch && !regroups_rows && !node_is_transfer(node);
 }
 
 static bool build_job(Planner *planner, Arena *temporary, Job *job, Step *step) {
@@ -71,8 +95,8 @@ static bool build_job(Planner *planner, Arena *temporary, Job *job, Step *step) 
     kernel->planner = planner;
     kernel->temporary = temporary;
     kernel->job = job;
-    kernel->family = OPS[node->op]->name;
-    if (OPS[node->op]->build(kernel, node))
+    kernel->family = op_for(node)->name;
+    if (op_for(node)->build(kernel, node))
         step->run = run_launches;
     else
         blame(node, planner->error);
@@ -112,18 +136,6 @@ static bool arm_launches(const Job *job, Error *error) {
         choose_group(job->queue, launch);
     }
     return true;
-}
-
-static void release_unheld_weights(Device *device) {
-    for (Weights **link = &device->weights, *weights; (weights = *link);) {
-        if (weights->holders) {
-            link = &weights->next;
-            continue;
-        }
-        *link = weights->next;
-        cl.ReleaseMemObject(weights->buffer);
-        free(weights);
-    }
 }
 
 static void unload(void *loaded) {

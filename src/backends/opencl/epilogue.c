@@ -1,5 +1,6 @@
 // Elementwise functions, written as source into the end of whichever kernel starts their step.
 // Between nodes, `v` holds what the tensor would store, so a quantised chain rounds just as it would unfused.
+// A bool is 0 or 1.
 #include "backends/lookup.h"
 #include "backends/opencl/ops.h"
 #include "backends/scalar.h"
@@ -42,14 +43,35 @@ static const struct {
     [FN_SQUARED_DIFFERENCE] = {"(a - b) * (a - b)", true},
     [FN_PRELU] = {"a >= 0 ? a : a * b", true},
     [FN_POW] = {"pow(a, b)", false},
+    // These give a bool. A comparison of vectors is -1 where it holds.
+    [FN_NOT] = {"a == 0", true},
+    [FN_AND] = {"a != 0 && b != 0", true},
+    [FN_OR] = {"a != 0 || b != 0", true},
+    [FN_EQUAL] = {"a == b", true},
+    [FN_NOT_EQUAL] = {"a != b", true},
+    [FN_LESS] = {"a < b", true},
+    [FN_LESS_EQUAL] = {"a <= b", true},
+    [FN_GREATER] = {"a > b", true},
+    [FN_GREATER_EQUAL] = {"a >= b", true},
 };
 
 static bool uses_table(const Node *node) {
     return node->input_count == 1 && !is_real(node->inputs[0]) && !is_real(node->outputs[0]);
 }
 
+// Casts, selections, comparisons and logic: they take the stored numbers, and round nothing.
+static bool is_plain(const Node *node) {
+    return node->function == FN_CAST || node->function == FN_SELECT || node->outputs[0]->type == TYPE_BOOL;
+}
+
 static bool map_supports(const Node *node, Error *reason) {
+    if (node->function == FN_CAST)
+        return is_number(node->inputs[0], reason) && is_number(node->outputs[0], reason);
+    if (node->function == FN_SELECT) return true;
     if (!FUNCTIONS[node->function].text) return FAIL(reason, "no GPU kernel for this function");
+    if (is_plain(node))
+        return !tensor_is_quantised(node->inputs[0]) ||
+               FAIL(reason, "no GPU kernel compares quantised values");
     bool all_real = is_real(node->outputs[0]);
     for (int i = 0; i < node->input_count; i++) {
         if (!is_computable(node->inputs[i], reason)) return false;
@@ -60,8 +82,8 @@ static bool map_supports(const Node *node, Error *reason) {
             FAIL(reason, "a GPU would round this quantised function differently"));
 }
 
-// Defines NAME(row, c, n): the operand's stored values at those places of the step's output.
-static void pass_operand(Kernel *kernel, const char *name, const Node *node, int index, bool whole) {
+void pass_operand(Kernel *kernel, const char *name, const char *type, const Node *node, int index,
+                  bool whole) {
     const Tensor *tensor = node->inputs[index];
     const Shape *shape = &node->outputs[0]->shape;
     Walk rows = walk_point();
@@ -78,9 +100,9 @@ static void pass_operand(Kernel *kernel, const char *name, const Node *node, int
                            ? name_of("locate(%s, row)", axes.text)
                            : name_of("(row) * %s", pass_int(kernel, NULL, walk_step(&rows, 0)).text);
     if (tensor_columns(tensor) == 1)
-        DEFINE(kernel, "%s(row, c, n) (float4)((float)%s1(%s))", name, values.text, start.text);
+        DEFINE(kernel, "%s(row, c, n) (%s4)((%s)%s1(%s))", name, type, type, values.text, start.text);
     else
-        DEFINE(kernel, "%s(row, c, n) convert_float4(%s4(%s + (c), n))", name, values.text, start.text);
+        DEFINE(kernel, "%s(row, c, n) convert_%s4(%s4(%s + (c), n))", name, type, values.text, start.text);
 }
 
 static void write_real(Kernel *kernel, Source *body, char variable, const char *stored, const Tensor *tensor,
@@ -95,6 +117,7 @@ static void write_real(Kernel *kernel, Source *body, char variable, const char *
 }
 
 static void write_rounding(Kernel *kernel, Source *body, const Node *node) {
+    if (node->outputs[0]->type == TYPE_BOOL) return;
     const bool real = is_real(node->outputs[0]);
     const Rounding rounding = real ? (Rounding){node->low, node->high, 0} : output_rounding(node);
     const Name low = pass_float(kernel, NULL, rounding.low), high = pass_float(kernel, NULL, rounding.high);
@@ -114,6 +137,28 @@ static void write_table(Kernel *kernel, Source *body, Node *node, const char *na
     write_source(kernel, body, "v = look_up(%s, v); ", name);
 }
 
+// The source of the node's input, given that `v` holds the values of `chained`.
+static Name plain_operand(Kernel *kernel, const Node *node, int index, const Tensor *chained, bool whole) {
+    if (node->inputs[index] == chained) return name_of("v");
+    const Name name = name_of("operand%d", kernel->argument_count);
+    pass_operand(kernel, name.text, "float", node, index, whole);
+    return name_of("%s(row, c, n)", name.text);
+}
+
+static void write_plain(Kernel *kernel, Source *body, const Node *node, const Tensor *chained, bool whole) {
+    const int first = node->function == FN_SELECT;
+    for (int i = first; i < node->input_count; i++)
+        write_source(kernel, body, "%c = %s; ", "ab"[i - first],
+                     plain_operand(kernel, node, i, chained, whole).text);
+    if (node->function == FN_SELECT)
+        write_source(kernel, body, "v = %s != 0 ? a : b; ",
+                     plain_operand(kernel, node, 0, chained, whole).text);
+    else if (node->outputs[0]->type == TYPE_BOOL)
+        write_source(kernel, body, "v = convert_float4(-(%s)); ",
+                     node->function == FN_CAST ? "a != 0" : FUNCTIONS[node->function].text);
+    write_rounding(kernel, body, node);
+}
+
 // `v` holds the values of `chained`.
 static void write_node(Kernel *kernel, Source *body, Node *node, const Tensor *chained, bool whole) {
     const Name name = name_of("operand%d", kernel->argument_count);
@@ -124,7 +169,7 @@ static void write_node(Kernel *kernel, Source *body, Node *node, const Tensor *c
     const Scaling scaling = node_scaling(node);
     for (int i = 0; i < node->input_count; i++) {
         const bool is_other = node->inputs[i] != chained;
-        if (is_other) pass_operand(kernel, name.text, node, i, whole);
+        if (is_other) pass_operand(kernel, name.text, "float", node, i, whole);
         write_real(kernel, body, "ab"[i], is_other ? name_of("%s(row, c, n)", name.text).text : "v",
                    node->inputs[i], scaling.scale[i]);
     }
@@ -145,10 +190,12 @@ void pass_epilogue(Kernel *kernel, bool whole) {
     body->text[body->length = 0] = 0;
     for (int i = 0; i < step->node_count; i++) {
         Node *node = step->nodes[i];
-        if (node->op == OP_ELEMENTWISE)
-            write_node(kernel, body, node, chained, whole);
-        else
+        if (node->op != OP_ELEMENTWISE)
             write_rounding(kernel, body, node);
+        else if (is_plain(node))
+            write_plain(kernel, body, node, chained, whole);
+        else
+            write_node(kernel, body, node, chained, whole);
         chained = node->outputs[0];
         quantised |= !is_real(chained);
     }
@@ -158,10 +205,10 @@ void pass_epilogue(Kernel *kernel, bool whole) {
 
 static bool map_build(Kernel *kernel, const Node *node) {
     const Tensor *y = node->outputs[0];
-    pass_operand(kernel, "FIRST_OPERAND", node, 0, true);
+    pass_operand(kernel, "FIRST_OPERAND", "float", node, 0, true);
     pass_int(kernel, "columns", tensor_columns(y));
     pass_epilogue(kernel, true);
     return kernel_launch(kernel, OPENCL_MAP, divide_up(tensor_columns(y), 4), tensor_rows(y), 1);
 }
 
-const GpuOp GPU_MAP = {"map", map_supports, map_build, true};
+const GpuOp GPU_MAP = {"map", map_supports, map_build, .has_epilogue = true, .takes_pitch = true};

@@ -32,7 +32,7 @@ static void guess(const Device *device, Launch *launch) {
             group[d] *= 2;
 }
 
-// The least of a few runs. The buffer holds anything: no kernel's addresses depend on its tensors' values.
+// The least of a few runs. The buffer holds anything: a kernel checks any address that it takes from a value.
 static int64_t measure(const Queue *queue, const Launch *launch, int runs) {
     int64_t best = INT64_MAX;
     for (int run = 0; run < runs; run++) {

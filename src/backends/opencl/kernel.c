@@ -73,6 +73,26 @@ void pass_ints(Kernel *kernel, const char *names, const int64_t *values) {
     }
 }
 
+size_t reserve_scratch(Kernel *kernel, size_t bytes) {
+    Queue *queue = kernel->job->queue;
+    const size_t offset = queue->size;
+    queue->size += (size_t)round_up((int64_t)bytes, BUFFER_ALIGNMENT);
+    return offset;
+}
+
+void pass_scratch(Kernel *kernel, const char *name, const char *type, size_t offset) {
+    DEFINE(kernel, "%s ((global %s *)(out + %s))", name, type, pass_int(kernel, NULL, (int64_t)offset).text);
+}
+
+// Several work-items may raise the flag at once, so they do it atomically.
+void pass_fault(Kernel *kernel, const char *reason) {
+    Job *job = kernel->job;
+    job->fault = reason;
+    job->flag_offset = reserve_scratch(kernel, sizeof job->flag);
+    pass_scratch(kernel, "fault_flag", "int", job->flag_offset);
+    DEFINE(kernel, "REPORT_FAULT %s", "atomic_or(fault_flag, 1)");
+}
+
 // Returns where in the buffer the values will lie.
 static int64_t add_table(Kernel *kernel, const void *values, size_t bytes) {
     Queue *queue = kernel->job->queue;
@@ -81,9 +101,8 @@ static int64_t add_table(Kernel *kernel, const void *values, size_t bytes) {
         kernel_fail(kernel, "out of memory");
         return 0;
     }
-    *table = (Table){queue->tables, values, queue->size, bytes};
+    *table = (Table){queue->tables, values, reserve_scratch(kernel, bytes), bytes};
     if (bytes) queue->tables = table;
-    queue->size += (size_t)round_up((int64_t)bytes, BUFFER_ALIGNMENT);
     return (int64_t)table->offset;
 }
 
@@ -165,7 +184,7 @@ int64_t enough_items(const Kernel *kernel) {
 }
 
 int64_t team_size(const Kernel *kernel, int64_t items, int64_t length) {
-    enum { SHORTEST_SHARE = 2, LARGEST_TEAM = 64 };
+    enum { SHORTEST_SHARE = 2 };
     int64_t team = 1;
     while (team < LARGEST_TEAM && 2 * team * SHORTEST_SHARE <= length && items * team < enough_items(kernel))
         team *= 2;
@@ -204,11 +223,12 @@ bool kernel_launch(Kernel *kernel, const char *source, int64_t items_x, int64_t 
            kernel->parameters.text);
     Launch *launch = ARENA_NEW(kernel->planner->arena, Launch, 1);
     if (!launch) return OUT_OF_MEMORY(kernel->planner->error);
-    *launch = (Launch){.next = kernel->job->launches,
-                       .items = {(size_t)items_x, (size_t)items_y},
+    *launch = (Launch){.items = {(size_t)items_x, (size_t)items_y},
                        .group = {1, 1, (size_t)team},
                        .weights = kernel->weights};
-    kernel->job->launches = launch;
+    Launch **last = &kernel->job->launches;
+    while (*last) last = &(*last)->next;
+    *last = launch;
     if (launch->weights) launch->weights->holders++;
     const bool created = !kernel->failed && create(kernel, source, launch);
     kernel->job->name = name_of("%s%s", kernel->family, kernel->variant.text);

@@ -8,8 +8,9 @@
 #include "backends/walk.h"
 
 // The files in kernels/.
-extern const char OPENCL_COMMON[], OPENCL_CONVOLVE[], OPENCL_REDUCE[], OPENCL_MAP[], OPENCL_MOVE[],
-    OPENCL_MULTIPLY[], OPENCL_RESIZE[], OPENCL_ROWS[];
+extern const char OPENCL_COMMON[], OPENCL_ATTENTION[], OPENCL_CONVOLVE[], OPENCL_GATHER[],
+    OPENCL_GROUP_NORM[], OPENCL_INTEGERS[], OPENCL_MAP[], OPENCL_MOVE[], OPENCL_MULTIPLY[], OPENCL_REDUCE[],
+    OPENCL_RESIZE[], OPENCL_ROWS[];
 
 enum { MAX_ARGUMENTS = 160 }; // every device takes 1024 bytes of them
 
@@ -56,6 +57,19 @@ void pass_ints(Kernel *kernel, const char *names, const int64_t *values);
 void *pass_table(Kernel *kernel, const char *name, const char *type, size_t bytes);
 // A table for `locate`: operand `operand` of the walk, from dimension `first` outwards.
 void pass_axes(Kernel *kernel, const char *name, const Walk *walk, int first, int operand);
+// Room in the plan's buffer, which is this step's alone. Returns its offset.
+size_t reserve_scratch(Kernel *kernel, size_t bytes);
+// An array of `type` at such an offset, through which one launch of a step leaves values for the next.
+void pass_scratch(Kernel *kernel, const char *name, const char *type, size_t offset);
+// Defines REPORT_FAULT, with which the kernel makes the run fail for this reason.
+void pass_fault(Kernel *kernel, const char *reason);
+
+// These give the kernel its `weights`: the constant in some `layout`, any number that identifies the
+// contents. The first is false if the device does not hold them yet. The second takes NULL for want of
+// memory.
+bool find_weights(Kernel *kernel, const Tensor *tensor, uint64_t layout);
+void add_weights(Kernel *kernel, const Tensor *tensor, uint64_t layout, const void *values, size_t bytes);
+void release_unheld_weights(Device *device);
 
 // For "x": x_pitch, x1(index) and x4(index, n), which read the stored values. `whole` promises that the
 // kernel takes complete fours, from columns that are multiples of 4, whenever the rows allow it.
@@ -78,4 +92,10 @@ int64_t enough_items(const Kernel *kernel);
 
 static inline bool is_real(const Tensor *tensor) {
     return tensor->type == TYPE_F32 || tensor->type == TYPE_F16;
+}
+
+// Whether the constant is float32, but stored in 8 bits behind a DEQUANTIZE, without blocks.
+static inline bool is_stored_in_bytes(const Tensor *tensor) {
+    const Constant *constant = tensor->constant;
+    return tensor->type == TYPE_F32 && type_is_8_bit(constant->stored_type) && !constant->stored_quant.block;
 }

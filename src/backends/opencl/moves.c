@@ -104,8 +104,4 @@ static bool move_build(Kernel *kernel, const Node *node) {
     return launch_move(kernel, node, &move);
 }
 
-static bool move_supports(const Node *node, Error *reason) {
-    return node->outputs[0]->type != TYPE_I4 || FAIL(reason, "no GPU kernel for int4");
-}
-
-const GpuOp GPU_MOVE = {"move", move_supports, move_build, false};
+const GpuOp GPU_MOVE = {"move", is_movable, move_build, .takes_pitch = true};

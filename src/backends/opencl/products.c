@@ -22,8 +22,19 @@ static bool convolve_supports(const Node *node, Error *reason) {
            FAIL(reason, "no GPU kernel for weights of another kind than the input");
 }
 
-// Levels, which are weights less their zero point, need more than a byte unless that is 0.
-static Type packed_type(const Kernel *kernel, const Tensor *weights) {
+// Whether the weights of a float layer are stored in bytes, with one scale for each output channel or for
+// all.
+static bool is_weight_only(const Tensor *weights, const Filter *filter) {
+    const Constant *constant = weights->constant;
+    const int channels = constant->stored_quant.channels;
+    return is_stored_in_bytes(weights) &&
+           (channels <= 1 || (channels == filter->groups * filter->group_outputs &&
+                              constant->channel_stride == filter->output_stride));
+}
+
+// The levels of a quantised layer, its weights less their zero point, need more than a byte unless that is 0.
+static Type packed_type(const Kernel *kernel, const Tensor *weights, const Filter *filter) {
+    if (is_weight_only(weights, filter)) return weights->constant->stored_type;
     if (is_real(weights)) return kernel->planner->options->gpu.halves ? TYPE_F16 : TYPE_F32;
     bool narrow = weights->type == TYPE_I8 || weights->type == TYPE_I4;
     for (int c = 0; c < MAX(weights->quant.channels, 1); c++)
@@ -40,8 +51,7 @@ static Filter filter_of(const Kernel *kernel, const Node *node) {
     const Tensor *weights = node->inputs[1];
     const int64_t outputs = tensor_columns(node->outputs[0]), channels = tensor_columns(node->inputs[0]);
     Filter filter = {.taps = shape_span(&weights->shape, 1, weights->shape.rank - 1),
-                     .depth = node->op == OP_DEPTHWISE ? 1 : tensor_columns(weights),
-                     .type = packed_type(kernel, weights)};
+                     .depth = node->op == OP_DEPTHWISE ? 1 : tensor_columns(weights)};
     const bool may_group = node->op != OP_FULLY_CONNECTED && !is_depthwise(node) && filter.depth;
     filter.groups = may_group ? MAX(channels / filter.depth, 1) : 1;
     filter.padded_depth = is_depthwise(node) ? 1 : round_up(filter.depth, 4);
@@ -49,6 +59,7 @@ static Filter filter_of(const Kernel *kernel, const Node *node) {
     filter.group_quads = divide_up(filter.group_outputs, 4);
     filter.output_stride = node->op == OP_DEPTHWISE ? 1 : filter.taps * filter.depth;
     filter.tap_stride = node->op == OP_DEPTHWISE ? outputs : filter.depth;
+    filter.type = packed_type(kernel, weights, &filter);
     return filter;
 }
 
@@ -68,14 +79,15 @@ static void pack_run(const Tensor *weights, int64_t output, int64_t first, int c
         float reals[64];
         int32_t levels[64];
     } run;
-    if (is_real(weights))
+    if (type == TYPE_F32 || type == TYPE_F16)
         constant_read_floats(weights, first, count, run.reals);
     else
         constant_read_integers(weights, first, count, run.levels);
     for (int i = 0; i < count; i++) switch (type) {
         case TYPE_F32: ((float *)to)[i * step] = run.reals[i]; break;
         case TYPE_F16: ((uint16_t *)to)[i * step] = float_to_half(run.reals[i]); break;
-        case TYPE_I8: ((int8_t *)to)[i * step] = (int8_t)run.levels[i]; break;
+        case TYPE_I8:
+        case TYPE_U8: ((uint8_t *)to)[i * step] = (uint8_t)run.levels[i]; break;
         default:
             ((int16_t *)to)[i * step] =
                 (int16_t)(run.levels[i] - channel_zero_point(&weights->quant, output));
@@ -93,43 +105,37 @@ static void pack(const Tensor *weights, const Filter *filter, char *packed) {
                          lanes);
 }
 
-// Writing at once makes a driver that allocates lazily fail now, while there is a way back.
-static ClBuffer *upload_weights(const Kernel *kernel, const Tensor *weights, const Filter *filter) {
-    const Queue *queue = kernel->job->queue;
-    Error *error = kernel->planner->error;
-    const size_t bytes =
-        (size_t)(filter->taps * filter->padded_depth * lane_count(filter)) * type_size((Type)filter->type);
-    ClBuffer *buffer = device_buffer(queue->device, CL_MEM_READ_ONLY, bytes, error);
-    if (!buffer || !bytes) return buffer;
-    char *packed = calloc(bytes, 1);
-    if (packed) pack(weights, filter, packed);
-    const bool written =
-        packed
-            ? cl_check(cl.EnqueueWriteBuffer(queue->commands, buffer, true, 0, bytes, packed, 0, NULL, NULL),
-                       "copy weights to the device", error)
-            : OUT_OF_MEMORY(error);
-    free(packed);
-    if (!written) cl.ReleaseMemObject(buffer);
-    return written ? buffer : NULL;
+// A weight is level * scale + offset. convolve.cl reads those of quad_of[q], and a depthwise one has no `q`.
+static void pass_dequantising_read(Kernel *kernel, const Node *node, const Filter *filter) {
+    const Quantisation *quant = &node->inputs[1]->constant->stored_quant;
+    const size_t bytes = (size_t)lane_count(filter) * sizeof(float);
+    float *scales = pass_table(kernel, "scales", "float4", bytes);
+    float *offsets = pass_table(kernel, "offsets", "float4", bytes);
+    for (int64_t o = 0; scales && offsets && o < tensor_columns(node->outputs[0]); o++) {
+        scales[lane_of(filter, o)] = channel_scale(quant, o);
+        offsets[lane_of(filter, o)] = -channel_scale(quant, o) * (float)channel_zero_point(quant, o);
+    }
+    const char *quad = is_depthwise(node) ? "quad_of[0]" : "quad_of[q]";
+    DEFINE(kernel, "w4(i) (convert_float4(((global const %s4 *)weights)[i]) * scales[%s] + offsets[%s])",
+           stored_type((Type)filter->type), quad, quad);
+    name_variant(kernel, "bytes");
 }
 
-static void pass_weights(Kernel *kernel, const Tensor *tensor, const Filter *filter) {
-    Device *device = kernel->job->queue->device;
+static void pass_weights(Kernel *kernel, const Node *node, const Filter *filter) {
+    const Tensor *weights = node->inputs[1];
     const char *type = stored_type((Type)filter->type);
-    DEFINE(kernel, "w4(i) get_whole_%s((global const %s *)weights + 4 * (i), 4)", type, type);
-    const uint64_t layout = hash_bytes((uint64_t)tensor->quant.zero_point, filter, sizeof *filter);
-    for (kernel->weights = device->weights; kernel->weights; kernel->weights = kernel->weights->next)
-        if (kernel->weights->constant == tensor->constant && kernel->weights->layout == layout) return;
-
-    Weights *weights = malloc(sizeof *weights);
-    ClBuffer *buffer = weights ? upload_weights(kernel, tensor, filter) : NULL;
-    if (buffer) {
-        *weights = (Weights){device->weights, tensor->constant, layout, buffer, 0};
-        kernel->weights = device->weights = weights;
-    } else {
-        kernel_fail(kernel, weights ? NULL : "out of memory");
-        free(weights);
-    }
+    if (is_weight_only(weights, filter))
+        pass_dequantising_read(kernel, node, filter);
+    else
+        DEFINE(kernel, "w4(i) get_whole_%s((global const %s *)weights + 4 * (i), 4)", type, type);
+    const uint64_t layout = hash_bytes((uint64_t)weights->quant.zero_point, filter, sizeof *filter);
+    if (find_weights(kernel, weights, layout)) return;
+    const size_t bytes =
+        (size_t)(filter->taps * filter->padded_depth * lane_count(filter)) * type_size((Type)filter->type);
+    char *packed = calloc(MAX(bytes, 1), 1);
+    if (packed) pack(weights, filter, packed);
+    add_weights(kernel, weights, layout, packed, bytes);
+    free(packed);
 }
 
 static void pass_channels(Kernel *kernel, const Node *node, const Filter *filter) {
@@ -218,23 +224,38 @@ static bool convolve_build(Kernel *kernel, const Node *node) {
          filter.groups * filter.group_quads);
     pass_input(kernel, "x", &x, is_depthwise(node) || filter.depth % 4 == 0);
     pass_zero_point(kernel, "x", &x);
-    pass_weights(kernel, node->inputs[1], &filter);
+    pass_weights(kernel, node, &filter);
     pass_channels(kernel, node, &filter);
     pass_epilogue(kernel, filter.group_outputs % 4 == 0);
     return kernel_launch(kernel, OPENCL_CONVOLVE, filter.groups * divide_up(filter.group_quads, tile.quads),
                          MIN(phases, INT32_MAX) * tiles, tile.team);
 }
 
-const GpuOp GPU_CONVOLVE = {"convolve", convolve_supports, convolve_build, true};
+const GpuOp GPU_CONVOLVE = {"convolve", convolve_supports, convolve_build, .has_epilogue = true,
+                            .takes_pitch = true};
 
 static bool multiply_supports(const Node *node, Error *reason) {
+    if (node_input(node, 2))
+        return FAIL(reason, "no GPU kernel adds a bias to weights that are not constant");
     return keeps_kind(node, reason) && is_computable(node->inputs[1], reason) &&
            (is_real(node->inputs[0]) == is_real(node->inputs[1]) ||
             FAIL(reason, "no GPU kernel mixes float and quantised values"));
 }
 
+// A fully connected layer whose weights come at run time is a product with their transpose.
+static Product product_of(const Node *node) {
+    if (node->op == OP_MATMUL) return node->product;
+    const int32_t n = node->inputs[1]->shape.dim[0], k = node->inputs[1]->shape.dim[1];
+    return (Product){.m = (int32_t)(tensor_count(node->outputs[0]) / n),
+                     .n = n,
+                     .k = k,
+                     .a = {.row = k, .column = 1},
+                     .b = {.row = 1, .column = k},
+                     .c = {.row = n, .column = 1}};
+}
+
 static bool multiply_build(Kernel *kernel, const Node *node) {
-    const Product *p = &node->product;
+    const Product product = product_of(node), *p = &product;
     Walk batches = walk_point();
     for (int d = p->batch.rank - 1; d >= 0; d--)
         walk_extend(&batches, p->batch.dim[d],
@@ -253,4 +274,4 @@ static bool multiply_build(Kernel *kernel, const Node *node) {
                          shape_count(&p->batch) * divide_up(p->m, 4), 1);
 }
 
-const GpuOp GPU_MULTIPLY = {"multiply", multiply_supports, multiply_build, false};
+const GpuOp GPU_MULTIPLY = {.name = "multiply", .supports = multiply_supports, .build = multiply_build};

@@ -50,12 +50,18 @@ bool queue_wait(void *loaded, int64_t *nanoseconds, Error *error) {
     if (!queue->end_pending) return true;
     ClStatus status = cl.Finish(queue->commands);
     int64_t total = 0;
-    for (int i = queue->first_pending; i < queue->end_pending; i++)
-        status = complete(&queue->jobs[i], status, &total);
+    const Job *faulty = NULL;
+    for (Job *job = queue->jobs + queue->first_pending; job < queue->jobs + queue->end_pending; job++) {
+        status = complete(job, status, &total);
+        if (job->flag && !faulty) faulty = job;
+        job->flag = 0;
+    }
     if (nanoseconds && total) *nanoseconds = total;
     queue->end_pending = 0;
     queue->downloading = false;
-    return cl_check(status, "run on the device", error);
+    if (status || !faulty) return cl_check(status, "run on the device", error);
+    error_set(error, "%s", faulty->fault);
+    return blame(faulty->step->nodes[0], error);
 }
 
 // The mapping queues behind the kernels, so that the host waits once for both.
@@ -90,12 +96,20 @@ static bool begin(const Job *job, bool downloads, Error *error) {
 }
 
 bool run_launches(const Step *step, const Run *run) {
-    const Job *job = step->state;
+    static const int32_t LOWERED = 0;
+    Job *job = step->state;
+    const Queue *queue = job->queue;
     if (!begin(job, false, run->error)) return false;
-    const bool timed = job->queue->device->options->gpu.times_kernels;
+    const bool timed = queue->device->options->gpu.times_kernels;
     ClStatus status = 0;
+    if (job->fault)
+        status = cl.EnqueueWriteBuffer(queue->commands, queue->memory, false, job->flag_offset,
+                                       sizeof LOWERED, &LOWERED, 0, NULL, NULL);
     for (Launch *launch = job->launches; launch && !status; launch = launch->next)
-        status = launch_start(job->queue, launch, timed ? &launch->event : NULL);
+        status = launch_start(queue, launch, timed ? &launch->event : NULL);
+    if (job->fault && !status)
+        status = cl.EnqueueReadBuffer(queue->commands, queue->memory, false, job->flag_offset,
+                                      sizeof job->flag, &job->flag, 0, NULL, NULL);
     return cl_check(status, "start a kernel", run->error);
 }
 

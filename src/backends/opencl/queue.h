@@ -4,7 +4,7 @@
 #include "backends/backend.h"
 #include "backends/opencl/device.h"
 
-enum { LARGEST_GROUP = 256 };
+enum { LARGEST_GROUP = 256, LARGEST_TEAM = 64 }; // work-items
 
 typedef struct {
     char text[64];
@@ -28,6 +28,12 @@ typedef struct {
     Name name; // in profiles
     Launch *launches;
     void *mapped; // a download's source, until the next wait
+
+    // If its kernel checks the values that it reads: what may be wrong, and a flag in the buffer that says
+    // so.
+    const char *fault;
+    size_t flag_offset;
+    int32_t flag; // the host's copy, after the next wait
 } Job;
 
 // Constants that go into the buffer, after the tensors.

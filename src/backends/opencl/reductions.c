@@ -6,7 +6,12 @@ static bool averages(const Node *node) {
     return node->reduction == REDUCE_MEAN || node->reduction == REDUCE_ROOT_MEAN_SQUARE;
 }
 
+static bool is_logical(const Node *node) {
+    return node->inputs[0]->type == TYPE_BOOL;
+}
+
 static bool reduction_supports(const Node *node, Error *reason) {
+    if (is_logical(node)) return true;
     const bool is_exact = node->reduction != REDUCE_PRODUCT && node->reduction != REDUCE_ROOT_MEAN_SQUARE;
     return keeps_kind(node, reason) && (is_real(node->inputs[0]) || is_exact ||
                                         FAIL(reason, "no GPU kernel for this quantised reduction"));
@@ -21,6 +26,7 @@ static void define_reduction(Kernel *kernel, const Node *node) {
     case REDUCE_PRODUCT: start = "1", combine = "a * b"; break;
     default: break;
     }
+    if (is_logical(node)) start = node->reduction == REDUCE_MAX ? "0" : "1";
     DEFINE(kernel, "START %s\n#define COMBINE(a, b) (%s)\n#define TERM(a) (%s)", start, combine,
            node->reduction == REDUCE_ROOT_MEAN_SQUARE ? "a * a" : "a");
 }
@@ -35,11 +41,13 @@ static bool launch_reduction(Kernel *kernel, const Node *node, int64_t most, int
     PASS(kernel, "lanes columns averages roots", lanes, tensor_columns(y), averages(node),
          node->reduction == REDUCE_ROOT_MEAN_SQUARE);
     if (!is_real(x)) {
-        if (most > INT32_MAX / UINT8_MAX) kernel_fail(kernel, "a sum might not fit 32 bits");
+        if (most > INT32_MAX / UINT8_MAX && !is_logical(node))
+            kernel_fail(kernel, "a sum might not fit 32 bits");
         const int64_t count = pool && averages(node) && !kernel->failed ? most + 1 : 1;
         float *multipliers = pass_table(kernel, "multipliers", "float", (size_t)count * sizeof(float));
         for (int64_t i = 0; multipliers && i < count; i++)
-            multipliers[i] = sum_multiplier(node, averages(node) ? MAX(pool ? i : most, 1) : 1);
+            multipliers[i] =
+                is_logical(node) ? 1 : sum_multiplier(node, averages(node) ? MAX(pool ? i : most, 1) : 1);
     }
     pass_input(kernel, "x", x, lanes == 4);
     pass_zero_point(kernel, "x", x);
@@ -78,8 +86,9 @@ static bool reduce_build(Kernel *kernel, const Node *node) {
                             walk_length(&reduced));
 }
 
-const GpuOp GPU_POOL = {"reduce", reduction_supports, pool_build, true};
-const GpuOp GPU_REDUCE = {"reduce", reduction_supports, reduce_build, true};
+const GpuOp GPU_POOL = {"reduce", reduction_supports, pool_build, .has_epilogue = true, .takes_pitch = true};
+const GpuOp GPU_REDUCE = {"reduce", reduction_supports, reduce_build, .has_epilogue = true,
+                          .takes_pitch = true};
 
 static bool rows_supports(const Node *node, Error *reason) {
     return keeps_kind(node, reason) &&
@@ -90,6 +99,11 @@ static bool rows_supports(const Node *node, Error *reason) {
 static void pass_vector(Kernel *kernel, const char *macro, const Tensor *vector, const char *neutral) {
     if (vector) pass_input(kernel, macro, vector, true);
     DEFINE(kernel, "%s %s", macro, vector ? name_of("%s4(c, n)", macro).text : neutral);
+}
+
+void pass_gain_and_shift(Kernel *kernel, const Node *node) {
+    pass_vector(kernel, "GAIN", node_input(node, 1), "1");
+    pass_vector(kernel, "SHIFT", node_input(node, 2), "0");
 }
 
 static void pass_powers(Kernel *kernel, const Node *node) {
@@ -106,15 +120,14 @@ static bool rows_build(Kernel *kernel, const Node *node) {
          node->norm == NORM_L2, node->op == OP_LOG_SOFTMAX);
     pass_float(kernel, "alpha", node->op == OP_LOG_SOFTMAX ? 1 : node->alpha);
     pass_input(kernel, "x", x, true);
-    pass_vector(kernel, "GAIN", node_input(node, 1), "1");
-    pass_vector(kernel, "SHIFT", node_input(node, 2), "0");
+    pass_gain_and_shift(kernel, node);
     if (!is_real(x)) pass_powers(kernel, node);
     pass_epilogue(kernel, true);
     return kernel_launch(kernel, OPENCL_ROWS, 1, tensor_rows(x),
                          team_size(kernel, tensor_rows(x), tensor_columns(x) / 2));
 }
 
-const GpuOp GPU_ROWS = {"rows", rows_supports, rows_build, true};
+const GpuOp GPU_ROWS = {"rows", rows_supports, rows_build, .has_epilogue = true, .takes_pitch = true};
 
 static bool resize_build(Kernel *kernel, const Node *node) {
     _Static_assert(sizeof(ResizeTap) == 3 * sizeof(int32_t), "resize.cl reads it as an int3");
@@ -133,4 +146,4 @@ static bool resize_build(Kernel *kernel, const Node *node) {
     return kernel_launch(kernel, OPENCL_RESIZE, divide_up(tensor_columns(y), 4), tensor_rows(y), 1);
 }
 
-const GpuOp GPU_RESIZE = {"resize", keeps_kind, resize_build, true};
+const GpuOp GPU_RESIZE = {"resize", keeps_kind, resize_build, .has_epilogue = true, .takes_pitch = true};
