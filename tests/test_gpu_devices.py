@@ -14,7 +14,7 @@ import host
 from layers import Network
 from quantiser import quantise
 from test_gpu import convolution
-from test_gpu_transformers import in_bytes
+from test_gpu_transformers import ATTENTIONS, group_norm, in_bytes
 
 
 class Outcome(NamedTuple):
@@ -217,6 +217,15 @@ def test_oclgrind_finds_no_fault_in_the_kernels_of_image_models(simulate, form, 
     families = {"convolve", "reduce", "map", "move", "multiply", "resize", "rows"}
     assert {x.split("_")[0] for x in outcome.kernels} == families | {"copy" if shares else "transfer"}
     assert {x.split("_")[0] for x in outcome.kernels if "teams" in x} == {"convolve", "reduce", "rows"}
+
+
+@pytest.mark.parametrize("name", gpu.sample(["bias_and_mask", "many_blocks_of_keys"], ATTENTIONS))
+def test_oclgrind_finds_no_fault_in_attention(simulate, name):
+    assert any(x.startswith("attention") for x in simulate(ATTENTIONS[name]()).kernels)
+
+
+def test_oclgrind_finds_no_fault_in_a_group_norm(simulate):
+    assert "group_norm" in simulate(group_norm((2, 5, 7, 6))).kernels
 
 
 def test_oclgrind_finds_no_fault_in_an_embedding(simulate):

@@ -16,6 +16,7 @@ static const GpuOp *const OPS[OP_COUNT] = {
     [OP_TRANSPOSE_CONV] = &GPU_CONVOLVE,
     [OP_FULLY_CONNECTED] = &GPU_CONVOLVE,
     [OP_MATMUL] = &GPU_MULTIPLY,
+    [OP_ATTENTION] = &GPU_ATTENTION,
     [OP_GATHER] = &GPU_GATHER,
     [OP_GATHER_ND] = &GPU_GATHER,
     [OP_POOL] = &GPU_POOL,
@@ -24,6 +25,7 @@ static const GpuOp *const OPS[OP_COUNT] = {
     [OP_SOFTMAX] = &GPU_ROWS,
     [OP_LOG_SOFTMAX] = &GPU_ROWS,
     [OP_NORMALISE] = &GPU_ROWS,
+    [OP_GROUP_NORM] = &GPU_GROUP_NORM,
 };
 
 static const GpuOp *op_for(const Node *node) {
@@ -43,6 +45,13 @@ bool keeps_kind(const Node *node, Error *reason) {
     const Tensor *x = node->inputs[0], *y = node->outputs[0];
     return is_computable(x, reason) && is_computable(y, reason) &&
            (is_real(x) == is_real(y) || FAIL(reason, "no GPU kernel mixes float and quantised values"));
+}
+
+bool is_all_float(const Node *node, Error *reason) {
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && node->inputs[i]->type != TYPE_F32)
+            return FAIL(reason, "no GPU kernel for %s", type_name(node->inputs[i]->type));
+    return true;
 }
 
 bool is_number(const Tensor *tensor, Error *reason) {

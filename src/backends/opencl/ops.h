@@ -11,8 +11,8 @@ typedef struct {
     bool takes_pitch;                                // its tensors may have gaps between their rows
 } GpuOp;
 
-extern const GpuOp GPU_CONVOLVE, GPU_MULTIPLY, GPU_POOL, GPU_REDUCE, GPU_ROWS, GPU_RESIZE, GPU_MAP,
-    GPU_INTEGERS, GPU_MOVE, GPU_GATHER;
+extern const GpuOp GPU_CONVOLVE, GPU_MULTIPLY, GPU_ATTENTION, GPU_POOL, GPU_REDUCE, GPU_ROWS, GPU_GROUP_NORM,
+    GPU_RESIZE, GPU_MAP, GPU_INTEGERS, GPU_MOVE, GPU_GATHER;
 
 // Whether an elementwise node is for GPU_INTEGERS, and not for GPU_MAP and the epilogues.
 bool needs_integers(const Node *node);
@@ -21,6 +21,7 @@ bool needs_integers(const Node *node);
 bool is_computable(const Tensor *tensor, Error *reason);
 // The same for the node's first input and its output, which must be both float or both quantised.
 bool keeps_kind(const Node *node, Error *reason);
+bool is_all_float(const Node *node, Error *reason);
 // Whether kernels can convert to and from the tensor's type. Others they can only move.
 bool is_number(const Tensor *tensor, Error *reason);
 // Whether a kernel can copy the elements of the node's output.
