@@ -47,6 +47,18 @@ Walk walk_elementwise(const Node *node) {
     return walk;
 }
 
+Walk walk_rotary(const Node *node) {
+    const Shape *shape = &node->outputs[0]->shape;
+    const HalvedRows *in = node->rotary.operands;
+    Walk walk = walk_point();
+    walk.extent[0] = tensor_columns(node->outputs[0]) / 2;
+    for (int d = shape->rank - 2; d >= 0; d--)
+        walk_extend(&walk, shape->dim[d],
+                    (int64_t[WALK_OPERANDS]){shape_span(shape, d + 1, shape->rank), in[0].stride[d],
+                                             in[1].stride[d], in[2].stride[d]});
+    return walk;
+}
+
 Walk walk_copy(const StridedCopy *copy) {
     Walk walk = walk_point();
     walk.origin[1] = copy->offset;

@@ -35,6 +35,9 @@ void walk_extend(Walk *walk, int64_t extent, const int64_t stride[WALK_OPERANDS]
 Walk walk_elementwise(const Node *node);
 // Over an OP_COPY between tensors without gaps. Operand 0 is the output, with step 1, and 1 the input.
 Walk walk_copy(const StridedCopy *copy);
+// Over the first halves of an OP_ROTARY's rows. Operand 0 is the output and operand i + 1 is input i, less
+// the start of its half.
+Walk walk_rotary(const Node *node);
 // Over an OP_REDUCE. `kept` visits the output, as operand 0, and the first input element of each result, as
 // operand 1. `reduced` visits the elements of one result relative to that, as operand 1. Respects the
 // input's pitch.

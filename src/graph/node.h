@@ -30,6 +30,7 @@ typedef enum {
     OP_LOG_SOFTMAX,     // x
     OP_NORMALISE,       // x, [gain], [shift]: over the last axis, by `norm`, with epsilon alpha
     OP_GROUP_NORM,      // x, [gain], [shift]: a layer norm of each image's `groups`, with epsilon alpha
+    OP_ROTARY,          // x, cos, sin: rotary position embedding, by `rotary`
     OP_ATTENTION,       // q, k, v, [mask], [bias]: softmax(alpha * q k + bias + mask) v, by `attention`
     OP_LSTM,            // TFLite's 24 inputs, in its order: `lstm`. An x of rank 2 is one time step
     OP_ASSIGN,          // x, variable: a copy of x, which also becomes the variable's value
@@ -195,6 +196,17 @@ typedef struct {
     bool mask_selects; // a negative value of the mask replaces the score, whatever that is; the others are 0
 } Attention;
 
+// Where an operand of OP_ROTARY has the values for each half of a row of the output, in elements.
+typedef struct {
+    int64_t halves[2];        // where the first row's start; the elements of a half are adjacent
+    int64_t stride[MAX_RANK]; // along the output's other axes; 0 broadcasts
+} HalvedRows;
+
+// With 0 and 1 for the halves: out0 = x0 cos0 - x1 sin0, and out1 = x1 cos1 + x0 sin1.
+typedef struct {
+    HalvedRows operands[3];
+} Rotary;
+
 // x is [batch..., outer..., axis, inner...] and indices [batch..., any...], with `batch_rank` batch
 // dimensions.
 typedef struct {
@@ -316,6 +328,7 @@ struct Node {
         Padding pad;
         Product product;
         Attention attention;
+        Rotary rotary;
         SiluGate gate;
         Gather gather;
         Cumsum cumsum;

@@ -15,6 +15,7 @@ static Pass *const PASSES[] = {
     recognise_attention, // while its products still have their plain layouts
     find_live_rows,      // before a layout's offset blurs where the positions are
     simplify_moves,
+    recognise_rotary, // likewise after the positions have been followed
     absorb_layouts,
     absorb_padding, // before it is parted from its convolution
     hoist_slice,

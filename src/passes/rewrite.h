@@ -21,9 +21,9 @@ typedef struct {
 
 typedef void Pass(Rewriter *rewriter, Node *node);
 Pass restore_dilation, convolve_before_upsampling, simplify_moves, merge_duplicates, recognise_activation,
-    recognise_norm, recognise_attention, absorb_layouts, pool_to_reduce, sink_view, merge_clamp,
-    absorb_padding, flatten_volume, groups_to_depthwise, sink_transpose, hoist_slice, split_reduction,
-    find_live_rows, pool_before_convolving;
+    recognise_norm, recognise_rotary, recognise_attention, absorb_layouts, pool_to_reduce, sink_view,
+    merge_clamp, absorb_padding, flatten_volume, groups_to_depthwise, sink_transpose, hoist_slice,
+    split_reduction, find_live_rows, pool_before_convolving;
 
 // Those that need no shapes, and each sweep the whole graph. They fail only when out of memory.
 bool update_rows_in_place(Graph *graph);

@@ -14,6 +14,7 @@ static const CpuOp *const OPS[OP_COUNT] = {
     [OP_TRANSPOSE_CONV] = &CPU_TRANSPOSE_CONV,
     [OP_MATMUL] = &CPU_MATMUL,
     [OP_ATTENTION] = &CPU_ATTENTION,
+    [OP_ROTARY] = &CPU_ROTARY,
     [OP_LSTM] = &CPU_LSTM,
     [OP_POOL] = &CPU_POOL,
     [OP_REDUCE] = &CPU_REDUCE,

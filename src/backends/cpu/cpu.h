@@ -13,7 +13,8 @@ typedef struct {
 } CpuOp;
 
 extern const CpuOp CPU_ELEMENTWISE, CPU_COPY, CPU_CONCAT, CPU_PAD, CPU_POOL, CPU_REDUCE, CPU_ARG, CPU_RESIZE,
-    CPU_NORMALISE, CPU_GROUP_NORM, CPU_CONV, CPU_TRANSPOSE_CONV, CPU_MATMUL, CPU_ATTENTION, CPU_LSTM;
+    CPU_NORMALISE, CPU_GROUP_NORM, CPU_CONV, CPU_TRANSPOSE_CONV, CPU_MATMUL, CPU_ATTENTION, CPU_ROTARY,
+    CPU_LSTM;
 
 static inline const Machine *planner_machine(const Planner *planner) {
     return planner->device;

@@ -22,6 +22,7 @@ static const struct {
     [OP_FULLY_CONNECTED] = {"product", ref_product, ref_product_scratch},
     [OP_MATMUL] = {"product", ref_product, ref_product_scratch},
     [OP_ATTENTION] = {"attention", ref_attention, ref_attention_scratch},
+    [OP_ROTARY] = {"rotary", ref_rotary, NULL},
     [OP_POOL] = {"pool", ref_pool, NULL},
     [OP_PADDED_POOL] = {"pool", ref_pool, NULL},
     [OP_REDUCE] = {"reduce", ref_reduce, NULL},

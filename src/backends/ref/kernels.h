@@ -43,6 +43,8 @@ RefTables ref_elementwise_tables;
 // product.c
 RefKernel ref_convolution, ref_product, ref_attention;
 RefScratch ref_convolution_scratch, ref_product_scratch, ref_attention_scratch;
+// rotary.c
+RefKernel ref_rotary;
 // reduce.c
 RefKernel ref_reduce, ref_pool, ref_cumsum;
 // top_k.c

@@ -435,6 +435,21 @@ static void check_columns(const Bench *bench, int offset, int type) {
     record(bench, &out, 1e-4);
 }
 
+// The tables have one half for both, or one for each.
+static void check_rotate(const Bench *bench, int table_halves, int type) {
+    const int count = pick(bench, 1, 9, 32), half = pick(bench, 1, 40, 32);
+    const Grid out = blank_grid(bench, type, 1, (int64_t)count * 2 * half);
+    Rotation rotation = {count, half, .to = (float *)out.data};
+    for (int i = 0; i < COUNT_OF(rotation.in); i++) {
+        const int columns = (i ? table_halves : 2) * half;
+        const Grid in = random_grid(bench, type, count, columns, 3);
+        const float *first = (const float *)in.data;
+        rotation.in[i] = (RotationInput){{first, first + columns - half}, in.pitch / (int64_t)sizeof(float)};
+    }
+    RUN(bench, count * 2 * half, bench->elements->rotate(&rotation));
+    record(bench, &out, 0);
+}
+
 // add_product, update_cells and read_cells, as a time step with a peephole calls them.
 static void check_cells(const Bench *bench, int activation, int type) {
     const int count = pick(bench, 1, 70, 128);
@@ -497,6 +512,8 @@ void try_elements(const ElementKernels *portable) {
     for (int norm = 0; norm < COUNT_OF(NORMS); norm++)
         try_kernel(check_normalise, norm, TYPE_F32, "normalise %s", NORMS[norm]);
     try_kernel(check_columns, 100, TYPE_F32, "normalise columns");
+    try_kernel(check_rotate, 1, TYPE_F32, "rotate, half tables");
+    try_kernel(check_rotate, 2, TYPE_F32, "rotate");
     try_kernel(check_cells, FN_TANH, TYPE_F32, "cells tanh");
     try_kernel(check_cells, FN_CLAMP, TYPE_F32, "cells relu6");
 }

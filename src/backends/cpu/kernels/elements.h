@@ -119,6 +119,19 @@ typedef struct {
     const float *mean, *factor, *shift;
 } ColumnNorm;
 
+typedef struct {
+    const float *halves[2]; // of the first row
+    int64_t pitch;
+} RotationInput;
+
+// Rows of an OP_ROTARY, whose inputs are x, cos and sin. The rows of `to` are adjacent, and overlap no input.
+typedef struct {
+    int64_t rows;
+    int half; // of a row's length
+    RotationInput in[3];
+    float *to;
+} Rotation;
+
 // Some cells of an LSTM.
 typedef struct {
     const Lstm *lstm;
@@ -162,6 +175,7 @@ typedef struct {
     // The mean of each column of `from`, and the sum of its squared distances from that.
     void (*measure_columns)(const Rows *rows, float *means, float *squares);
     void (*normalise_columns)(const Rows *rows, ColumnNorm norm);
+    void (*rotate)(const Rotation *rotation);
 
     void (*add_product)(float *to, const float *a, const float *b, int length); // to += a * b
     void (*update_cells)(const Cells *cells); // the state, from the first three gates

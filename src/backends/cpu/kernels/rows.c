@@ -1,5 +1,5 @@
-// Softmax and normalisation. Each pass over a row waits for a sum or maximum from the pass before, so a pass
-// takes a few rows in turn and the waits overlap.
+// Softmax, normalisation and rotation. Each pass over a row waits for a sum or maximum from the pass before,
+// so a pass takes a few rows in turn and the waits overlap.
 #include "backends/cpu/kernels/lanes.h"
 #include "backends/cpu/vector/functions.h"
 
@@ -244,10 +244,33 @@ static void normalise_columns(const Rows *given, ColumnNorm norm) {
     }
 }
 
+INLINE Vec load_half(const RotationInput *input, int64_t row, int half, int i, int count) {
+    return vec_load_some(input->halves[half] + row * input->pitch + i, count);
+}
+
+// Without FMA, so that the bits are those of the nodes that it replaces.
+static void rotate(const Rotation *given) {
+    const Rotation rotation = *given;
+    const RotationInput *x = &rotation.in[0], *cosine = &rotation.in[1], *sine = &rotation.in[2];
+    for (int64_t row = 0; row < rotation.rows; row++) {
+        float *low = rotation.to + row * 2 * rotation.half, *high = low + rotation.half;
+        EACH_PART(rotation.half, {
+            const Vec a = load_half(x, row, 0, i, count), b = load_half(x, row, 1, i, count);
+            vec_store_some(low + i,
+                           a * load_half(cosine, row, 0, i, count) - b * load_half(sine, row, 0, i, count),
+                           count);
+            vec_store_some(high + i,
+                           b * load_half(cosine, row, 1, i, count) + a * load_half(sine, row, 1, i, count),
+                           count);
+        });
+    }
+}
+
 void PER_ISA(add_rows)(Kernels *kernels) {
     kernels->elements.softmax = softmax;
     kernels->elements.log_softmax = log_softmax;
     kernels->elements.normalise = normalise;
     kernels->elements.measure_columns = measure_columns;
     kernels->elements.normalise_columns = normalise_columns;
+    kernels->elements.rotate = rotate;
 }
