@@ -63,6 +63,22 @@ def with_data_after_the_flatbuffer(model, start):
     return pack(tree).ljust(start, b"\0") + tail
 
 
+def test_a_constant_may_be_larger_than_4_gb(tmp_path):
+    """The file is sparse, and only the rows that are looked up are read."""
+    rows, last = 1 << 20, np.arange(1280, dtype="float32")
+    model = Model()
+    tree = unpack(model.output(model.op("GATHER", [last[None], model.input([2], "int32")])))
+    (table,) = (x for x in tree.subgraphs[0].tensors if x.buffer)
+    table.shape, buffer = [rows, last.size], tree.buffers[table.buffer]
+    buffer.data, buffer.offset, buffer.size = None, 4096, rows * last.nbytes
+    with open(path := tmp_path / "sparse.tflite", "wb") as file:
+        file.write(pack(tree))
+        file.seek(buffer.offset + buffer.size - last.nbytes)
+        file.write(last.tobytes())
+    np.testing.assert_array_equal(ablegate.Model(path).run([5, rows - 1])[0], [0 * last, last])
+    path.unlink()
+
+
 @pytest.mark.parametrize("start", [4096, 4099])
 def test_weights_may_follow_the_flatbuffer(tmp_path, start):
     model = classifier()
