@@ -105,8 +105,10 @@ static Tensor *slice_of(Rewriter *rewriter, Node *before, Cone *cone, Tensor *te
     return need->slice = add_result(rewriter, before, draft, &(Shape){2, {cone->picked, columns}});
 }
 
-// Repeats the node on the slices of its inputs.
-static bool add_sliced(Rewriter *rewriter, Node *before, Cone *cone, const Node *node) {
+// Repeats the node on the slices of its inputs. Inlined, its drafts and the cone would make too large a
+// frame.
+__attribute__((noinline)) static bool add_sliced(Rewriter *rewriter, Node *before, Cone *cone,
+                                                 const Node *node) {
     Tensor *inputs[] = {node->inputs[0], node_input(node, 1), node_input(node, 2)};
     for (int i = count_row_inputs(node, cone->rows) - 1; i >= 0; i--)
         if (!(inputs[i] = slice_of(rewriter, before, cone, inputs[i]))) return false;
