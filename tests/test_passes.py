@@ -353,6 +353,18 @@ def test_grouped_heads_are_not_repeated(groups, queries):
     assert rewritten(net) == ["ATTENTION"]
 
 
+@pytest.mark.parametrize("mask_heads", [(), (2, 3)])
+@pytest.mark.parametrize("queries", [1, 5])
+def test_heads_that_are_folded_into_the_rows_may_part_for_the_mask(queries, mask_heads):
+    """As in litert-torch's examples with a transposed cache."""
+    net, q = start(1, 2, 3 * queries, 8)
+    scores = net.op("BATCH_MATMUL", [q, net.input((1, 2, 20, 8))], shape=(1, 2, 3 * queries, 20), adj_y=True)
+    masked = capped(Value(net, scores).reshape(2, 3, queries, 20)) + net.input((*mask_heads, queries, 20))
+    shares = masked.reshape(*scores.shape).apply("SOFTMAX", beta=1.0).tensor
+    net.output(net.op("BATCH_MATMUL", [shares, net.input((1, 2, 8, 20))], shape=q.shape, adj_y=True))
+    assert rewritten(net) == ["ATTENTION"]
+
+
 def capped(scores, cap=2.0):
     return (scores / cap).apply("TANH") * cap
 

@@ -240,12 +240,35 @@ static bool describe(const Scores *scores, const Product *first, const Product *
            regroup(&attention->v, &second->batch, batch) && regroup(&attention->out, &second->batch, batch);
 }
 
+// Cuts each matrix of the result into a stack of shorter ones, which share their right side.
+static Product with_rows(Product product, int32_t rows) {
+    const int axis = product.batch.rank++;
+    product.batch.dim[axis] = product.m / rows;
+    product.a.batch[axis] = rows * product.a.row;
+    product.b.batch[axis] = 0;
+    product.c.batch[axis] = rows * product.c.row;
+    product.m = rows;
+    return product;
+}
+
+// Products may have a group of heads folded into their rows, which a reshape takes apart for the mask.
+static void unfold_heads(const Scores *scores, Product *first, Product *second) {
+    if (!scores->masks[MASK].node || scores->transpose) return;
+    const Shape *masked = &scores->masks[MASK].node->outputs[0]->shape;
+    const int32_t rows = masked->rank > 1 ? masked->dim[masked->rank - 2] : first->m;
+    if (rows >= first->m || first->m % rows || second->m != first->m ||
+        MAX(first->batch.rank, second->batch.rank) == MAX_RANK || second->a.row != second->k)
+        return;
+    *first = with_rows(*first, rows);
+    *second = with_rows(*second, rows);
+}
+
 static void try_attention(Rewriter *rewriter, Node *node) {
-    const Product second = product_of(node), *product = &second;
+    Product second = product_of(node);
     const Tensor *weights = behind_views(node->inputs[0]);
     const Node *softmax = privately_written_by(weights, OP_SOFTMAX);
-    if (!softmax || !is_float(softmax) || tensor_columns(weights) != product->k ||
-        tensor_rows(weights) != shape_count(&product->batch) * product->m)
+    if (!softmax || !is_float(softmax) || tensor_columns(weights) != second.k ||
+        tensor_rows(weights) != shape_count(&second.batch) * second.m)
         return;
     Scores scores = {.scale = softmax->alpha};
     if (!find_scores(softmax->inputs[0], &scores, 0)) return;
@@ -257,6 +280,8 @@ static void try_attention(Rewriter *rewriter, Node *node) {
         first = product_of(scores.product);
         first = swapped(&first);
     }
+
+    unfold_heads(&scores, &first, &second);
 
     const bool selects = is_selection(scores.masks[MASK].node);
     if (selects) scores.masks[MASK].values = mask_of_selection(rewriter, node, scores.masks[MASK].node);
@@ -272,7 +297,7 @@ static void try_attention(Rewriter *rewriter, Node *node) {
     Node draft = draft_node(node, OP_ATTENTION, inputs, scores.masks[BIAS].node ? 5 : 4);
     draft.name = "ATTENTION";
     draft.alpha = (float)scores.scale;
-    if (!describe(&scores, &first, product, &draft.attention)) return;
+    if (!describe(&scores, &first, &second, &draft.attention)) return;
     draft.attention.mask_selects = selects;
     rewrite(rewriter, node, draft);
 }
