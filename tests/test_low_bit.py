@@ -16,7 +16,7 @@ SETTINGS = [{"backends": "CpuRef"}, {"threads": 3}, *({"isa": isa} for isa in NA
 
 
 def matrix(model, name, levels, scales):
-    """A constant, by channels if it has a scale for each row and otherwise by blocks. Also its real values."""
+    """A constant, by channels if it has one scale to a row and else by blocks; and its real values."""
     if scales.ndim == 1:
         return model.constant(levels, Type(name, scales.astype(np.float32))), levels * scales[:, None]
     weights = model.constant(levels, name)
@@ -30,7 +30,7 @@ def dense(model, x, weights):
 
 
 def whole_numbers(rng, rows, depth):
-    """Rows that span 256 levels exactly, so that dynamic range rounds nothing. Each has its own zero point."""
+    """Rows that span 256 levels exactly, so that dynamic range rounds nothing. Their zero points differ."""
     levels = rng.integers(0, 256, (rows, depth))
     levels[:, :2] = 0, 255
     return (levels - rng.integers(0, 256, (rows, 1))).astype(np.float32)

@@ -71,7 +71,6 @@ static int apply_gemv(const Linear *linear, const Operand *operand, int first_pa
     gemm->weights = linear->packed + first->offset;
     gemm->bias = (const float *)post->bias + first->column;
     gemm->c = sink->data + sink->rows[0];
-    gemm->prefetch.start = linear->resident ? NULL : linear->packed;
     if (post->arithmetic != MATH_DYNAMIC) gemm->epilogue.row_zero_points = &linear->zero_point_to_correct;
     post_ops_aim(post, sink->first_row, first->column, &gemm->epilogue);
     linear->kernel->gemv(gemm);

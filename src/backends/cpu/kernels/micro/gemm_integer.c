@@ -1,7 +1,7 @@
 // The integer GEMMs. A k-group is four bytes of each row of A, which one multiply sums into 32-bit lanes: a
 // pair of int16 or, where the set has a dot product, four bytes. Nothing saturates.
 #if DOT_GROUP != 8 && !AMX
-#include "backends/cpu/kernels/epilogue_integer.h"
+#include "backends/cpu/kernels/micro/gemv.h"
 
 typedef enum { PAIRS_BY_I16, PAIRS_BY_I8, BYTES_BY_I8 } Variant;
 
@@ -114,72 +114,33 @@ INLINE void integer_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row
     run_integer_epilogue(gemm, sums, first_row, rows, vectors, variant == BYTES_BY_I8);
 }
 
-enum { GEMV_PANELS = NR_VECTORS < 8 ? 8 / NR_VECTORS : 1 };
-
-// The sums of one row in the panel at `column`, whose weights end at `end`.
-INLINE void gemv_epilogue(const Gemm *gemm, const VecInt *row, int64_t column, const int8_t *end,
-                          Variant variant) {
-    const Epilogue *epilogue = &gemm->epilogue;
+INLINE void integer_gemv_tile(const Gemm *gemm, int64_t first, int64_t spacing, int rows, int variant) {
     const int vectors = NR_VECTORS;
-    Sums values;
-    EACH_VECTOR (v) {
-        const int64_t at = column + v * LANES;
-        VecBits whole = (VecBits)row[v];
-        if (epilogue->format != FORMAT_REAL) whole += (VecBits)vec_load_i32((const int32_t *)gemm->bias + at);
-        if (variant == BYTES_BY_I8) {
-            whole -= (VecBits)vec_load_i32((const int32_t *)end + v * LANES) *
-                     (uint32_t)*epilogue->row_zero_points;
-            whole += gemm->row_bias ? (uint32_t)*gemm->row_bias : 0;
-        }
-        values[0][v] = epilogue->format == FORMAT_REAL
-                           ? dequantise(epilogue, (VecInt)whole, 0, at)
-                           : scale_into(vec_from_int((VecInt)whole), vec_load(epilogue->multipliers + at),
-                                        epilogue->rounding);
+    const bool bytes = variant == BYTES_BY_I8;
+    const int64_t group_bytes = vectors * weight_vector_bytes(variant),
+                  groups = gemm->length / (bytes ? 4 : 2),
+                  panel_bytes = groups * group_bytes + (bytes ? NR * (int64_t)sizeof(int32_t) : 0);
+    const int64_t line_groups = divide_up(CACHE_LINE, group_bytes), apart = spacing * panel_bytes;
+    const char *a = gemm->a, *weights = (const char *)gemm->weights + first * panel_bytes;
+    IntegerSums sums;
+    EACH_ACCUMULATOR (r, v) sums[r][v] = (VecInt){0};
+    for (int64_t group = 0; group < groups; group++, weights += group_bytes) {
+        const VecInt x = broadcast_word(a + group * sizeof(int32_t));
+        const char *word = (const char *)&x;
+        EACH_ROW (r)
+            add_k_group(sums + r, &word, 0, (const int8_t *)weights + r * apart, 1, vectors, variant);
+        if (group % line_groups == 0)
+            EACH_ROW (r) prefetch_stream(weights + r * apart, group_bytes);
     }
-    if (epilogue->format != FORMAT_REAL) {
-        EACH_VECTOR (v)
-            store_some_bytes(gemm->c + column + v * LANES, values[0][v], epilogue->rounding.zero_point,
-                             LANES);
-        return;
-    }
-    apply_epilogue(epilogue, values, 0, column, 1, vectors, LANES);
-    EACH_VECTOR (v) vec_store((float *)gemm->c + column + v * LANES, values[0][v]);
-}
-
-// A single row has too few sums in one panel, so the `rows` of this tile are panels. Takes as many such
-// tiles as are left, and gives the column after them.
-INLINE int64_t gemv_tiles(const Gemm *gemm, int64_t column, int rows, Variant variant) {
-    const int vectors = NR_VECTORS;
-    const int64_t groups = gemm->length / (variant == BYTES_BY_I8 ? 4 : 2),
-                  group_bytes = vectors * weight_vector_bytes(variant);
-    const int64_t panel_bytes =
-        groups * group_bytes + (variant == BYTES_BY_I8 ? NR * (int64_t)sizeof(int32_t) : 0);
-    const bool prefetches = gemm->prefetch.start;
-    const char *a = gemm->a;
-    for (; column + rows * NR <= gemm->columns; column += rows * NR) {
-        const int8_t *weights = (const int8_t *)gemm->weights + column / NR * panel_bytes;
-        const int8_t *next = weights + rows * panel_bytes;
-        IntegerSums sums;
-        EACH_ACCUMULATOR (r, v) sums[r][v] = (VecInt){0};
-        for (int64_t group = 0; group < groups; group++, weights += group_bytes) {
-            const VecInt x = broadcast_word(a + group * sizeof(int32_t));
-            const char *word = (const char *)&x;
-            EACH_ROW (r) add_k_group(sums + r, &word, 0, weights + r * panel_bytes, 1, vectors, variant);
-            UNROLL for (int i = 0; i < 2 * CACHE_LINE;
-                        i += CACHE_LINE) if (i < rows * group_bytes && prefetches)
-                __builtin_prefetch(next + group * rows * group_bytes + i, 0, 2);
-        }
-        VecInt spilled[GEMV_PANELS][NR_VECTORS];
-        EACH_ACCUMULATOR (r, v) spilled[r][v] = sums[r][v];
-        for (int r = 0; r < rows; r++)
-            gemv_epilogue(gemm, spilled[r], column + r * NR, weights + r * panel_bytes, variant);
-    }
-    return column;
+    VecInt spilled[GEMV_STREAMS][NR_VECTORS];
+    EACH_ACCUMULATOR (r, v) spilled[r][v] = sums[r][v];
+    for (int r = 0; r < rows; r++)
+        store_panel(gemm, spilled[r], (first + r * spacing) * NR,
+                    bytes ? (const int32_t *)(weights + r * apart) : NULL);
 }
 
 void PER_ISA(gemv)(const Gemm *gemm) {
-    const Variant variant = DOT_GROUP ? BYTES_BY_I8 : PAIRS_BY_I8;
-    gemv_tiles(gemm, gemv_tiles(gemm, 0, GEMV_PANELS, variant), 1, variant);
+    run_streams(gemm, integer_gemv_tile, DOT_GROUP ? BYTES_BY_I8 : PAIRS_BY_I8);
 }
 
 #if DOT_GROUP == 4

@@ -43,24 +43,23 @@ INLINE void add_to_totals(Totals *totals, IntegerSums sums, const uint16_t *scal
     }
 }
 
-INLINE void store_block_totals(const Gemm *gemm, Totals *totals, int first_row, int rows, int vectors,
-                               int bits) {
-    const Epilogue *epilogue = &gemm->epilogue;
-    const float *column_sums = (const float *)epilogue->column_sums;
-    Sums sums;
-    EACH_ACCUMULATOR (r, v) {
-        const Vec sum = (Vec)totals[r][v] * (1.0F / (float)(1 << excess_bits(bits))) -
-                        vec_load(column_sums + v * LANES) * (float)epilogue->row_zero_points[first_row + r];
-        sums[r][v] =
-            vec_fma(sum, vec_load(epilogue->multipliers + v * LANES) * epilogue->row_scales[first_row + r],
-                    vec_load(epilogue->real_bias + v * LANES));
-    }
-    run_epilogue(gemm, sums, first_row, rows, vectors);
+// The real values of totals that are floats. `column_sums` are those of this vector.
+INLINE Vec dequantise_blocks(const Epilogue *epilogue, VecInt total, const float *column_sums, int64_t row,
+                             int64_t column, int bits) {
+    const Vec sum = (Vec)total * (1.0F / (float)(1 << excess_bits(bits))) -
+                    vec_load(column_sums) * (float)epilogue->row_zero_points[row];
+    return vec_fma(sum, vec_load(epilogue->multipliers + column) * epilogue->row_scales[row],
+                   vec_load(epilogue->real_bias + column));
 }
 
 INLINE void store_totals(const Gemm *gemm, Totals *totals, int first_row, int rows, int vectors, int bits) {
     if (gemm->block) {
-        store_block_totals(gemm, totals, first_row, rows, vectors, bits);
+        const float *column_sums = (const float *)gemm->epilogue.column_sums;
+        Sums values;
+        EACH_ACCUMULATOR (r, v)
+            values[r][v] = dequantise_blocks(&gemm->epilogue, totals[r][v], column_sums + v * LANES,
+                                             first_row + r, v * LANES, bits);
+        run_epilogue(gemm, values, first_row, rows, vectors);
         return;
     }
     IntegerSums sums;

@@ -6,7 +6,7 @@ GemmFunction PER_ISA(gemm_plain), PER_ISA(gemm_f32), PER_ISA(gemm_f32_wide), PER
     PER_ISA(gemm_i16_by_i16), PER_ISA(gemm_i16_by_i8), PER_ISA(gemm_i8), PER_ISA(gemv), PER_ISA(gemm_amx),
     PER_ISA(depthwise_f32), PER_ISA(depthwise_exact), PER_ISA(depthwise_bytes), gemv_avx512vnni;
 GemmFunction PER_ISA(gemm_bf16), PER_ISA(gemm_amx_bf16), PER_ISA(gemm_amx_split);
-GemmFunction PER_ISA(gemm_i4), PER_ISA(gemm_i2);
+GemmFunction PER_ISA(gemm_i4), PER_ISA(gemm_i2), PER_ISA(gemv_i4), PER_ISA(gemv_i2);
 double PER_ISA(low_bit_cost)(const Microkernel *kernel, const Problem *problem);
 void PER_ISA(slide_f32)(const Slide *line);
 double PER_ISA(gemm_f32_wide_cost)(const Microkernel *kernel, const Problem *problem);
@@ -107,10 +107,12 @@ static const Microkernel ROWS[] = {
 
 #if !AMX
     {.name = "gemm i4", A_BYTES, .b = VALUES_4_BIT, .packer = &PACK_I4, LOW_BIT_TILE,
-     .run = PER_ISA(gemm_i4), .cycles = LOW_BIT_CYCLES, .cost = PER_ISA(low_bit_cost)},
+     .run = PER_ISA(gemm_i4), .gemv = PER_ISA(gemv_i4), .cycles = LOW_BIT_CYCLES,
+     .cost = PER_ISA(low_bit_cost)},
 
     {.name = "gemm i2", A_BYTES, .b = VALUES_2_BIT, .packer = &PACK_I2, LOW_BIT_TILE,
-     .run = PER_ISA(gemm_i2), .cycles = LOW_BIT_CYCLES, .cost = PER_ISA(low_bit_cost)},
+     .run = PER_ISA(gemm_i2), .gemv = PER_ISA(gemv_i2), .cycles = LOW_BIT_CYCLES,
+     .cost = PER_ISA(low_bit_cost)},
 #endif
 
 #if AMX
