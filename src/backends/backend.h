@@ -50,6 +50,7 @@ typedef struct {
     int threads;
     const Options *options;
     struct WeightSet *weights; // NULL while folding
+    size_t constant_bytes;     // that a run reads; known when steps are built
     bool is_lean;              // memory is short: take the algorithm that needs least
     Error *error;
 } Planner;

@@ -36,7 +36,8 @@ static size_t expose_constants(Graph *graph) {
 
 static bool build_steps(Plan *plan, Planner *planner) {
     const Graph *graph = plan->graph;
-    weight_set_expect(graph->weights, expose_constants(plan->graph));
+    planner->constant_bytes = expose_constants(plan->graph);
+    weight_set_expect(graph->weights, planner->constant_bytes);
     for (int i = 0; i < plan->step_count; i++) {
         Step *step = &plan->steps[i].step;
         planner->device = plan->steps[i].device;

@@ -3,6 +3,7 @@
 static const Tuning USUAL = {
     .threads = {.wake_cycles = 6000,
                 .task_cycles = 12000,
+                .streaming_task_cycles = 50000,
                 .fewest_tasks = 4,
                 .most_tasks = 12,
                 .long_share_cycles = 1e5,

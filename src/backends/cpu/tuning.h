@@ -8,8 +8,9 @@
 
 typedef struct {
     struct {
-        double wake_cycles; // the least work that is worth another thread
-        double task_cycles; // and another task
+        double wake_cycles;           // the least work that is worth another thread
+        double task_cycles;           // and another task
+        double streaming_task_cycles; // or another task of a single row, which cuts its streams short
         int fewest_tasks,
             most_tasks;           // of a product, for each thread, so that a fast core can relieve a slow one
         double long_share_cycles; // other work is cut finer than the threads beyond this much for each

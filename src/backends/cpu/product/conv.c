@@ -152,6 +152,15 @@ bool conv_set_band(Planner *planner, Conv *conv, int64_t rows, size_t *scratch) 
            reserve_row_sums(planner, &conv->linear, rows * geometry->width, &conv->sums, scratch);
 }
 
+// A single row waits for its weights, which all the others of the run have pushed out of the nearer caches.
+static double streaming_cycles(const Planner *planner, const Linear *linear) {
+    const Tuning *tuning = planner_tuning(planner);
+    const double l2s = (double)planner->constant_bytes / (double)planner_machine(planner)->l2;
+    return (double)linear->bytes / (l2s > tuning->memory.l3_in_l2s ? tuning->memory.dram_bytes_per_cycle
+                                    : l2s > 1                      ? tuning->memory.l3_bytes_per_cycle
+                                                                   : tuning->memory.l2_bytes_per_cycle);
+}
+
 Workload conv_workload(const Planner *planner, const Conv *conv) {
     const Machine *machine = planner_machine(planner);
     const Geometry *geometry = &conv->geometry;
@@ -169,6 +178,8 @@ Workload conv_workload(const Planner *planner, const Conv *conv) {
         divide_up((int64_t)machine->tuning.gemm.least_band_tiles * linear->kernels->mr, geometry->width);
     // A micro-kernel with a taller tile than the set's usual one also has more to set up in each call.
     const int64_t enough = 2 * least * MAX(linear->kernel->mr / linear->kernels->mr, 1);
+    const int64_t rows = geometry->images * geometry->height * geometry->width;
+    const bool streams = rows == 1 && linear->takes_gemv;
     return (Workload){
         .images = geometry->images,
         .height = geometry->height,
@@ -177,7 +188,8 @@ Workload conv_workload(const Planner *planner, const Conv *conv) {
         .unit = geometry->width == 1 ? linear->kernel->mr : 1,
         .panels = linear->panel_count,
         .prefer_slices = linear->bytes > geometry->images * geometry->height * (in_row + out_row),
-        .cycles = linear_cycles(planner, linear, geometry->images * geometry->height * geometry->width)};
+        .streams = streams,
+        .cycles = MAX(linear_cycles(planner, linear, rows), streams ? streaming_cycles(planner, linear) : 0)};
 }
 
 void conv_refresh(const Conv *conv) {

@@ -18,11 +18,13 @@ typedef struct {
 // gain.
 bool schedule_init(Planner *planner, Schedule *schedule, const Workload *work) {
     const Tuning *tuning = planner_tuning(planner);
-    const int fewest = tuning->threads.fewest_tasks;
+    const int fewest = work->streams ? 1 : tuning->threads.fewest_tasks;
+    const double task_cycles =
+        work->streams ? tuning->threads.streaming_task_cycles : tuning->threads.task_cycles;
     const int64_t threads = threads_for(planner, work->cycles), units = divide_up(work->height, work->unit);
     int64_t bands = divide_up(units, MAX(work->most_rows / work->unit, 1)), slices = 1;
     if (threads > 1) {
-        const double worth = work->cycles / ((double)threads * tuning->threads.task_cycles);
+        const double worth = work->cycles / ((double)threads * task_cycles);
         const int64_t wanted = threads * (int64_t)CLAMP(worth, fewest, tuning->threads.most_tasks);
         const int64_t possible = MIN(work->height / MAX(work->least_rows, 1), units);
         if (!work->prefer_slices || work->panels < threads)

@@ -10,6 +10,7 @@ typedef struct {
     int unit;               // bands are best a multiple of this many rows
     int panels;
     bool prefer_slices; // cutting the panels costs less than cutting the rows
+    bool streams;       // it is bound by memory, which is slow to start on each task's weights
     double cycles;      // of all the work
 } Workload;
 
