@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import host
+from builder import Type
 from layers import Network
 from plans import steps
 from quantiser import quantise
@@ -189,3 +190,18 @@ def test_packed_weights_leave_the_model_file_out_of_memory(tmp_path):
     inputs = host.seeded_inputs(net)
     host.assert_agree(host.run(interpreter, inputs), host.run(host.reference(path), inputs))
     host.check(net)  # a model in ordinary memory keeps its contents
+
+
+@pytest.mark.parametrize(("rows", "stays"), [(256, False), (1, True)])
+def test_an_embedding_leaves_memory_if_the_run_is_long_for_each_lookup(rows, stays, tmp_path):
+    net, x = start(rows, 512)
+    levels = net.rng.integers(-127, 128, (8192, 512), np.int8)
+    table, token = net.constant(levels, Type("int8", 0.5)), net.input([1], "int32")
+    found = net.op("EMBEDDING_LOOKUP", [token, table], Type(), shape=(1, 512))
+    path = tmp_path / "embedding.tflite"
+    path.write_bytes(bytes(net.output(found, net.dense(x, 512))))
+    interpreter, values = host.delegated(path), np.zeros(x.shape, np.float32)
+    assert host.left_to_host(interpreter) == []
+    for row in range(0, 8192, 256):
+        np.testing.assert_array_equal(host.run(interpreter, [values, np.int32([row])])[0][0], levels[row] / 2)
+    assert (resident_kilobytes(path) > 1536) == stays  # of the table's 4096

@@ -24,6 +24,8 @@ SHORTFALLS = {
     ("avx512", "gemm_i16_by_i8"): 0.5,
     ("avx512vnni", "gemm_i16_by_i8"): 0.75,
 }
+# These also take their weights apart, on the multipliers' ports, and so are all held to less.
+LOW_BIT, LOW_BIT_SHARE = ("gemm_i4", "gemm_i2"), 0.5
 # A set is held to the first of its cores.
 CORES = {
     "avx2": ("x86_64", "znver3", "skylake"),
@@ -34,7 +36,7 @@ CORES = {
     "dotprod": ("aarch64", "neoverse-n1", "cortex-a55"),
     "i8mm": ("aarch64", "neoverse-n2", "neoverse-v1", "cortex-a510"),
 }
-MULTIPLY = re.compile(r"(vfmadd\w+|vpmaddwd|(\{vex\} )?vpdp\w+|fmla|smlal2?|sdot|smmla) ")
+MULTIPLY = re.compile(r"(vfmadd\w+|vpmaddwd|vpmaddubsw|(\{vex\} )?vpdp\w+|fmla|smlal2?|sdot|smmla) ")
 BRANCH = re.compile(r"(j\w+|b|b\.\w+|[ct]bn?z) (.*, )?0x(?P<target>\w+)$")
 
 Code = dict[int, str]  # instructions by address
@@ -67,6 +69,18 @@ def inner_loops(code: Code) -> Iterator[list[str]]:
                 if multiplies(loop):
                     yield [*loop, line.replace("0x" + branch["target"], "top")]
             last_branch = address
+
+
+def unrolled_steps(code: Code) -> Iterator[list[str]]:
+    """Long runs of multiplies between branches, for a loop that also branches elsewhere."""
+    run: list[str] = []
+    for line in code.values():
+        if not BRANCH.match(line):
+            run.append(line)
+            continue
+        if sum(x.startswith(("vpmaddubsw", "smlal")) for x in run) >= 16:
+            yield run
+        run = []
 
 
 def stack_traffic(loop: list[str], code: Code) -> list[str]:
@@ -120,7 +134,7 @@ def shares(triple: str, core: str, loop: list[str]) -> list[float]:
 
 
 def check(isa: str, name: str, code: Code, arguments: argparse.Namespace) -> bool:
-    loops = list(inner_loops(code))
+    loops = list(inner_loops(code)) or list(unrolled_steps(code) if name in LOW_BIT else [])
     failed = [loop for loop in loops if spills_vectors(loop, code)]
     reloading = sum(bool(stack_traffic(loop, code)) for loop in loops) - len(failed)
     report = (
@@ -132,10 +146,11 @@ def check(isa: str, name: str, code: Code, arguments: argparse.Namespace) -> boo
     if loops and name.startswith("gemm"):
         largest = max(loops, key=multiplies)
         triple, *cores = CORES[isa]
+        least = LOW_BIT_SHARE if name in LOW_BIT else LEAST_SHARE
         for core in cores if arguments.all_cores else cores[:1]:
             share, *limit = shares(triple, core, largest)
             report += f", {share:.0%} of {core}" + "".join(f" ({x:.0%} with the additions)" for x in limit)
-            if core == cores[0] and share < SHORTFALLS.get((isa, name), LEAST_SHARE):
+            if core == cores[0] and share < SHORTFALLS.get((isa, name), least):
                 failed.append(largest)
     passed = bool(loops) and not failed
     print(report + ("" if passed else "  FAILED"))

@@ -50,9 +50,11 @@ typedef struct {
     int threads;
     const Options *options;
     struct WeightSet *weights; // NULL while folding
-    size_t constant_bytes;     // that a run reads; known when steps are built
     bool is_lean;              // memory is short: take the algorithm that needs least
     Error *error;
+    // Of a whole run, once steps are being built:
+    size_t weight_bytes;
+    double multiply_adds;
 } Planner;
 
 // What a backend adds if its tensors lie in a device's memory. Its steps only start their work. The runtime

@@ -4,6 +4,7 @@
 #include "base/float_mode.h"
 #include "passes/passes.h"
 #include "runtime/fold.h"
+#include "runtime/work.h"
 
 #include <stdlib.h>
 
@@ -36,8 +37,12 @@ static size_t expose_constants(Graph *graph) {
 
 static bool build_steps(Plan *plan, Planner *planner) {
     const Graph *graph = plan->graph;
-    planner->constant_bytes = expose_constants(plan->graph);
-    weight_set_expect(graph->weights, planner->constant_bytes);
+    weight_set_expect(graph->weights, expose_constants(plan->graph));
+    FOR_EACH_NODE (node, plan->graph) {
+        const Tensor *weights = node_input(node, 1);
+        if (weights && weights->constant) planner->weight_bytes += tensor_bytes(weights);
+        planner->multiply_adds += multiply_adds(node);
+    }
     for (int i = 0; i < plan->step_count; i++) {
         Step *step = &plan->steps[i].step;
         planner->device = plan->steps[i].device;

@@ -3,6 +3,7 @@
 #include "backends/backend.h"
 #include "backends/ref/kernels.h"
 #include "backends/scalar.h"
+#include "base/system.h"
 
 static const struct {
     const char *name;
@@ -98,6 +99,26 @@ static bool run_scalar_step(const Step *step, const Run *run) {
     return true;
 }
 
+static bool gather_and_drop(const Step *step, const Run *run) {
+    const bool done = run_step(step, run);
+    const Constant *table = step->nodes[0]->inputs[0]->constant;
+    drop_pages((void *)table->stored, (size_t)(table->count * type_bits(table->stored_type) / 8));
+    const Quantisation *quant = &table->stored_quant;
+    if (quant->block)
+        drop_pages((void *)quant->block_scales, (size_t)(table->count / quant->block) * sizeof(uint16_t));
+    return done;
+}
+
+// Rows that have been looked up would stay resident, with their neighbours, until a language model held its
+// whole embedding a second time beside the packed output head. So the table's pages are given back after each
+// lookup, if it lies in a file, and the rest of the run takes far longer for each row than a page fault does.
+static bool drops_table(const Planner *planner, const Node *node) {
+    enum { LEAST_MULTIPLY_ADDS = 64 << 20 }; // for each row
+    return gathers_as_stored(node) &&
+           planner->multiply_adds >= (double)tensor_count(node->inputs[1]) * LEAST_MULTIPLY_ADDS &&
+           find_mapping(node->inputs[0]->constant->stored).is_read_only_file;
+}
+
 static bool build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
     for (int i = gathers_as_stored(node) ? 1 : 0; i < node->input_count; i++)
@@ -113,6 +134,7 @@ static bool build(Planner *planner, Step *step) {
     }
     step->kernel = KERNELS[node->op].name;
     step->run = node->op == OP_ELEMENTWISE && is_scalar_arithmetic(node) ? run_scalar_step : run_step;
+    if (drops_table(planner, node)) step->run = gather_and_drop;
     if (updates_in_place(node)) step->overwrites = node->inputs[0];
     step->shared_scratch = KERNELS[node->op].scratch ? KERNELS[node->op].scratch(node) : 0;
     return true;

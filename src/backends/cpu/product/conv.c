@@ -155,7 +155,7 @@ bool conv_set_band(Planner *planner, Conv *conv, int64_t rows, size_t *scratch) 
 // A single row waits for its weights, which all the others of the run have pushed out of the nearer caches.
 static double streaming_cycles(const Planner *planner, const Linear *linear) {
     const Tuning *tuning = planner_tuning(planner);
-    const double l2s = (double)planner->constant_bytes / (double)planner_machine(planner)->l2;
+    const double l2s = (double)planner->weight_bytes / (double)planner_machine(planner)->l2;
     return (double)linear->bytes / (l2s > tuning->memory.l3_in_l2s ? tuning->memory.dram_bytes_per_cycle
                                     : l2s > 1                      ? tuning->memory.l3_bytes_per_cycle
                                                                    : tuning->memory.l2_bytes_per_cycle);
