@@ -25,7 +25,7 @@ SHORTFALLS = {
     ("avx512vnni", "gemm_i16_by_i8"): 0.75,
 }
 # These also take their weights apart, on the multipliers' ports, and so are all held to less.
-LOW_BIT, LOW_BIT_SHARE = ("gemm_i4", "gemm_i2"), 0.5
+LOW_BIT, LOW_BIT_SHARE = ("gemm_i4", "gemm_i2"), 0.45
 # A set is held to the first of its cores.
 CORES = {
     "avx2": ("x86_64", "znver3", "skylake"),

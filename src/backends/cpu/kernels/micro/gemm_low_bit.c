@@ -56,7 +56,11 @@ INLINE VecInt multiply_add(VecInt x, int group, VecInt w, VecInt sum) {
 #elif DOT_GROUP
     return vec_dot_bytes(x, w, sum);
 #else
-    return (VecInt)vec_dot_small(x, w, (VecShort)sum);
+    sum = (VecInt)vec_dot_small(x, w, (VecShort)sum);
+#if defined(__clang__) && defined(__AVX2__) && !defined(EMULATED_INTRINSICS)
+    __asm__ volatile("" : "+v"(sum)); // or it regroups successive additions, and runs out of registers
+#endif
+    return sum;
 #endif
 }
 
