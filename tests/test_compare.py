@@ -259,6 +259,44 @@ def test_shows_speed_beside_error_for_a_precision_that_does(tmp_path):
     )
 
 
+# Stands in for OpenVINO on a model that gives back its input. Its default precision is off by ERROR.
+OPENVINO = """
+import numpy as np
+class Tensor:
+    shape = property(None, lambda self, shape: setattr(self, "data", np.zeros(shape, "f")))
+class Core:
+    def compile_model(self, path, device, settings):
+        self.error = 0 if settings.get("INFERENCE_PRECISION_HINT") == "f32" else ERROR
+        return self
+    def create_infer_request(self):
+        self.input, self.output, self.input_name = Tensor(), Tensor(), None
+        return self
+    def infer(self, share_outputs):
+        self.output.data = self.input.data * (1 + self.error)
+    def get_tensor(self, name):
+        self.input_name = self.input_name or name
+        return self.input if name == self.input_name else self.output
+"""
+
+
+@pytest.mark.parametrize("error", [0, 0.02])
+def test_shows_openvino_at_its_default_precision_too(error, tmp_path, monkeypatch):
+    (tmp_path / "openvino.py").write_text(OPENVINO.replace("ERROR", str(error)))
+    (tmp_path / "openvino-1.dist-info").mkdir()
+    (tmp_path / "openvino-1.dist-info" / "METADATA").write_text("Name: openvino\nVersion: 1\n")
+    monkeypatch.chdir(tmp_path)
+    model = Model()
+    model.output(model.op("RESHAPE", [model.input([9]), [9]], shape=[9]))
+    result = run_python("-m", "ablegate", "--seconds", 0.01, "--json", save(model, tmp_path))
+    (record,) = json.loads(result.stdout)["models"]
+    expected = {"openvino": 0} | ({"openvino-default": pytest.approx(error, rel=1e-3)} if error else {})
+    assert record["openvino_distances"] == expected and set(expected) <= set(record["engines"])
+    assert ("OpenVINO's default" in result.stderr) == bool(error)
+    (tmp_path / "results.json").write_text(result.stdout)
+    page = run_python(host.ROOT / "tools" / "performance_page.py", tmp_path / "results.json").stdout
+    assert ("2.0e-02 to 2.0e-02 from XNNPACK's" if error else "the same bits here") in page
+
+
 def test_a_check_that_overruns_is_stopped():
     with pytest.raises(TimeoutError):
         Runner().run("waiting", time.sleep, 3600, deadline=0)

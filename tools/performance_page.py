@@ -19,7 +19,12 @@ SHARES = [
     ("Paced run", "ablegate", "paced_ms"),
     ("Paced CPU time", "ablegate", "paced_cpu_ms"),
 ]
-NAMES = {"ablegate": "ablegate", "xnnpack": "XNNPACK", "openvino": "OpenVINO"}
+NAMES = {
+    "ablegate": "ablegate",
+    "xnnpack": "XNNPACK",
+    "openvino": "OpenVINO",
+    "openvino-default": "OpenVINO's default",
+}
 COLOURS = {"ablegate": "#1f6feb", "openvino": "#b0b7c0"}
 
 
@@ -33,6 +38,21 @@ def share(model: Record, engine: str, key: str) -> float:
 
 def line(cells: list[str]) -> str:
     return f"| {' | '.join(cells)} |"
+
+
+def openvino_errors(models: list[Record]) -> list[str]:
+    distances = [x.get("openvino_distances", {}) for x in models]
+    if not any(distances):
+        return []
+    lowered = [x for x in distances if "openvino-default" in x]
+    if not lowered:
+        return ["OpenVINO's default precision gives the same bits here as its float32."]
+    exact, default = ([x[name] for x in lowered] for name in ("openvino", "openvino-default"))
+    return [
+        "OpenVINO is held to float32. Its default is shown where that gives other outputs, which are "
+        f"{min(default):.1e} to {max(default):.1e} from XNNPACK's (relative L2), against at most "
+        f"{max(exact):.1e} in float32."
+    ]
 
 
 def table(results: Record) -> str:
@@ -57,6 +77,7 @@ def table(results: Record) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
     text = [f"{results['threads']} thread(s) on {results['cpu']}; {versions}."]
     text.append("The speed-up is over XNNPACK, and the columns after it are ablegate's share of XNNPACK's.")
+    text += openvino_errors(models)
     if left := [f"{x['name']} ({x['openvino_left_out']})" for x in models if "openvino_left_out" in x]:
         text.append(f"OpenVINO is left out of {', '.join(left)}.")
     return "\n".join([*text, "", *lines])

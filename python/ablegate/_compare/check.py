@@ -11,7 +11,7 @@ import numpy as np
 
 from . import accuracy
 from .accuracy import Runs, Verdict
-from .engines import Arrays, Interpreter, Job, answers
+from .engines import OPENVINO, Arrays, Interpreter, Job, answers
 from .nodes import VARIABLE_OPERATORS, Node, read_nodes
 from .ports import Ports, read_ports
 from .process import Runner
@@ -29,6 +29,11 @@ def _survey(job: Job) -> tuple[list[Node], Ports, list[Arrays], list[str]]:
     nodes = read_nodes(job)
     ports = read_ports(Interpreter(job, "xnnpack").host)
     return nodes, ports, *samples(job, ports.inputs)
+
+
+def _differ(runs: Runs, others: Runs) -> bool:
+    pairs = (pair for both in zip(runs, others, strict=True) for pair in zip(*both, strict=True))
+    return any(accuracy.differences(*pair).any() for pair in pairs)
 
 
 class Check:
@@ -155,13 +160,18 @@ class Check:
 
     def precision(self, name: str) -> Record:
         runs = self._ours if name == "ablegate" else self._answers(name)
-        pairs = (pair for both in zip(runs, self._ours, strict=True) for pair in zip(*both, strict=True))
-        changed = any(accuracy.differences(*pair).any() for pair in pairs)
-        return {"distance": self._distance(runs), "changed": changed}
+        return {"distance": self._distance(runs), "changed": _differ(runs, self._ours)}
 
-    def objection_to(self, name: str) -> str | None:
+    def openvino(self) -> Record:
+        """Only its float32 must agree. Its default is shown with whatever error that has."""
         try:
-            verdict = self._verdict(self._answers(name))
+            exact, default = (self._answers(name) for name in OPENVINO)
         except RuntimeError:
-            return "cannot run it"
-        return None if verdict.agrees else f"other outputs (error {verdict.error:.1e})"
+            return {"openvino_left_out": "cannot run it"}
+        verdict = self._verdict(exact)
+        if not verdict.agrees:
+            return {"openvino_left_out": f"other outputs (error {verdict.error:.1e})"}
+        distances = {"openvino": self._distance(exact)}
+        if _differ(exact, default):
+            distances["openvino-default"] = self._distance(default)
+        return {"openvino_distances": distances}

@@ -17,6 +17,7 @@ from .._host import host, load_delegate
 Arrays = list[NDArray[Any]]
 
 PRECISIONS = ("reduce-fp32-to-bf16", "reduce-fp32-to-fp16")
+OPENVINO = ("openvino", "openvino-default")
 
 
 @dataclass(frozen=True)
@@ -78,20 +79,20 @@ class Interpreter:
 
 
 class OpenVino:
-    """OpenVINO's CPU device, held to float32 where it would otherwise choose a lower precision."""
+    """OpenVINO's CPU device, held to float32 or at the precision that it chooses."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, in_float32: bool) -> None:
         # Importing OpenVINO reports usage over the network, unless this package cannot be imported.
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
         settings = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": job.threads,
-            "INFERENCE_PRECISION_HINT": "f32",
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
             # The other engines leave the placing of threads to the system too.
             "ENABLE_CPU_PINNING": False,
             "ENABLE_HYPER_THREADING": True,
         }
+        if in_float32:
+            settings |= {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
         compiled = importlib.import_module("openvino").Core().compile_model(str(job.model), "CPU", settings)
         self._request = compiled.create_infer_request()
         self.invoke: Callable[[], object] = lambda: self._request.infer(share_outputs=True)
@@ -110,7 +111,7 @@ class OpenVino:
 
 
 def open_engine(job: Job, name: str) -> Engine:
-    return OpenVino(job) if name == "openvino" else Interpreter(job, name)
+    return OpenVino(job, name == "openvino") if name in OPENVINO else Interpreter(job, name)
 
 
 def answers(job: Job, samples: list[Arrays], name: str, seconds: float = math.inf) -> list[Arrays]:

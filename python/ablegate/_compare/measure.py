@@ -34,10 +34,8 @@ def _measure(job: Job, runner: Runner) -> Record:
         record["precisions"] = {name: check.precision(name) for name in ("ablegate", *PRECISIONS)}
         others += [name for name in PRECISIONS if record["precisions"][name]["changed"]]
     if job.openvino:
-        if objection := check.objection_to("openvino"):
-            record["openvino_left_out"] = objection
-        else:
-            others.append("openvino")
+        record |= check.openvino()
+        others += record.get("openvino_distances", {})
 
     figures = _start_up(job, inputs, names, runner)
     for paced in (False, True) if job.paced else (False,):

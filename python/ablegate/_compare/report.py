@@ -93,16 +93,27 @@ def _doubts(accuracy: Record) -> list[str]:
     return lines
 
 
-def _precision_notes(record: Record) -> list[str]:
+def _speed_and_distance(record: Record, name: str, distance: float) -> str:
     origin = "the float model" if "reference" in record["accuracy"] else "XNNPACK"
+    ms, theirs = (record["engines"][each]["ms"] for each in (name, "xnnpack"))
+    return f"{theirs / ms:.2f}x, {ms:.3f} ms, distance from {origin} {distance:.2e}"
+
+
+def _precision_notes(record: Record) -> list[str]:
     lines = []
     for name, found in record.get("precisions", {}).items():
         if name in record["engines"]:
-            ms, theirs = (record["engines"][each]["ms"] for each in (name, "xnnpack"))
-            result = f"{theirs / ms:.2f}x, {ms:.3f} ms, distance from {origin} {found['distance']:.2e}"
+            result = _speed_and_distance(record, name, found["distance"])
         else:
             result = "changed nothing here: the outputs are the same bits"
         lines.append(f"{'full precision' if name == 'ablegate' else name:21}{result}")
+    distances = record.get("openvino_distances", {})
+    if "openvino-default" in distances:
+        for name, label in {
+            "openvino": "OpenVINO in float32",
+            "openvino-default": "OpenVINO's default",
+        }.items():
+            lines.append(f"{label:21}{_speed_and_distance(record, name, distances[name])}")
     return lines
 
 
