@@ -44,6 +44,13 @@ struct Step {
     bool is_free; // set by the runtime: this is a transfer whose two ends are the same memory
 };
 
+// What a whole run adds up to. A step that has the caches to itself is planned unlike one among many.
+typedef struct {
+    int64_t weight_count; // of the products
+    size_t weight_bytes;
+    double multiply_adds;
+} RunTotals;
+
 typedef struct {
     void *device; // from the backend's `open`
     Arena *arena; // lives as long as the plan
@@ -51,10 +58,8 @@ typedef struct {
     const Options *options;
     struct WeightSet *weights; // NULL while folding
     bool is_lean;              // memory is short: take the algorithm that needs least
+    RunTotals totals;          // known once steps are being built
     Error *error;
-    // Of a whole run, once steps are being built:
-    size_t weight_bytes;
-    double multiply_adds;
 } Planner;
 
 // What a backend adds if its tensors lie in a device's memory. Its steps only start their work. The runtime

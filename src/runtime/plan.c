@@ -35,14 +35,23 @@ static size_t expose_constants(Graph *graph) {
     return total;
 }
 
+static RunTotals run_totals(const Graph *graph) {
+    RunTotals totals = {0};
+    FOR_EACH_NODE (node, graph) {
+        totals.multiply_adds += multiply_adds(node);
+        const bool is_product = node->op == OP_CONV || node->op == OP_TRANSPOSE_CONV ||
+                                node->op == OP_FULLY_CONNECTED || node->op == OP_MATMUL;
+        if (!is_product || !node->inputs[1]->constant) continue;
+        totals.weight_count += tensor_count(node->inputs[1]);
+        totals.weight_bytes += tensor_bytes(node->inputs[1]);
+    }
+    return totals;
+}
+
 static bool build_steps(Plan *plan, Planner *planner) {
     const Graph *graph = plan->graph;
     weight_set_expect(graph->weights, expose_constants(plan->graph));
-    FOR_EACH_NODE (node, plan->graph) {
-        const Tensor *weights = node_input(node, 1);
-        if (weights && weights->constant) planner->weight_bytes += tensor_bytes(weights);
-        planner->multiply_adds += multiply_adds(node);
-    }
+    planner->totals = run_totals(graph);
     for (int i = 0; i < plan->step_count; i++) {
         Step *step = &plan->steps[i].step;
         planner->device = plan->steps[i].device;

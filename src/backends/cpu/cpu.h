@@ -57,8 +57,12 @@ static inline Buffers *thread_buffers(const Run *run, int thread) {
 }
 
 // What the step has asked for itself.
+static inline char *scratch_after(Buffers *buffers) {
+    return (char *)(buffers + 1);
+}
+
 static inline char *step_scratch(const Run *run, int thread) {
-    return (char *)(thread_buffers(run, thread) + 1);
+    return scratch_after(thread_buffers(run, thread));
 }
 
 // Zeroed memory that lives as long as the plan. NULL, with the planner's error set, if there is none.

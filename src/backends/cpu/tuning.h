@@ -20,11 +20,12 @@ typedef struct {
 
     struct {
         double l2_bytes_per_cycle, l3_bytes_per_cycle, dram_bytes_per_cycle;
-        double l3_in_l2s;            // the weights that still come from L3, as a multiple of L2's size
-        double resident_share_of_l2; // weights up to this stay in L2 from band to band
-        double band_share_of_l2;     // for a band of rows, when the weights stream past it
-        double winograd_share_of_l1; // for the weights of one call
-        double prefetch_beyond_l2s;  // the input of an in-place depthwise layer, as a multiple of L2's size
+        double l3_in_l2s;             // the weights that still come from L3, as a multiple of L2's size
+        double streaming_model_bytes; // the products of a larger model find their weights in no cache
+        double resident_share_of_l2;  // weights up to this stay in L2 from band to band
+        double band_share_of_l2;      // for a band of rows, when the weights stream past it
+        double winograd_share_of_l1;  // for the weights of one call
+        double prefetch_beyond_l2s;   // the input of an in-place depthwise layer, as a multiple of L2's size
     } memory;
 
     struct {
@@ -42,6 +43,7 @@ typedef struct {
         int least_band_tiles;
         int repacking_band_rows;       // the least, where each band packs its weights again
         int softmax_multiplies;        // what one score's exponential costs, in multiply-adds
+        int widening_rows; // the least that repay widening a panel of fp16 or int8, which costs 1.5 rows
         double lstm_weights_per_cycle; // a time step waits for them, however wide the vectors are
     } gemm;
 

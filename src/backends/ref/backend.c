@@ -115,7 +115,7 @@ static bool gather_and_drop(const Step *step, const Run *run) {
 static bool drops_table(const Planner *planner, const Node *node) {
     enum { LEAST_MULTIPLY_ADDS = 64 << 20 }; // for each row
     return gathers_as_stored(node) &&
-           planner->multiply_adds >= (double)tensor_count(node->inputs[1]) * LEAST_MULTIPLY_ADDS &&
+           planner->totals.multiply_adds >= (double)tensor_count(node->inputs[1]) * LEAST_MULTIPLY_ADDS &&
            find_mapping(node->inputs[0]->constant->stored).is_read_only_file;
 }
 

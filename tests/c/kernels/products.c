@@ -1,5 +1,6 @@
 // Checks of the kernels around the micro-kernels. Panels differ between instruction sets, so each check makes
 // its data for plain columns and then cuts them up by the set's own NR.
+#include "graph/constant.h"
 #include "results.h"
 
 #include <string.h>
@@ -36,6 +37,29 @@ static char *pack_panels(const Bench *bench, const Grid *weights) {
 }
 
 // At most the narrowest panel wide, so that every instruction set takes it in one call.
+static void check_widen(const Bench *bench, int type, int timed_depth) {
+    const int lanes = bench->products->lanes, depth = pick(bench, 1, 40, timed_depth),
+              width = bench->products->nr - lanes * pick(bench, 0, 1, 0);
+    const int64_t scales = type == TYPE_I8 ? width : 0, count = (int64_t)depth * width;
+    float *from = take(bench, scales * (int64_t)sizeof(float) + count * (int64_t)type_size(type)),
+          *to = take(bench, count * (int64_t)sizeof(float));
+    int8_t *levels = (int8_t *)(from + scales);
+    uint16_t *halves = (uint16_t *)from;
+    // Each set has another width, and yet must take as many random numbers.
+    const int start = pick(bench, 0, 0x3000, 0x2000);
+    for (int c = 0; c < scales; c++) from[c] = 1 / (float)(start + c + 1);
+    for (int64_t i = 0; i < count; i++)
+        if (type == TYPE_I8)
+            levels[i] = (int8_t)(start + i * 37);
+        else
+            halves[i] = (uint16_t)((start + i * 37) % 0x7c00 | i % 2 << 15);
+    RUN(bench, count, bench->products->widen(&(NarrowPanel){type, (const char *)from, depth, width, to}));
+    for (int64_t i = 0; i < count; i++)
+        expect(bench, to[i], type == TYPE_I8 ? (float)levels[i] * from[i % width] : half_to_float(halves[i]),
+               0);
+    record(bench, &(Grid){TYPE_F32, 1, 4, .data = (char *)to}, 0); // which all widths have
+}
+
 static void check_pack(const Bench *bench, int transposed, int type) {
     const int length = pick(bench, 1, 80, 256), columns = pick(bench, 1, 8, 8);
     const Grid from =
@@ -247,6 +271,8 @@ void try_products(void) {
     try_kernel(check_attention, 3, 512, "attention of a few");
     try_kernel(check_pack, false, TYPE_F32, "pack");
     try_kernel(check_pack, true, TYPE_F32, "pack transposed");
+    try_kernel(check_widen, TYPE_F16, 256, "widen fp16");
+    try_kernel(check_widen, TYPE_I8, 256, "widen int8");
     try_kernel(check_dynamic_range, 2048, 4, "range and quantise");
     try_kernel(check_global_depthwise, TYPE_I8, 13, "global depthwise i8");
     try_kernel(check_global_depthwise, TYPE_U8, 13, "global depthwise u8");

@@ -1,5 +1,6 @@
-// What makes operands for the micro-kernels: staging A, transposing B into panels, and dynamic quantisation.
+// What makes operands for the micro-kernels: staging A, transposing or widening B, and dynamic quantisation.
 #include "backends/cpu/kernels/epilogue_integer.h"
+#include "graph/constant.h"
 
 INLINE char *staged_row(const Staging *staging, int64_t row) {
     return (char *)staging->to + (staging->to_rows ? staging->to_rows[row] : row * staging->to_pitch);
@@ -163,6 +164,31 @@ static void pack(const FloatPatch *patch) {
     }
 }
 
+INLINE void widen_levels(NarrowPanel panel, int vectors) {
+    Vec scales[WIDE_VECTORS];
+    EACH_VECTOR (v) scales[v] = vec_load((const float *)panel.from + v * LANES);
+    const int8_t *from = (const int8_t *)panel.from + vectors * sizeof(Vec);
+    for (int64_t at = 0; at < panel.depth * vectors * LANES; at += vectors * LANES)
+        EACH_VECTOR (v)
+            vec_store(panel.to + at + v * LANES,
+                      vec_from_int(vec_load_i8(from + at + v * LANES)) * scales[v]);
+}
+
+INLINE void widen_f16(NarrowPanel panel, int vectors) {
+    const uint16_t *from = (const uint16_t *)panel.from;
+#ifdef HAS_LOAD_F16
+    for (int64_t at = 0; at < panel.depth * vectors * LANES; at += vectors * LANES)
+        EACH_VECTOR (v) vec_store(panel.to + at + v * LANES, vec_load_f16(from + at + v * LANES));
+#else // which knows infinities too
+    widen_halves(from, panel.depth * vectors * LANES, panel.to);
+#endif
+}
+
+static void widen(const NarrowPanel *panel) {
+    WITH_CONSTANT(vectors, WIDE_VECTORS, panel->width / LANES,
+                  panel->type == TYPE_F16 ? widen_f16(*panel, vectors) : widen_levels(*panel, vectors));
+}
+
 static void range(const float *values, int64_t count, float *low, float *high) {
     Vec lows = vec_splat(*low), highs = vec_splat(*high);
     int64_t at = 0;
@@ -215,6 +241,7 @@ static void quantise_bytes(const float *values, int64_t count, float multiplier,
 void PER_ISA(add_operands)(Kernels *kernels) {
     ProductKernels *products = &kernels->products;
     products->pack = pack;
+    products->widen = widen;
     products->quantise_bytes = quantise_bytes;
     products->range = range;
     products->quantise = quantise;

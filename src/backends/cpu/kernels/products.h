@@ -15,6 +15,14 @@ typedef struct {
     int64_t width;
 } FloatPatch;
 
+// A panel of packing/narrow.h, to be widened into one of floats.
+typedef struct {
+    Type type; // TYPE_F16 or TYPE_I8
+    const char *from;
+    int64_t depth, width;
+    float *to;
+} NarrowPanel;
+
 // The outputs of a Winograd tile. A side of m > 1 outputs has m + 2 inputs, and as many positions.
 typedef enum { TILE_1X4, TILE_2X2, TILE_4X4, TILE_SHAPES } TileShape;
 enum { MAX_SPAN = 6, MAX_POSITIONS = MAX_SPAN * MAX_SPAN };
@@ -79,6 +87,7 @@ typedef struct {
     float plain_cycles; // of a plain operation on a vector, such as an addition
 
     void (*pack)(const FloatPatch *patch);
+    void (*widen)(const NarrowPanel *panel);
 
     // Dynamic range: widens [*low, *high] to hold the values; quantises them, less their zero point.
     void (*range)(const float *values, int64_t count, float *low, float *high);

@@ -370,6 +370,7 @@ static bool lay_out(Planner *planner, Bottleneck *neck, Step *step) {
                   pitch = pitch_bytes(step_output(step));
     neck->sink_pitch = neck->projects ? band_pixel_bytes(neck) : pitch;
     if (neck->projects) {
+        linear_reserve(&neck->project, &step->thread_scratch);
         neck->band = reserve(&step->thread_scratch, pixels * neck->sink_pitch);
         neck->band_rows = row_offsets(planner, pixels, neck->sink_pitch);
         if (!neck->band_rows ||

@@ -135,6 +135,7 @@ bool conv_init_node(Planner *planner, Conv *conv, Layer layer, const Geometry *g
 
 bool conv_set_band(Planner *planner, Conv *conv, int64_t rows, size_t *scratch) {
     const Geometry *geometry = &conv->geometry;
+    linear_reserve(&conv->linear, scratch);
     if (conv->staged)
         conv->staging =
             reserve(scratch, conv->by_windows ? rows * conv->window_step.y
@@ -155,7 +156,7 @@ bool conv_set_band(Planner *planner, Conv *conv, int64_t rows, size_t *scratch) 
 // A single row waits for its weights, which all the others of the run have pushed out of the nearer caches.
 static double streaming_cycles(const Planner *planner, const Linear *linear) {
     const Tuning *tuning = planner_tuning(planner);
-    const double l2s = (double)planner->weight_bytes / (double)planner_machine(planner)->l2;
+    const double l2s = (double)planner->totals.weight_bytes / (double)planner_machine(planner)->l2;
     return (double)linear->bytes / (l2s > tuning->memory.l3_in_l2s ? tuning->memory.dram_bytes_per_cycle
                                     : l2s > 1                      ? tuning->memory.l3_bytes_per_cycle
                                                                    : tuning->memory.l2_bytes_per_cycle);
@@ -180,11 +181,14 @@ Workload conv_workload(const Planner *planner, const Conv *conv) {
     const int64_t enough = 2 * least * MAX(linear->kernel->mr / linear->kernels->mr, 1);
     const int64_t rows = geometry->images * geometry->height * geometry->width;
     const bool streams = rows == 1 && linear->takes_gemv;
+    // Each band widens narrow weights again.
+    const int64_t repaying =
+        linear->narrow ? divide_up(machine->tuning.gemm.widening_rows, geometry->width) : 0;
     return (Workload){
         .images = geometry->images,
         .height = geometry->height,
-        .most_rows = MAX(fitting, MAX(enough, 2 * halo)),
-        .least_rows = least,
+        .most_rows = MAX(MAX(fitting, 2 * repaying), MAX(enough, 2 * halo)),
+        .least_rows = MAX(least, repaying),
         .unit = geometry->width == 1 ? linear->kernel->mr : 1,
         .panels = linear->panel_count,
         .prefer_slices = linear->bytes > geometry->images * geometry->height * (in_row + out_row),

@@ -49,7 +49,7 @@ static bool is_small(const Planner *planner, const Direct *direct) {
     return schedule->work.cycles <= planner_tuning(planner)->gemm.small_cycles &&
            schedule->work.images * schedule->bands * schedule->slices == 1 &&
            (!conv->staged || has_plain_levels(conv)) && linear->filter.groups == 1 &&
-           linear->filter.tensor->constant && (!bias || bias->constant);
+           linear->filter.tensor->constant && !linear->narrow && (!bias || bias->constant);
 }
 
 static bool prepare_calls(Planner *planner, Direct *direct) {

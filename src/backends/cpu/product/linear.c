@@ -1,6 +1,8 @@
 // Lays out a linear layer: its micro-kernel, its panels and their packed weights.
 #include "backends/cpu/product/linear.h"
 
+#include "backends/cpu/packing/narrow.h"
+#include "backends/cpu/product/schedule.h"
 #include "backends/cpu/product/zero_points.h"
 
 enum { LEAN_BYTE_CYCLES = 1000 }; // so dear that the narrowest weights win
@@ -61,6 +63,8 @@ static void describe_floats(const Planner *planner, const Node *node, const Filt
     const bool constant = filter->tensor->constant;
     // Few rows wait for large weights in any layout, so those get the one that many rows want, and only that.
     if (constant && !stays_in_l2(machine, bytes)) problem->rows = MANY_ROWS;
+    // Split weights are as large as floats.
+    if (planner->is_lean && narrow_type(filter)) return;
     // Weights that come with the run are converted in each, which only many rows repay.
     if (!node->needs_direct_sums && (constant || problem->rows == MANY_ROWS))
         problem->allowed_error = allowed_error(planner);
@@ -167,9 +171,10 @@ bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *fi
 void linear_pack(const Linear *linear, int64_t origin, int panel, char *to) {
     Filter filter = linear->filter;
     filter.origin = origin;
-    pack_panel(&(PanelSource){linear->kernels, linear->kernel, &filter, linear->panels[panel].column,
-                              linear->panels[panel].columns},
-               to);
+    (linear->narrow ? pack_narrow_panel
+                    : pack_panel)(&(PanelSource){linear->kernels, linear->kernel, &filter,
+                                                 linear->panels[panel].column, linear->panels[panel].columns},
+                                  to);
 }
 
 static void pack_in_place(const void *context, int panel, void *packed) {
@@ -177,12 +182,44 @@ static void pack_in_place(const void *context, int panel, void *packed) {
     linear_pack(linear, linear->filter.origin, panel, (char *)packed + linear->panels[panel].offset);
 }
 
+// Widening is repaid by many rows, or by the time saved in fetching. A dense layer is not judged by its rows,
+// so that all signatures and lengths share one copy of its weights.
+static bool suits_narrow_weights(const Planner *planner, const Linear *linear) {
+    if (linear->kernel->packer != &PACK_F32 || linear->kernel->kind != PRODUCT_GEMM) return false;
+    if (planner->is_lean) return true;
+    if (linear->resident) return false;
+    const Tuning *tuning = planner_tuning(planner);
+    const Node *node = linear->post.node;
+    const bool is_dense = node->op == OP_FULLY_CONNECTED || node->op == OP_MATMUL;
+    return (double)planner->totals.weight_count * sizeof(float) > tuning->memory.streaming_model_bytes ||
+           (!is_dense && rows_of_call(node, &linear->filter) >= tuning->gemm.widening_rows);
+}
+
+static void keep_narrow(Linear *linear) {
+    linear->narrow = narrow_type(&linear->filter);
+    if (!linear->narrow) return;
+    linear->bytes = 0;
+    for (Panel *panel = linear->panels; panel < linear->panels + linear->panel_count; panel++) {
+        panel->offset = linear->bytes;
+        panel->bytes = narrow_panel_bytes(&linear->filter, linear_room(linear, panel->columns));
+        linear->bytes += panel->bytes;
+    }
+}
+
+void linear_reserve(Linear *linear, size_t *scratch) {
+    if (linear->narrow)
+        linear->widened =
+            reserve(scratch, panel_bytes(linear->kernel, &linear->filter, linear->panels->columns));
+}
+
 bool linear_keep_weights(Planner *planner, Linear *linear) {
     const Filter *filter = &linear->filter;
+    if (suits_narrow_weights(planner, linear)) keep_narrow(linear);
+    const uint64_t layout = digest_number(packed_layout(linear->kernel, filter), linear->kernels->nr);
     if (filter->tensor->constant)
         linear->packed = planner_pack(
             planner, filter->tensor,
-            &(Packing){.layout = digest_number(packed_layout(linear->kernel, filter), linear->kernels->nr),
+            &(Packing){.layout = linear->narrow ? digest_number(layout, type_bits(linear->narrow)) : layout,
                        .bytes = (size_t)linear->bytes,
                        .parts = linear->panel_count,
                        .reads_in_order = filter->k_stride == 1 && !filter->columns_at,

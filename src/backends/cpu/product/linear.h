@@ -37,6 +37,8 @@ typedef struct {
     bool shared;        // between threads, so that another core may hold the lines that results go to
     int64_t bytes;      // of all the panels
     const char *packed; // set by linear_keep_weights
+    Type narrow;        // TYPE_NONE, or that in which float weights are kept: see packing/narrow.h
+    int64_t widened;    // the offset in the thread's scratch of the panel that is in use
     // For the zero-point correction:
     int32_t zero_point_to_correct; // the operand's, unless the bias has taken it off already
     const int8_t *offsets; // NULL, or a panel one vector wide in which every weight is the filter's offset
@@ -85,6 +87,8 @@ bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *fi
                  unsigned needs);
 // Packs constant weights, or makes room for linear_refresh to pack others.
 bool linear_keep_weights(Planner *planner, Linear *linear);
+// Makes room in the thread's scratch for what linear_apply needs of its own.
+void linear_reserve(Linear *linear, size_t *scratch);
 // Call before each run: it reads the weights and the bias if they are not constant.
 void linear_refresh(const Linear *linear);
 // Packs one panel of the weights that start at `origin`.

@@ -54,6 +54,17 @@ static Prefetch next_prefetch(const Linear *linear, const Operand *operand, int 
     return (Prefetch){linear->packed + next->offset, next->bytes};
 }
 
+static const void *panel_weights(const Linear *linear, const Operand *operand, const Panel *panel) {
+    if (operand->panel) return operand->panel;
+    const char *packed = linear->packed + panel->offset;
+    if (!linear->narrow) return packed;
+    float *widened = (float *)(scratch_after(operand->buffers) + linear->widened);
+    linear->kernels->widen(&(NarrowPanel){linear->narrow, packed,
+                                          (int64_t)linear->filter.segments * linear->length,
+                                          linear_room(linear, panel->columns), widened});
+    return widened;
+}
+
 // Whether the kernel's own epilogue gives what the sink wants.
 static bool epilogue_suffices(const Linear *linear, const OperandFormat *inner) {
     if (!inner) return linear->post.arithmetic != MATH_INT16;
@@ -111,7 +122,7 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
         gemm.columns = has_room ? linear_room(linear, panel->columns) : panel->columns;
         gemm.a = operand->data + panel->group * operand->group_stride;
         gemm.a_rows = operand->rows;
-        gemm.weights = operand->panel ? operand->panel : linear->packed + panel->offset;
+        gemm.weights = panel_weights(linear, operand, panel);
         gemm.bias = dynamic ? PANEL_OF_ZEROS : (const int32_t *)post->bias + panel->column;
         gemm.epilogue.column_sums = column_sums(linear->kernel, gemm.weights, panel->bytes, panel->columns);
         gemm.c = part.data;

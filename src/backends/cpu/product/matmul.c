@@ -112,10 +112,9 @@ static bool matmul_build(Planner *planner, Step *step) {
     if (!conv_init(planner, &matmul->conv, step_layer(product_kernels(planner), step), &geometry, &filter))
         return false;
     Linear *linear = &matmul->conv.linear;
+    if (one_right && filter.tensor->constant && !linear_keep_weights(planner, linear)) return false;
     Workload work = conv_workload(planner, &matmul->conv);
-    if (one_right && filter.tensor->constant) {
-        if (!linear_keep_weights(planner, linear)) return false;
-    } else {
+    if (!linear->packed) {
         matmul->panel =
             reserve(&step->thread_scratch, panel_bytes(linear->kernel, &filter, linear->panels->columns));
         work.most_rows =
