@@ -10,6 +10,7 @@ from instruction_sets import NATIVE
 from layers import Network
 from models import MODELS
 from processes import repeated
+from test_attention import KEYS, LAYOUTS, decoder, window
 from test_instruction_sets import EMULATED, needs_arm, needs_simde, on_core
 
 FLAGS = set(Path("/proc/cpuinfo").read_text().split())
@@ -171,6 +172,49 @@ def test_a_reader_that_magnifies_gets_float32(run, name, asked):
     inputs = host.seeded_inputs(net)
     exact = run(net, inputs, enable_fast_math=False)
     np.testing.assert_array_equal(run(net, inputs, reduce_fp32_to_bf16=asked), exact)
+
+
+def attention(queries, keys, depth, width):
+    net = Network(7)
+    q, k, v = net.input((2, queries, depth)), net.input((2, depth, keys)), net.input((2, keys, width))
+    return net.output(net.matmul(net.unary("SOFTMAX", net.matmul(q, k), beta=depth**-0.5), v))
+
+
+@pytest.mark.parametrize("where", ROUNDING)
+@pytest.mark.parametrize("sizes", [(131, 64, 64, 64), (270, 101, 91, 67)], ids=["whole", "ragged"])
+def test_attention(run, where, sizes):
+    net = attention(*sizes)
+    inputs = host.seeded_inputs(net)
+    exact = run(net, inputs, enable_fast_math=False)
+    for options, tolerance in [({"reduce_fp32_to_bf16": True}, 2e-2)] + [({}, 3e-5)] * (where == "amx"):
+        outputs = run(net, inputs, **options)
+        host.assert_agree(outputs, exact, tolerance=tolerance)
+        assert not np.array_equal(outputs, exact)
+
+
+@pytest.mark.parametrize("where", ROUNDING)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_attention_still_reads_no_hidden_key(run, layout):
+    net = decoder(layout, 1, 3, 70)
+    q, k, v, _ = host.seeded_inputs(net)
+    mask = window(70, KEYS - 110, 90)
+    expected = host.run(host.reference(net), [q, k, v, mask])
+    for cache, order in zip((k, v), LAYOUTS[layout], strict=True):
+        cache.transpose(np.argsort(order))[:, (mask < 0).all(0)] = np.nan
+    outputs = run(net, [q, k, v, mask], reduce_fp32_to_bf16=True)
+    host.assert_agree(outputs, expected, tolerance=2e-2)
+    assert not np.array_equal(outputs, run(net, [q, k, v, mask], enable_fast_math=False))
+
+
+@pytest.mark.parametrize("where", ROUNDING)
+@pytest.mark.parametrize("asked", [False, True])
+def test_large_scores_are_computed_in_float32(run, asked):
+    """As where a projection's bias is far larger than the rest."""
+    net = attention(128, 64, 64, 64)
+    q, k, v = host.seeded_inputs(net)
+    q[..., 0], k[:, 0] = 40, k[:, 0] + 300
+    exact = run(net, [q, k, v], enable_fast_math=False)
+    np.testing.assert_array_equal(run(net, [q, k, v], reduce_fp32_to_bf16=asked), exact)
 
 
 @pytest.mark.parametrize("where", ROUNDING)

@@ -106,7 +106,7 @@ static const Option OPTIONS[] = {
            "-10000 to hide padding."),
     OPTION("reduce-fp32-to-bf16", BOOLEAN, FIELD(bf16), "false",
            "CpuAcc multiplies weights and activations as bf16, with 8 significant bits, where the processor "
-           "gains by it. Sums, norms, softmax and attention stay in float32."),
+           "gains by it. Sums, norms and softmax stay in float32."),
     OPTION(
         "isa", NAME, FIELD(isa), "",
         "Caps CpuAcc's instruction set: `portable`, then `avx2`, `avxvnni`, `avx512`, `avx512vnni`, `amx` on "

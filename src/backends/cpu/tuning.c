@@ -27,6 +27,7 @@ static const Tuning USUAL = {
              .least_band_tiles = 4,
              .repacking_band_rows = 128,
              .softmax_multiplies = 32,
+             .staged_attention_share = 0.6,
              .widening_rows = 48,
              .lstm_weights_per_cycle = 4},
     .bottleneck = {.least_band_tiles = 8,

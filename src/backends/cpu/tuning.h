@@ -43,6 +43,7 @@ typedef struct {
         int least_band_tiles;
         int repacking_band_rows;       // the least, where each band packs its weights again
         int softmax_multiplies;        // what one score's exponential costs, in multiply-adds
+        double staged_attention_share; // of the products' time in float32, below which attention takes bf16
         int widening_rows; // the least that repay widening a panel of fp16 or int8, which costs 1.5 rows
         double lstm_weights_per_cycle; // a time step waits for them, however wide the vectors are
     } gemm;

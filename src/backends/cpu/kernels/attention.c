@@ -11,18 +11,9 @@
 //
 // Queries too few to fill half a vector go to attention_few.c.
 #include "backends/cpu/kernels/attention_few.h"
+#include "backends/cpu/kernels/attention_staged.h"
 
 enum { MR = MR_FOR(NR_VECTORS) };
-
-// c = c * factors + a b, where b and c have NR columns.
-typedef struct {
-    int rows, length;
-    const float *a;
-    int64_t row_stride, k_stride;
-    const float *b;
-    float *c;
-    const Vec *factors; // NULL if c holds nothing yet
-} PanelProduct;
 
 INLINE void multiply_tile(const PanelProduct *p, int64_t first_row, int rows, int vectors) {
     Vec sums[MAX_MR][WIDE_VECTORS];
@@ -195,7 +186,8 @@ INLINE Vec weigh_block(float *scores, int keys, float *highest_at, float *total_
     return factor;
 }
 
-static void attend_block(const QueryBand *band, const QueryPanel *panel, int64_t block) {
+// `stager` is NULL for float32.
+static void attend_block(const QueryBand *band, Stager *stager, const QueryPanel *panel, int64_t block) {
     const int first = (int)MAX(block, panel->keys.first),
               keys = (int)MIN(block + KEY_BLOCK, panel->keys.last) - first;
     if (keys <= 0) return;
@@ -206,9 +198,12 @@ static void attend_block(const QueryBand *band, const QueryPanel *panel, int64_t
         prefetch_rows(band->bias.data + first, band->bias.rows, panel, keys);
     if (band->mask.data && band->mask.stride)
         prefetch_rows(band->mask.data + first, band->mask.rows, panel, keys);
-    multiply(&(PanelProduct){keys, band->depth, k->data + first * k->key_stride, k->key_stride, k->stride,
-                             panel->q, scores, NULL},
-             panel->vectors);
+    const PanelProduct scoring = {
+        keys, band->depth, k->data + first * k->key_stride, k->key_stride, k->stride, panel->q, scores, NULL};
+    if (stager)
+        multiply_staged(stager, &stager->keys, &scoring, panel->q, panel->vectors);
+    else
+        multiply(&scoring, panel->vectors);
     if (band->cap != 0) cap_block(band->cap, panel, keys, scores);
     if (band->bias.data) mask_block(band->bias, panel, first, keys, scores);
     if (band->mask.data) mask_block(band->mask, panel, first, keys, scores);
@@ -218,21 +213,42 @@ static void attend_block(const QueryBand *band, const QueryPanel *panel, int64_t
     if (panel->first == 0)
         prefetch_keys(k, first + keys, MIN(panel->keys.last - first - keys, KEY_BLOCK), band->depth);
     if (first + keys == panel->keys.last) prefetch_rows(band->out, band->out_rows, panel, band->width);
-    multiply(&(PanelProduct){band->width, keys, v->data + first * v->key_stride, v->stride, v->key_stride,
-                             scores, panel->out, first == panel->keys.first ? NULL : factors},
-             panel->vectors);
+    const PanelProduct mixing = {band->width,
+                                 keys,
+                                 v->data + first * v->key_stride,
+                                 v->stride,
+                                 v->key_stride,
+                                 scores,
+                                 panel->out,
+                                 first == panel->keys.first ? NULL : factors};
+    if (stager) {
+        stage_right(stager, scores, keys, panel->vectors);
+        multiply_staged(stager, &stager->values, &mixing, stager->panel, panel->vectors);
+    } else {
+        multiply(&mixing, panel->vectors);
+    }
 }
 
-static void attend_panels(const QueryBand *band, const QueryPanel *panels, int count) {
+static void attend_panels(const QueryBand *band, Stager *stager, const QueryPanel *panels, int count) {
     prefetch_rows(band->q, band->q_rows, panels, band->depth);
     prefetch_keys(&band->k, panels->keys.first, MIN(panels->keys.last - panels->keys.first, KEY_BLOCK),
                   band->depth);
     for (int i = 0; i < count; i++) {
         if (i + 1 < count) prefetch_rows(band->q, band->q_rows, &panels[i + 1], band->depth);
         open_panel(band, &panels[i]);
+        if (stager)
+            memcpy(panels[i].q, stager->panel,
+                   stage_right(stager, panels[i].q, band->depth, panels[i].vectors));
     }
     for (int64_t block = 0; block < band->keys; block += KEY_BLOCK)
-        for (int i = 0; i < count; i++) attend_block(band, &panels[i], block);
+        for (int i = 0; i < count; i++) attend_block(band, stager, &panels[i], block);
+}
+
+// A weight's relative error is its score's absolute one, so rounded operands suit only moderate scores.
+static bool has_large_scores(const QueryPanel *panel) {
+    for (int i = 0; i < panel->count; i++)
+        if (fabsf(panel->highest[i]) > MODERATE_SCORE) return true;
+    return false;
 }
 
 static void attend(const QueryBand *band) {
@@ -248,16 +264,20 @@ static void attend(const QueryBand *band) {
         panel->vectors = (int)divide_up(panel->count, LANES);
         panel->keys = PER_ISA(visible_keys)(band, first, panel->count);
         panel->q = room;
-        panel->out = panel->q + round_up(band->depth, LANES) * NR;
+        panel->out = panel->q + round_up(band->depth, NR) * NR;
         panel->highest = panel->out + (int64_t)band->width * NR;
         panel->total = panel->highest + NR;
         room = panel->total + NR;
     }
-    if (count) attend_panels(band, panels, count);
+    Stager stager;
+    if (band->kernel) stager = start_stager(band);
+    if (count) attend_panels(band, band->kernel ? &stager : NULL, panels, count);
     for (QueryPanel *panel = panels; panel < panels + count; panel++) {
         if (needs_hidden_keys(band, panel->keys, panel->highest, panel->count)) {
             panel->keys = (KeyRange){0, band->keys};
-            attend_panels(band, panel, 1);
+            attend_panels(band, NULL, panel, 1);
+        } else if (band->kernel && has_large_scores(panel)) {
+            attend_panels(band, NULL, panel, 1);
         }
         close_panel(band, panel);
     }

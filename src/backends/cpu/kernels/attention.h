@@ -1,6 +1,7 @@
 // The kernel of float attention. It reads the keys and values where they lie, and packs neither.
 #pragma once
 
+#include "backends/cpu/kernels/microkernel.h"
 #include "base/maths.h"
 
 #include <stdbool.h>
@@ -38,6 +39,9 @@ static inline float seen_score(const ScoreMatrix *mask) {
     return mask->selects ? -8e3F : -1e7F;
 }
 
+// A panel of queries whose highest score is further from zero is computed again, in float32.
+#define MODERATE_SCORE 64.0F
+
 typedef struct {
     int first, last; // the last is not included
 } KeyRange;
@@ -61,6 +65,9 @@ typedef struct {
     ScoreMatrix bias, mask;
     SoftmaxSum *sums; // NULL, or a second result for each query
     float *scratch;   // aligned, of attention_scratch floats
+    // NULL, or a row with FORMAT_OWN and the set's usual NR, for both products of all but a few queries.
+    const Microkernel *kernel;
+    char *staging; // for that: aligned, of attention_staging bytes
 } QueryBand;
 
 // `nr` is that of the set's usual register tile.
@@ -68,6 +75,17 @@ static inline int64_t attention_scratch(const QueryBand *band, int nr) {
     const int64_t panel = (round_up(band->depth, nr) + round_up(band->width, nr) + 2) * nr;
     return MAX((int64_t)KEY_BLOCK * nr + divide_up(band->queries, nr) * panel,
                MIN(band->queries, FEW_QUERIES) * round_up(band->keys, nr));
+}
+
+// A staged block has room for this many rows of as many floats.
+static inline int64_t staged_side(const QueryBand *band) {
+    return round_up(MAX(band->depth, band->width), KEY_BLOCK);
+}
+
+// The micro-kernel's scratch, two blocks, a panel and two tables of rows.
+static inline int64_t attention_staging(const QueryBand *band) {
+    const int64_t side = staged_side(band);
+    return GEMM_SCRATCH_BYTES + (2 * side + band->kernel->nr + 2) * side * (int64_t)sizeof(float);
 }
 
 typedef struct {

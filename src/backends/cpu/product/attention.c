@@ -6,6 +6,7 @@
 //
 // Such a step may have too few bands for the threads. In that case each head's visible keys are cut
 // into parts too, and the parts' results are averaged, each weighted by its share of the softmax.
+#include "backends/cpu/product/linear.h"
 #include "backends/cpu/product/product.h"
 #include "backends/cpu/product/schedule.h"
 
@@ -15,6 +16,8 @@
 // The operands that have a row for each query.
 enum { ROWS_Q, ROWS_OUT, ROWS_MASK, ROWS_BIAS, ROW_TABLES };
 
+enum { MOST_STAGED_DEPTH = 256 }; // beyond it, staged blocks would crowd L2
+
 typedef struct {
     const Node *node;
     const AttentionKernels *kernels;
@@ -23,6 +26,8 @@ typedef struct {
     int64_t head_scratch; // in floats
     Schedule schedule;
     const int64_t *rows[ROW_TABLES]; // offsets from a head's start
+    const Microkernel *kernel;       // see QueryBand
+    int64_t staging;                 // its offset in the thread's scratch
     // If the keys are cut:
     int parts;
     SoftmaxSum *sums;           // [heads, parts, queries]
@@ -53,7 +58,9 @@ static QueryBand band_of(const Attend *attend, int64_t head, int64_t first, int6
                                 attend->rows[ROWS_MASK] + first, at->mask.column, at->mask_selects},
                        .bias = {bias ? head_of(attend, bias, &at->bias, head) : NULL,
                                 attend->rows[ROWS_BIAS] + first, at->bias.column, false},
-                       .scratch = (float *)scratch + head % attend->together * attend->head_scratch};
+                       .scratch = (float *)scratch + head % attend->together * attend->head_scratch,
+                       .kernel = attend->kernel,
+                       .staging = (char *)scratch + attend->staging};
 }
 
 static void attend_together(const Attend *attend, const QueryBand *bands) {
@@ -202,6 +209,35 @@ static int count_neighbours(const Attention *at, const Shape *heads, int64_t que
     return count;
 }
 
+// Of a block of keys with a band of queries.
+static double block_cycles(const Microkernel *kernel, Problem scoring, int width) {
+    Problem mixing = scoring;
+    mixing.length = mixing.channels = KEY_BLOCK;
+    return KEY_BLOCK * microkernel_cycles(kernel, &scoring) + width * microkernel_cycles(kernel, &mixing);
+}
+
+// A micro-kernel for bf16, if it gains enough to repay staging each block's weights as well. Otherwise NULL.
+static const Microkernel *choose_kernel(const Planner *planner, const Node *node, int queries) {
+    const Attention *at = &node->attention;
+    const ProductKernels *kernels = product_kernels(planner);
+    if (node->needs_direct_sums || at->keys < KEY_BLOCK || queries < MANY_ROWS ||
+        MAX(at->depth, at->width) > MOST_STAGED_DEPTH)
+        return NULL;
+    Problem problem = {.a = VALUES_REAL,
+                       .b = VALUES_REAL,
+                       .rows = MANY_ROWS,
+                       .columns = queries,
+                       .segments = 1,
+                       .length = at->depth,
+                       .channels = at->depth,
+                       .nr = kernels->nr};
+    const Microkernel *plain = microkernel_choose(&kernels->microkernels, &problem);
+    problem.allowed_error = allowed_error(planner);
+    const Microkernel *best = microkernel_choose(&kernels->microkernels, &problem);
+    const double share = block_cycles(best, problem, at->width) / block_cycles(plain, problem, at->width);
+    return best->stage_panel && share < planner_tuning(planner)->gemm.staged_attention_share ? best : NULL;
+}
+
 static bool attention_build(Planner *planner, Step *step) {
     const Node *node = step->nodes[0];
     if (product_is_degenerate(node)) return hand_to_reference(planner, step);
@@ -233,10 +269,13 @@ static bool attention_build(Planner *planner, Step *step) {
                            .panels = 1,
                            .cycles = scores * multiplies * kernels->plain_cycles / kernels->lanes};
     if (!schedule_init(planner, &attend->schedule, &work)) return false;
+    const int rows = (int)attend->schedule.band_rows;
+    attend->kernel = choose_kernel(planner, node, rows);
     const QueryBand tallest = {
-        .queries = (int)attend->schedule.band_rows, .keys = at->keys, .depth = at->depth, .width = at->width};
+        .queries = rows, .keys = at->keys, .depth = at->depth, .width = at->width, .kernel = attend->kernel};
     attend->head_scratch = attention_scratch(&tallest, kernels->nr);
-    step->thread_scratch = (size_t)(attend->together * attend->head_scratch) * sizeof(float);
+    reserve(&step->thread_scratch, attend->together * attend->head_scratch * (int64_t)sizeof(float));
+    if (attend->kernel) attend->staging = reserve(&step->thread_scratch, attention_staging(&tallest));
     step->kernel = "attention";
     step->run = run_bands;
     step->state = attend;
