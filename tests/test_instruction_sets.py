@@ -263,6 +263,7 @@ def test_avx512_leaves_eight_channels_to_avx2(monkeypatch):
     [
         ("cortex-a53", "", "neon"),
         ("cortex-a76", "i8", "neon dotprod"),
+        ("cortex-a76", "f16", "neon dotprod"),
         ("max", "i8", "neon dotprod i8mm"),
     ],
 )

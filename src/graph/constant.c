@@ -100,6 +100,17 @@ static void dequantise(const Constant *constant, int64_t first, int64_t count, f
     }
 }
 
+bool constant_has_narrow_range(const Tensor *tensor) {
+    Constant *constant = tensor->constant;
+    if (constant->stored_type == TYPE_I4 || constant->stored_type == TYPE_I2) return true;
+    if (constant->range == RANGE_UNREAD) {
+        const int lowest = constant->stored_type == TYPE_U8 ? 0 : 0x80;
+        constant->range =
+            memchr(constant->stored, lowest, (size_t)constant->count) ? RANGE_FULL : RANGE_NARROW;
+    }
+    return constant->range == RANGE_NARROW;
+}
+
 void constant_read_integers(const Tensor *tensor, int64_t first, int64_t count, int32_t *out) {
     widen_integers(tensor->constant->stored, tensor->constant->stored_type, first, count, out);
 }

@@ -14,7 +14,8 @@ typedef struct Constant {
     size_t expanded_element; // bytes
     _Atomic uint64_t digest; // see constant_key; 0 until then
     bool is_derived;         // and so lies in the weight store
-    struct Constant *next;   // in the graph that owns it
+    _Atomic enum { RANGE_UNREAD, RANGE_NARROW, RANGE_FULL } range; // see constant_has_narrow_range
+    struct Constant *next;                                         // in the graph that owns it
 } Constant;
 
 // Whether the constant is stored just as constant_data returns it.
@@ -28,6 +29,9 @@ void constant_read_floats(const Tensor *tensor, int64_t first, int64_t count, fl
 void constant_read_integers(const Tensor *tensor, int64_t first, int64_t count, int32_t *out);
 // The same for a constant that is not plain, in the tensor's own type (int4 as one int8 each).
 void constant_expand(const Tensor *tensor, int64_t first, int64_t count, void *out);
+// Whether a constant of at most 8 bits is sure not to hold -128 or, as uint8, 0. TFLite's converters leave
+// that level out of weights. The values are read on first use. Thread safe.
+bool constant_has_narrow_range(const Tensor *tensor);
 
 // All the values in the tensor's own type, converted on first use and kept until
 // constant_release. Thread safe. NULL if out of memory.

@@ -10,6 +10,8 @@ typedef struct {
     Kernels narrow; // with vectors half as wide, or with no lanes if the set has no such sibling
     Tuning tuning;
     int64_t l1, l2; // bytes of data cache that one core can count on
+    bool in_order;  // its cores run instructions in order
+    bool in_halves; // it has micro-kernels for fp16, and the options allow them
 } Machine;
 
 // The best instruction set that this processor has, up to `cap`, which may be empty.

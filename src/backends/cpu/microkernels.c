@@ -23,6 +23,11 @@ static bool can_compute(const Microkernel *kernel, const Problem *problem) {
            !(problem->needs & ~kernel->abilities) && kernel->error <= problem->allowed_error && panels_fit;
 }
 
+// Asked last, as it may read them all.
+static bool suits_weights(const Microkernel *kernel, const Problem *problem) {
+    return !kernel->needs_narrow_range || (problem->weights && constant_has_narrow_range(problem->weights));
+}
+
 double microkernel_cycles(const Microkernel *kernel, const Problem *problem) {
     if (kernel->cost) return kernel->cycles * kernel->cost(kernel, problem);
     return kernel->cycles * (double)divide_up(problem->columns, kernel->lanes) * problem->segments *
@@ -43,7 +48,7 @@ const Microkernel *microkernel_choose(const MicrokernelTable *table, const Probl
         if (!can_compute(kernel, problem)) continue;
         const double cycles = microkernel_cycles(kernel, problem) +
                               weights * kernel->packer->weight_bits / 8 * problem->byte_cycles;
-        if (cycles < least) best = kernel, least = cycles;
+        if (cycles < least && suits_weights(kernel, problem)) best = kernel, least = cycles;
     }
     INVARIANT(best);
     return best;

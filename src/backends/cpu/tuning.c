@@ -20,6 +20,7 @@ static const Tuning USUAL = {
                .prefetch_beyond_l2s = 2},
     .vectors = {.short_chain_vectors = 16,
                 .wide_cycles_factor = 1,
+                .in_order_rows_factor = 1.1,
                 .narrow_lanes_ratio = 1.9,
                 .narrow_row_vectors = 4},
     .gemm = {.small_cycles = 4000,
@@ -30,7 +31,8 @@ static const Tuning USUAL = {
              .staged_attention_share = 0.6,
              .widening_rows = 48,
              .lstm_weights_per_cycle = 4},
-    .bottleneck = {.least_band_tiles = 8,
+    .bottleneck = {.taps_per_conversion = 6,
+                   .least_band_tiles = 8,
                    .least_thread_tiles = 16,
                    .rows_per_halo_row = 7,
                    .most_window_channels = 7},
@@ -57,6 +59,14 @@ Tuning tuning_for(CoreFamily family) {
     if (family == CORE_DOUBLE_PUMPED) {
         tuning.vectors.wide_cycles_factor = 2;
         tuning.vectors.narrow_lanes_ratio = 1.08;
+    }
+    if (family == CORE_IN_ORDER) {             // from the widths of their pipes and buses, not from timings
+        tuning.vectors.wide_cycles_factor = 3; // one multiply a cycle, and none while a vector loads
+        tuning.vectors.in_order_rows_factor = 0.8;
+        tuning.memory.l2_bytes_per_cycle = 8;
+        tuning.memory.l3_bytes_per_cycle = 4;
+        tuning.memory.dram_bytes_per_cycle = 2;
+        tuning.gemm.lstm_weights_per_cycle = 2;
     }
     return tuning;
 }

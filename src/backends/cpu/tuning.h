@@ -33,8 +33,9 @@ typedef struct {
             wide_cycles_factor; // by which products take longer than the table says, at the set's full width
         double
             narrow_lanes_ratio; // half-width vectors win when wide ones would cover this many times the lanes
-        int short_chain_vectors; // a chain over at most this many is interpreted
-        int narrow_row_vectors;  // reductions take half-width vectors along rows of up to this many
+        double in_order_rows_factor; // likewise, for the micro-kernels that are scheduled for in-order cores
+        int short_chain_vectors;     // a chain over at most this many is interpreted
+        int narrow_row_vectors;      // reductions take half-width vectors along rows of up to this many
     } vectors;
 
     struct {
@@ -53,6 +54,7 @@ typedef struct {
         int least_thread_tiles;   // for each thread, if threads are to take bands and not panels
         int rows_per_halo_row;    // likewise: the rows at a border are expanded twice
         int most_window_channels; // of an expansion wider than 1 x 1; beyond them it does better by Winograd
+        double taps_per_conversion; // computed in halves, that repay converting a value to or from them
     } bottleneck;
 
     struct {
@@ -73,6 +75,7 @@ typedef struct {
 typedef enum {
     CORE_USUAL,
     CORE_DOUBLE_PUMPED, // it works on 512 bits in two halves, as Zen 4 does
+    CORE_IN_ORDER,      // Arm's small cores, such as the Cortex-A53 and A55
 } CoreFamily;
 
 Tuning tuning_for(CoreFamily family);

@@ -10,7 +10,7 @@ enum { MOST_SEGMENTS = 26, VECTOR_SLACK = 64 };
 // A random product, as tensors hold it.
 typedef struct {
     const Microkernel *kernel;
-    bool depthwise, floats;
+    bool depthwise, floats, halves;
     bool exact; // a row that rounds its operands has nothing to round
     int rows, columns, segments, length;
     Grid a, b; // a row of `a` is a segment; `b` is [k][column] or, if `b_by_columns`, [column][k]
@@ -20,6 +20,7 @@ typedef struct {
     Filter filter;
     int image_width, image_start,
         image_gap; // as in a padded image, some rows are passed over after each line
+    int line;      // as in Gemm
 } Case;
 
 static Values pick_values(const Bench *bench, unsigned set) {
@@ -28,7 +29,7 @@ static Values pick_values(const Bench *bench, unsigned set) {
 }
 
 static Tensor pick_tensor(const Bench *bench, Values values, bool is_weights) {
-    if (values == VALUES_REAL) return (Tensor){.type = TYPE_F32};
+    if (values == VALUES_REAL || values == VALUES_HALF) return (Tensor){.type = TYPE_F32};
     if (values == VALUES_16_BIT && !is_weights) return (Tensor){.type = TYPE_I16};
     if (values == VALUES_4_BIT || values == VALUES_2_BIT)
         return (Tensor){.type = TYPE_I8, .quant = {.scale = 1}};
@@ -55,6 +56,10 @@ static void pick_depth(const Bench *bench, Case *test, bool one_segment, int tim
 
 // The row of `a` that holds a segment.
 static int64_t a_row(const Case *test, int row, int segment) {
+    const int side = test->segments == 9 ? 3 : 5;
+    if (test->line)
+        return (row / test->line + segment / side) * (test->line + side - 1L) + row % test->line +
+               segment % side;
     if (test->depthwise) return row + segment;
     return (int64_t)(row + (test->image_start + row) / test->image_width * test->image_gap) * test->segments +
            segment;
@@ -76,21 +81,29 @@ static void make_low_bit(const Bench *bench, Case *test, int bits) {
     quant->block_scales = scales;
 }
 
-static void keep_8_bits(const Grid *grid) {
+// Leaves multiples of 1 / steps.
+static void coarsen(const Grid *grid, double steps) {
     for (int64_t row = 0; row < grid->rows; row++)
         for (int64_t column = 0; column < grid->columns; column++)
-            grid_set(grid, row, column, trunc(grid_value(grid, row, column) * 256) / 256);
+            grid_set(grid, row, column, trunc(grid_value(grid, row, column) * steps) / steps);
 }
 
 static void make_case(const Bench *bench, Case *test, int rows, int columns, bool one_segment,
-                      int timed_length) {
+                      int timed_length, bool may_have_lines) {
     const Microkernel *kernel = bench->microkernel;
     *test = (Case){.kernel = kernel,
                    .depthwise = kernel->kind == PRODUCT_DEPTHWISE,
-                   .floats = kernel->a == VALUES_REAL,
+                   .floats = kernel->b == VALUES_REAL,
+                   .halves = kernel->a == VALUES_HALF,
                    .rows = rows,
                    .columns = columns};
     pick_depth(bench, test, one_segment, timed_length);
+    if (test->depthwise && may_have_lines && pick(bench, 0, 1, 1)) {
+        test->line = pick(bench, 1, MIN(rows, 14), 8);
+        test->rows = rows -= rows % test->line;
+        test->segments = pick(bench, 0, 1, 0) ? 25 : 9;
+        if (pick(bench, 0, 3, 1)) test->columns = columns = kernel->nr;
+    }
     test->image_width = pick(bench, 1, 20, 1);
     test->image_start = pick(bench, 0, test->image_width - 1, 0);
     test->image_gap = pick(bench, 0, 2, 0);
@@ -108,7 +121,13 @@ static void make_case(const Bench *bench, Case *test, int rows, int columns, boo
                           by_columns ? depth : columns, test->floats ? 0.25F : 128);
     if (bits < 8) make_low_bit(bench, test, bits);
     test->exact = kernel->error > 0 && pick(bench, 0, 1, 0);
-    if (test->exact) keep_8_bits(&test->a), keep_8_bits(&test->b);
+    if (test->exact) coarsen(&test->a, 256), coarsen(&test->b, 256);
+    // So that the sums are exact in halves.
+    if (test->halves) coarsen(&test->a, 4), coarsen(&test->b, 16);
+    const int lowest = test->b.type == TYPE_U8 ? 0 : INT8_MIN;
+    for (int64_t i = 0; kernel->needs_narrow_range && i < test->b.rows; i++)
+        for (int64_t j = 0; j < test->b.columns; j++)
+            grid_set(&test->b, i, j, MAX(grid_value(&test->b, i, j), lowest + 1));
     test->weights.data = test->b.data;
     const int64_t pitch = test->b.pitch / (int64_t)type_size(test->b.type);
     test->filter =
@@ -165,7 +184,8 @@ static double wanted_result(const Case *test, const Results *results, int row, i
 
 static void expect_results(const Bench *bench, const Case *test, const Results *results) {
     const bool real = test->floats || results->epilogue.format == FORMAT_REAL;
-    const double tolerance = real ? 1e-5 + (test->exact ? 0 : 10 * test->kernel->error) : 0;
+    double tolerance = real ? 1e-5 + (test->exact ? 0 : 10 * test->kernel->error) : 0;
+    if (results->epilogue.format == FORMAT_HALVES) tolerance = 0x1p-9; // four roundings in the epilogue
     for (int row = 0; row < test->rows && !bench->timing; row++)
         for (int column = 0; column < test->columns; column++)
             expect(bench, grid_value(&results->grid, row, column), wanted_result(test, results, row, column),
@@ -173,8 +193,27 @@ static void expect_results(const Bench *bench, const Case *test, const Results *
     record_results(bench, results); // which looks between the rows
 }
 
+static Results half_results(const Bench *bench, const Case *test) {
+    Results results = float_results(bench, test->rows, test->columns);
+    coarsen(&(Grid){TYPE_F32, 1, test->columns, 0, (char *)results.bias}, 64);
+    if (!results.epilogue.addend && pick(bench, 0, 1, 1)) results.epilogue.format = FORMAT_HALVES;
+    return results;
+}
+
+// Halves go to rows of their own, and from there to the results as floats.
+static void run_to_halves(const Bench *bench, const Case *test, Gemm *gemm, const Grid *results) {
+    const Grid halves = roomy_grid(bench, TYPE_F16, test->rows, test->columns);
+    gemm->c = halves.data;
+    gemm->c_rows = grid_offsets(bench, &halves);
+    RUN(bench, (int64_t)test->rows * test->columns * test->segments * test->length, test->kernel->run(gemm));
+    for (int64_t row = 0; row < test->rows; row++)
+        widen_halves((const uint16_t *)(halves.data + row * halves.pitch), test->columns,
+                     (float *)(results->data + row * results->pitch));
+}
+
 static Results pick_results(const Bench *bench, const Case *test, bool gemv) {
     static const Format FORMATS[] = {FORMAT_BYTES, FORMAT_REAL, FORMAT_SUMS, FORMAT_WHOLE_FLOATS};
+    if (test->halves) return half_results(bench, test);
     if (test->floats) return float_results(bench, test->rows, test->columns);
     Format format = FORMATS[pick(bench, 0, gemv ? 1 : COUNT_OF(FORMATS) - 1, 0)];
     if (test->depthwise && format != FORMAT_BYTES)
@@ -241,29 +280,52 @@ static void correct_for_zero_points(const Bench *bench, const Case *test, int32_
     gemm->bias = bias;
 }
 
+// Where the sums happen to be small. Multipliers that are powers of two make many ties.
+static void use_small_sums(const Bench *bench, const Case *test, const Results *results, Gemm *gemm) {
+    Epilogue *epilogue = &gemm->epilogue;
+    if (epilogue->format != FORMAT_BYTES || !suits_small_sums(&epilogue->rounding)) return;
+    int32_t *bias = memcpy(take(bench, MAX_NR * 4L), gemm->bias, MAX_NR * 4L);
+    for (int column = 0; column < test->columns; column++) {
+        float *multiplier = (float *)&epilogue->multipliers[column];
+        if (pick(bench, 0, 1, 0)) *multiplier = ldexpf(1, -pick(bench, 7, 10, 0));
+        for (int row = 0; row < test->rows; row++) {
+            const double sum = fabs(plain_sum(test, row, column) + ((const int32_t *)results->bias)[column]);
+            if (sum >= SMALL_SUM || sum * fabsf(*multiplier) >= SMALL_LEVEL) return;
+        }
+        bias[column] += MAGIC_BITS;
+    }
+    gemm->bias = bias;
+    epilogue->small_sums = true;
+    epilogue->small_rounding = small_rounding(&epilogue->rounding);
+}
+
 static void check_product(const Bench *bench, int gemv, int timed_rows) {
     static _Alignas(64) char scratch[GEMM_SCRATCH_BYTES];
     const Microkernel *kernel = bench->microkernel;
     Case test;
     if (gemv)
-        make_case(bench, &test, 1, kernel->nr * pick(bench, 1, 9, 8), true, 256);
+        make_case(bench, &test, 1, kernel->nr * pick(bench, 1, 9, 8), true, 256, false);
     else
         make_case(bench, &test, pick(bench, 1, 70, timed_rows), pick(bench, 1, kernel->nr, kernel->nr), false,
-                  256);
+                  256, true);
     const OperandFormat format = operand_format(kernel, &test.x);
     const int length = kernel->packer->length(kernel, &test.filter);
     const Grid a = stage_a(bench, &test, &format, length);
     const Results results = pick_results(bench, &test, gemv);
     int32_t *a_rows = take(bench, test.rows * 4L);
     for (int row = 0; row < test.rows; row++) a_rows[row] = (int32_t)(a_row(&test, row, 0) * a.pitch);
+    int32_t *a_segments = take(bench, test.segments * 4L);
+    for (int s = 0; s < test.segments; s++)
+        a_segments[s] = (int32_t)((a_row(&test, 0, s) - a_row(&test, 0, 0)) * a.pitch);
     Gemm gemm = {.rows = test.rows,
                  .columns = test.columns,
                  .segments = test.segments,
                  .length = length,
                  .block = test.weights.quant.block,
+                 .line = test.line,
                  .a = a.data + (gemv ? a_rows[0] : 0),
                  .a_rows = a_rows,
-                 .a_segments = grid_offsets(bench, &(Grid){.rows = test.segments, .pitch = a.pitch}),
+                 .a_segments = a_segments,
                  .weights = pack_weights(bench, &test),
                  .bias = results.bias,
                  .c = results.grid.data,
@@ -272,8 +334,13 @@ static void check_product(const Bench *bench, int gemv, int timed_rows) {
                  .scratch = scratch};
     if (pick(bench, 0, 1, 0)) gemm.prefetch = (Prefetch){gemm.weights, 256};
     if (format.format == FORMAT_BYTES) correct_for_zero_points(bench, &test, format.zero_point, gemv, &gemm);
-    RUN(bench, (int64_t)test.rows * test.columns * test.segments * test.length,
-        (gemv ? kernel->gemv : kernel->run)(&gemm));
+    if (!gemv && (kernel->abilities & CAN_USE_SMALL_SUMS) && pick(bench, 0, 1, 1))
+        use_small_sums(bench, &test, &results, &gemm);
+    if (gemm.epilogue.format == FORMAT_HALVES)
+        run_to_halves(bench, &test, &gemm, &results.grid);
+    else
+        RUN(bench, (int64_t)test.rows * test.columns * test.segments * test.length,
+            (gemv ? kernel->gemv : kernel->run)(&gemm));
     expect_results(bench, &test, &results);
 }
 
@@ -282,7 +349,7 @@ static void check_large(const Bench *bench, int timed_size, int band) {
     static _Alignas(64) char scratch[GEMM_SCRATCH_BYTES];
     Case test;
     make_case(bench, &test, pick(bench, 1, band + 9, timed_size), pick(bench, 1, 70, timed_size), true,
-              timed_size);
+              timed_size, false);
     const Microkernel *kernel = test.kernel;
     const Results results = {.grid = blank_grid(bench, TYPE_F32, test.rows, test.columns),
                              .bias = random_columns(bench, TYPE_F32, test.columns + MAX_NR, 1)};
@@ -315,7 +382,8 @@ static void check_large(const Bench *bench, int timed_size, int band) {
 // The taps come in reverse, as any order must do.
 static void check_slide(const Bench *bench, int timed_pixels, int timed_columns) {
     Case test;
-    make_case(bench, &test, pick(bench, 1, 20, timed_pixels), pick(bench, 1, 150, timed_columns), false, 1);
+    make_case(bench, &test, pick(bench, 1, 20, timed_pixels), pick(bench, 1, 150, timed_columns), false, 1,
+              false);
     const Results results = pick_results(bench, &test, false);
     SlideTap taps[MOST_SEGMENTS];
     for (int64_t i = 0; i < test.segments; i++)

@@ -15,7 +15,7 @@ void record_rows(const Bench *bench, const Grid *grid, double tolerance) {
 }
 
 static Epilogue random_epilogue(const Bench *bench, int64_t rows, int64_t columns) {
-    Epilogue epilogue = {.low = -1, .high = 2};
+    Epilogue epilogue = {.low = -1, .high = pick(bench, 0, 2, 1) ? 2 : INFINITY};
     epilogue.clamps = pick(bench, 0, 1, 0);
     epilogue.hard_swish = pick(bench, 0, 1, 0);
     if (pick(bench, 0, 1, 0)) epilogue.slope = random_columns(bench, TYPE_F32, columns, 1);
@@ -39,7 +39,8 @@ Results integer_results(const Bench *bench, int64_t rows, int64_t columns, Forma
                                  [FORMAT_BYTES] = TYPE_I8,
                                  [FORMAT_SHORTS] = TYPE_I16,
                                  [FORMAT_WHOLE_FLOATS] = TYPE_F32};
-    static const Rounding ROUNDINGS[] = {{-133, 122, 5}, {0, 200, -128}, {10, 90, 20}, {-250, -3, 250}};
+    static const Rounding ROUNDINGS[] = {
+        {-133, 122, 5}, {0, 200, -128}, {0, 255, -128}, {10, 90, 20}, {-250, -3, 250}};
     Results results = {.roomy = format != FORMAT_BYTES};
     results.grid = (results.roomy ? roomy_grid : blank_grid)(bench, TYPES[format], rows, columns);
     results.epilogue =

@@ -8,7 +8,11 @@ typedef Vec Sums[MAX_MR][WIDE_VECTORS];
 // Finds a float tile's rows of A, and starts its sums at the bias.
 INLINE void start_tile(const Gemm *gemm, Sums sums, const char **a, int first_row, int rows, int vectors) {
     find_rows(gemm, a, first_row, rows);
-    EACH_ACCUMULATOR (r, v) sums[r][v] = vec_load((const float *)gemm->bias + v * LANES);
+    const float *bias = gemm->bias;
+    EACH_ROW (r) {
+        LOAD_AGAIN();
+        EACH_VECTOR (v) sums[r][v] = vec_load(bias + v * LANES);
+    }
 }
 
 // `tail` columns of the last vector count.
@@ -24,9 +28,13 @@ INLINE void apply_epilogue(const Epilogue *epilogue, Sums sums, int64_t first_ro
     if (epilogue->slope)
         EACH_ACCUMULATOR (r, v)
             sums[r][v] = vec_prelu(sums[r][v], vec_load(epilogue->slope + column + v * LANES));
-    if (epilogue->clamps)
+    // On Arm a bound takes a multiply's turn, so a RELU does without the upper one.
+    if (BY_LANE && epilogue->clamps && epilogue->high == INFINITY) {
+        EACH_ACCUMULATOR (r, v) sums[r][v] = vec_at_least(sums[r][v], vec_splat(epilogue->low));
+    } else if (epilogue->clamps) {
         EACH_ACCUMULATOR (r, v)
             sums[r][v] = vec_clamp(sums[r][v], vec_splat(epilogue->low), vec_splat(epilogue->high));
+    }
     if (epilogue->hard_swish)
         EACH_ACCUMULATOR (r, v) sums[r][v] = vec_hard_swish(sums[r][v]);
 }

@@ -38,6 +38,14 @@ INLINE void store_some_bytes(char *to, Vec scaled, int32_t zero_point, int count
 
 typedef VecInt IntegerSums[MAX_MR][NR_VECTORS];
 
+INLINE void start_integer_sums(const Gemm *gemm, IntegerSums sums, int rows, int vectors) {
+    const int32_t *bias = gemm->bias;
+    EACH_ROW (r) {
+        LOAD_AGAIN();
+        EACH_VECTOR (v) sums[r][v] = vec_load_i32(bias + v * LANES);
+    }
+}
+
 // Where a tile's rows of bytes go: to `spare` if they are wider than the result.
 typedef struct {
     char *c;
@@ -85,6 +93,61 @@ INLINE void store_byte_tile(const Gemm *gemm, IntegerSums sums, int first_row, i
             vec_store_piece(to.c + to.rows[r + i], bytes, i, width);
     }
     if (to.c == spare) copy_ragged_rows(gemm, spare, first_row, rows);
+}
+
+#if USES_SMALL_SUMS
+// The rule for small sums, up to the bounds that int8 has anyway: see small_sums.h. Each operation is done
+// for every vector before the next starts, so that a core that runs in order does not wait.
+INLINE void round_small(VecInt (*sums)[NR_VECTORS], const Vec multipliers[4], float rounder, int rows,
+                        int vectors) {
+    UNROLL for (int stage = 0; stage < 3; stage++) EACH_ACCUMULATOR (r, v) {
+        const Vec x = (Vec)sums[r][v];
+        sums[r][v] = (VecInt)(stage == 0 ? x - MAGIC : stage == 1 ? x * multipliers[v] : x + rounder);
+        COMPUTE_HERE(sums[r][v]);
+    }
+}
+
+INLINE VecByte pack_small(const VecInt sums[4], const Vec multipliers[4], float rounder) {
+    VecInt levels[1][4] = {{sums[0], sums[1], sums[2], sums[3]}};
+    round_small(levels, multipliers, rounder, 1, 4);
+    return vec_pack_low_shorts(levels[0]);
+}
+
+// The rest of it, unless the rounding `fills_int8`.
+INLINE VecByte bound_small(VecByte packed, const SmallRounding *rounding) {
+    const VecByte most = (VecByte){0} + rounding->most;
+    return (VecByte)vec_extreme((VecInt)packed, (VecInt)most, false, 1, true) + rounding->offset;
+}
+
+INLINE void store_small_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors) {
+    const SmallRounding *rounding = &gemm->epilogue.small_rounding;
+    Vec multipliers[4];
+    EACH_VECTOR (v) multipliers[v] = vec_load(gemm->epilogue.multipliers + v * LANES);
+    round_small(sums, multipliers, rounding->rounder, rows, vectors);
+    VecByte bytes[MAX_MR];
+    EACH_ROW (r) {
+        VecInt four[4];
+        UNROLL for (int i = 0; i < 4; i++) four[i] = sums[r][MIN(i, vectors - 1)];
+        bytes[r] = vec_pack_low_shorts(four);
+    }
+    if (!rounding->fills_int8)
+        EACH_ROW (r) bytes[r] = bound_small(bytes[r], rounding);
+    char spare[MAX_MR * NR];
+    const ByteRows to = byte_rows(gemm, first_row, vectors * LANES, spare);
+    EACH_ROW (r) vec_store_piece(to.c + to.rows[r], bytes[r], 0, vectors * LANES);
+    if (to.c == spare) copy_ragged_rows(gemm, spare, first_row, rows);
+}
+#endif
+
+// For the micro-kernels that take bytes, which are those with CAN_USE_SMALL_SUMS.
+INLINE void store_any_byte_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors) {
+#if USES_SMALL_SUMS
+    if (gemm->epilogue.small_sums) {
+        store_small_tile(gemm, sums, first_row, rows, vectors);
+        return;
+    }
+#endif
+    store_byte_tile(gemm, sums, first_row, rows, vectors);
 }
 
 // For the formats that write whole vectors.
@@ -166,7 +229,9 @@ INLINE void run_integer_epilogue(const Gemm *gemm, IntegerSums sums, int first_r
     const Format format = gemm->epilogue.format;
     const bool whole = bytes && rows >= MR_FOR(vectors);
     if (bytes) add_row_bias(gemm, sums, first_row, rows, vectors);
-    if (format == FORMAT_BYTES && (!DOT_GROUP || bytes)) {
+    if (format == FORMAT_BYTES && bytes) {
+        store_any_byte_tile(gemm, sums, first_row, rows, vectors);
+    } else if (format == FORMAT_BYTES && !DOT_GROUP) {
         store_byte_tile(gemm, sums, first_row, rows, vectors);
     } else if (format == FORMAT_WHOLE_FLOATS && (!DOT_GROUP || (whole && vectors == 1))) {
         store_integer_tile(gemm, sums, first_row, rows, vectors, FORMAT_WHOLE_FLOATS);

@@ -54,8 +54,9 @@ if(TARGET_IS_X86_64)
                       -DAMX=1)
 elseif(TARGET_IS_AARCH64)
   set(CAN_BUILD_neon ON)
-  add_instruction_set(neon full_set neon.h gemm_f32.c)
-  add_instruction_set(dotprod extension neon.h gemm_integer.c -DEXTENDS=neon -march=armv8.2-a+dotprod -DDOT_GROUP=4)
+  add_instruction_set(neon full_set neon.h gemm_f32.c -DWIDENS_BYTES=1)
+  add_instruction_set(dotprod extension neon.h gemm_integer.c -DEXTENDS=neon -march=armv8.2-a+dotprod+fp16
+                      -DDOT_GROUP=4 -DHALVES=1)
   add_instruction_set(i8mm extension neon.h gemm_i8mm.c -DEXTENDS=neon -march=armv8.2-a+dotprod+i8mm+bf16
                       -DDOT_GROUP=8 -DBF16_GROUP=4)
 endif()
@@ -70,13 +71,15 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
   set_source_files_properties(${micro}/depthwise_bytes.c PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
   # The unrolled GEMM loops fill all 16 registers of AVX2, and spill unless GCC keeps them in their written order.
   # Nor should it work out anew, after a loop, what the loop has left in its pointers.
-  # Two sets have fewer copies between registers under the usual allocator.
+  # Two sets, and two files of a third, have fewer copies between registers under the usual allocator.
   set(usual "$<IN_LIST:$<TARGET_PROPERTY:NAME>,kernels_avx512$<SEMICOLON>kernels_i8mm>")
   set(priority $<$<NOT:${usual}>:-fira-algorithm=priority>)
   set(in_order ${extension})
   list(REMOVE_ITEM in_order ${micro}/depthwise_bytes.c ${micro}/gemm_amx.c ${micro}/gemm_amx_bf16.c)
   set_source_files_properties(${in_order} PROPERTIES COMPILE_OPTIONS
                               "-fno-schedule-insns;-fno-tree-ter;-fno-tree-reassoc;-fno-tree-scev-cprop;${priority}")
+  set_property(SOURCE ${micro}/depthwise_3x3.c ${micro}/gemm_integer.c APPEND PROPERTY COMPILE_OPTIONS
+               $<$<STREQUAL:$<TARGET_PROPERTY:NAME>,kernels_dotprod>:-fira-algorithm=CB>)
 endif()
 
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/reduce_long.c PROPERTIES COMPILE_OPTIONS "${vectorise}")

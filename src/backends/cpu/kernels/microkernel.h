@@ -17,8 +17,8 @@
 // the rows.
 #pragma once
 
+#include "backends/cpu/kernels/small_sums.h"
 #include "base/invariant.h"
-#include "graph/quantise.h"
 
 enum {
     MAX_NR = 64,                  // arrays with a value for each column have this many to spare
@@ -32,6 +32,7 @@ typedef enum {
     FORMAT_SHORTS,       // levels less their zero point, as int16
     FORMAT_WHOLE_FLOATS, // the same as floats
     FORMAT_REAL,         // real values, as floats
+    FORMAT_HALVES,       // real values, rounded to fp16
     FORMAT_OWN,          // for A alone: whatever the micro-kernel's `stage` makes of real values
 } Format;
 
@@ -44,11 +45,15 @@ typedef struct {
     float low, high;    // if it `clamps`
     bool clamps, hard_swish;
 
+    // A micro-kernel that takes halves also gives them if that is the `format`, and then has no addend.
     // Integer sums become `format`. Levels are round_to(rounding, sum * multiplier): see graph/quantise.h.
     // A GEMM gives any format but shorts. A depthwise one gives bytes or, unless it takes bytes, shorts.
     Format format;
     const float *multipliers; // for each column
     Rounding rounding;
+    // Only for bytes, with CAN_USE_SMALL_SUMS: all the sums are small, and the bias includes MAGIC_BITS.
+    bool small_sums;
+    SmallRounding small_rounding;
 
     // Or they become real values, and go through the above:
     //     (sum - column_sum * row_zero_point) * multiplier * row_scale + real_bias
@@ -93,6 +98,9 @@ typedef struct {
 typedef struct {
     int rows, columns, segments, length;
     int block; // 0, or the values of k in each block of B
+    // 0, or a hint to a depthwise micro-kernel: the rows are whole lines of so many pixels, in order, and the
+    // taps those of a 3 x 3 or 5 x 5 window with no stride or dilation. If the panel is whole, so is a pixel.
+    int line;
     const char *a;
     const int32_t *a_rows, *a_segments;
     const void *weights;
@@ -157,6 +165,7 @@ typedef enum {
     VALUES_16_BIT = 1 << 3,       // any levels that fit int16 less their zero point
     VALUES_4_BIT = 1 << 4,        // B: int4 around 0, which may be quantised by blocks
     VALUES_2_BIT = 1 << 5,        // B: the same for int2
+    VALUES_HALF = 1 << 6,         // real values that may be rounded to fp16, and summed in it
 } Values;
 
 // What some callers need of a row, beyond the contract.
@@ -165,6 +174,7 @@ typedef enum {
     CAN_STOP_EARLY = 1 << 1,    // a `length` below the packed one uses the first rows of B
     CAN_WINOGRAD = 1 << 2,      // a panel is plain floats or int16, which the caller may transform one by one
     CAN_SLIDE = 1 << 3,         // it has a `slide`
+    CAN_USE_SMALL_SUMS = 1 << 4, // see Epilogue
 } Ability;
 
 // The errors that the options allow.
@@ -179,13 +189,14 @@ typedef struct {
     Values a, b;
     int rows; // from 1 to MANY_ROWS, that a call can count on
     int columns, segments, length;
-    int channels;        // the part of a segment that is staged as one row: a pixel
-    bool is_grouped;     // such a row holds the channels of other products too
-    unsigned needs;      // abilities
-    int nr;              // 0, or the width that its panels must have
-    int least_panels;    // that threads need, to share it evenly
-    float allowed_error; // see Microkernel.error
-    float byte_cycles;   // the time to fetch a byte of weights, if that shows; else 0
+    int channels;          // the part of a segment that is staged as one row: a pixel
+    bool is_grouped;       // such a row holds the channels of other products too
+    unsigned needs;        // abilities
+    int nr;                // 0, or the width that its panels must have
+    int least_panels;      // that threads need, to share it evenly
+    float allowed_error;   // see Microkernel.error
+    float byte_cycles;     // the time to fetch a byte of weights, if that shows; else 0
+    const Tensor *weights; // NULL, or B's constant, for a row that `needs_narrow_range`
 } Problem;
 
 typedef struct Microkernel Microkernel;
@@ -195,7 +206,9 @@ struct Microkernel {
     ProductKind kind;
     unsigned a, b; // the Values that it takes
     unsigned abilities;
-    float error; // of one product, relative to it, if it rounds more than float32 does
+    float error;             // of one product, relative to it, if it rounds more than float32 does
+    bool needs_narrow_range; // of B: no byte may be -128
+    bool is_for_in_order;    // its loads are scheduled for a core that runs instructions in order
 
     // How it wants A.
     Format a_format;
@@ -204,7 +217,7 @@ struct Microkernel {
     StageFunction *stage;
     // Only with FORMAT_OWN, whose `stage` works in place too, and fills each row up to a multiple of KR with
     // zeros. This does the same for B: it takes a row of floats for each k, and a panel has `to_pitch` for
-    // each.
+    // each. FORMAT_HALVES has both as well.
     StageFunction *stage_panel;
 
     int mr, nr, kr;

@@ -45,6 +45,13 @@ INLINE VecInt broadcast_word(const char *from) {
 // Keeps the compiler from loading the next k-group's operands early, for which there are no registers.
 #define KEEP_LOADS_HERE() __asm__ volatile("" ::: "memory")
 
+// On Arm a copy between vector registers takes a multiply's turn, and a load does not.
+#if BY_LANE
+#define LOAD_AGAIN() KEEP_LOADS_HERE()
+#else
+#define LOAD_AGAIN() (void)0
+#endif
+
 INLINE bool is_unrolled(int rows, int vectors) {
     (void)vectors;
     return BY_LANE || (INTERLEAVE > 1 && rows == MR_FOR(vectors)) || rows == 1;

@@ -11,8 +11,12 @@
 //     PACK_BF16          k < 32: left, right | k < 64: left, right | ...
 //     PACK_SPLIT_BF16    k < 32: left low, right low, left high, right high | k < 64: ...
 //
+// The rows that compute in fp16 use PACK_BF16 too, with KR = 1, which gives the order of PACK_F32.
+//
 // Each tap of a segment is filled up to a multiple of KR with zeros, as each pixel of A is.
 #include "backends/cpu/packing/packer.h"
+
+#include <string.h>
 
 enum { PATCH_LENGTH = 32, PATCH_COLUMNS = 16 }; // a multiple of every KR, and the widest vector
 
@@ -35,6 +39,8 @@ static void pack_patches(const PanelSource *source, int64_t at, int length, char
     part.length = length;
     for (int column = 0; column < source->columns; column += kernel->lanes) {
         float patch[PATCH_LENGTH * PATCH_COLUMNS];
+        // The float packer fills up only its own vectors, which may be narrower.
+        if (source->columns - column < kernel->lanes) memset(patch, 0, sizeof patch);
         PACK_F32.pack(&(PanelSource){source->kernels, kernel, &part, source->first_column + column,
                                      MIN(kernel->lanes, source->columns - column)},
                       (char *)patch);

@@ -9,6 +9,7 @@
 //
 // The segments follow each other, and each is filled up by itself. PACK_I16 holds int16, and PACK_I8 bytes.
 // PACK_I8_WITH_SUMS holds bytes less the filter's offset, and then a row of int32 with each column's sum.
+// PACK_I8_ROTATED is that with KR = 4, and each vector's bytes in the order that micro/gemm_smull.c draws.
 #include "backends/cpu/packing/packer.h"
 
 #include <string.h>
@@ -134,6 +135,31 @@ static void pack_row_patches(const PanelSource *source, int64_t at, int16_t *res
     }
 }
 
+// A vector comes with two pairs of bytes for each column, and leaves with a half for each pair. In a block of
+// four steps, the pairs also move between the steps.
+static inline void rotate_steps(char *vector, int64_t step_bytes, int steps) {
+    enum { COLUMNS = 4, STEPS = 4 };
+    uint16_t given[STEPS][COLUMNS][2], rotated[2][COLUMNS];
+    for (int step = 0; step < steps; step++) memcpy(given[step], vector + step * step_bytes, sizeof rotated);
+    for (int step = 0; step < steps; step++) {
+        for (int half = 0; half < 2; half++)
+            for (int c = 0; c < COLUMNS; c++) {
+                const int pair = steps == 1 ? half : (COLUMNS * half + c + step) % (2 * STEPS);
+                rotated[half][c] = given[pair / 2][c][pair % 2];
+            }
+        memcpy(vector + step * step_bytes, rotated, sizeof rotated);
+    }
+}
+
+static void rotate_segment(char *segment, int length, int64_t width) {
+    enum { KR = 4, BLOCK = 16, VECTOR_BYTES = 16 };
+    for (int k = 0, steps = 0; k < length; k += steps * KR) {
+        steps = length - k >= BLOCK ? BLOCK / KR : 1;
+        for (int64_t at = 0; at < width * KR; at += VECTOR_BYTES)
+            rotate_steps(segment + k * width + at, width * KR, steps);
+    }
+}
+
 // The lanes past the last column keep what they held: their sums are never used.
 static void pack_segments(const PanelSource *source, char *to) {
     const Filter *filter = source->filter;
@@ -152,6 +178,7 @@ static void pack_segments(const PanelSource *source, char *to) {
             pack_words(source, filter->segments_at[s], to);
         else
             pack_by_columns(source, filter->segments_at[s], to);
+        if (kernel->packer->reorder) kernel->packer->reorder(to, padded_length(kernel, filter), k_bytes);
     }
 }
 
@@ -193,3 +220,9 @@ const Packer PACK_I8_WITH_SUMS = {.weight_bits = 8,
                                   .length = padded_length,
                                   .bytes = padded_bytes,
                                   .pack = pack_with_sums};
+const Packer PACK_I8_ROTATED = {.weight_bits = 8,
+                                .has_column_sums = true,
+                                .length = padded_length,
+                                .bytes = padded_bytes,
+                                .pack = pack_with_sums,
+                                .reorder = rotate_segment};

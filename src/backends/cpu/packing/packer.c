@@ -43,7 +43,7 @@ uint64_t packed_layout(const Microkernel *kernel, const Filter *filter) {
                              filter->tensor->type,
                              filter->tensor->quant.zero_point,
                              filter->tensor->quant.block};
-    uint64_t hash = 0;
+    uint64_t hash = kernel->packer->reorder != NULL;
     for (const char *letter = kernel->name; *letter; letter++) hash = digest_number(hash, *letter);
     for (int i = 0; i < COUNT_OF(facts); i++) hash = digest_number(hash + 1, facts[i]);
     for (int s = 0; s < filter->segments; s++) hash = digest_number(hash, filter->segments_at[s]);

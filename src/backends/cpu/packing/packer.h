@@ -22,10 +22,12 @@ typedef struct Packer {
     int64_t (*bytes)(const Microkernel *kernel, const Filter *filter, int columns);
     // Writes all those bytes, and the sums. Weights that are not constant are read from the tensor's `data`.
     void (*pack)(const PanelSource *source, char *to);
+    // NULL, or what `pack` does last to each segment of bytes, which has `width` columns in groups of KR.
+    void (*reorder)(char *segment, int length, int64_t width);
 } Packer;
 
 extern const Packer PACK_F32, PACK_WHOLE_F32, PACK_F32_COLUMNS, PACK_I16, PACK_I8, PACK_I8_WITH_SUMS,
-    PACK_I8_TAPS, PACK_I4, PACK_I2, PACK_BF16, PACK_SPLIT_BF16;
+    PACK_I8_ROTATED, PACK_I8_TAPS, PACK_I4, PACK_I2, PACK_BF16, PACK_SPLIT_BF16;
 
 enum { LOW_BIT_STEP = 32 }; // values of k, to which PACK_I4 and PACK_I2 fill up each block
 

@@ -24,8 +24,8 @@
 //
 // Floats that no expansion feeds need no planes: see slide.h.
 //
-// Quantised planes hold bytes where the processor has a dot product of them. Elsewhere they hold floats, in
-// which a depthwise sum is small enough to be exact.
+// Quantised planes hold bytes where a micro-kernel can multiply those. Elsewhere they hold floats, in
+// which a depthwise sum is small enough to be exact. In fp16 the planes and the band hold halves.
 #include "backends/cpu/product/conv.h"
 #include "backends/cpu/product/product.h"
 #include "backends/cpu/product/slide.h"
@@ -199,6 +199,13 @@ static const char *fill_plane(const Bottleneck *neck, const Fill *fill, int pane
     return plane;
 }
 
+// See Gemm.line.
+static int line_hint(const Geometry *geometry) {
+    const WindowAxis *y = &geometry->y, *x = &geometry->x;
+    const bool dense = y->stride == 1 && x->stride == 1 && y->dilation == 1 && x->dilation == 1;
+    return dense && y->size == x->size && (x->size == 3 || x->size == 5) ? geometry->width : 0;
+}
+
 // `sink` is at the first channel.
 static void through_planes(const Bottleneck *neck, const Work *work, Sink sink) {
     const Linear *depthwise = &neck->depthwise;
@@ -206,6 +213,7 @@ static void through_planes(const Bottleneck *neck, const Work *work, Sink sink) 
     Operand windows = {.rows = neck->windows,
                        .segments = neck->taps,
                        .count = (int)(work->rows * neck->geometry.width),
+                       .line = line_hint(&neck->geometry),
                        .buffers = work->buffers};
     const size_t size = sink.inner ? (size_t)sink.inner->size : type_size(depthwise->post.output->type);
     char *start = sink.data;
@@ -216,9 +224,10 @@ static void through_planes(const Bottleneck *neck, const Work *work, Sink sink) 
     }
 }
 
-// A projection with a format of its own gets real values, and converts them where they lie.
+// A projection whose format the depthwise layer cannot give gets floats, and converts them where they lie.
 static bool converts_band(const Bottleneck *neck) {
-    return neck->project.operand.format == FORMAT_OWN;
+    const Format format = neck->project.operand.format;
+    return format == FORMAT_OWN || (format == FORMAT_HALVES && neck->slides);
 }
 
 static const OperandFormat *band_format(const Bottleneck *neck) {
@@ -281,7 +290,6 @@ static bool bottleneck_run(const Step *step, const Run *run) {
 
 // NOLINTBEGIN(clang-analyzer-core.NullDereference): a layer that a bottleneck has starts with a node
 static bool init_layers(Planner *planner, Bottleneck *neck, const Layers *layers) {
-    const bool real = node_arithmetic(layers->depthwise.nodes[0]) == MATH_FLOAT;
     Filter filter;
     if (neck->expands) {
         const Geometry geometry = node_geometry(layers->expand.nodes[0]);
@@ -291,9 +299,7 @@ static bool init_layers(Planner *planner, Bottleneck *neck, const Layers *layers
     filter.columns = filter.groups;
     filter.groups = 1;
     if (!linear_init(planner, &neck->depthwise, layers->depthwise, &filter, PRODUCT_DEPTHWISE,
-                     neck->slides ? CAN_SLIDE
-                     : real       ? CAN_READ_IN_PLACE
-                                  : 0) ||
+                     neck->slides ? CAN_SLIDE : 0) ||
         !linear_keep_weights(planner, &neck->depthwise))
         return false;
     return !neck->projects ||
@@ -381,6 +387,16 @@ static bool lay_out(Planner *planner, Bottleneck *neck, Step *step) {
     return neck->output_rows && (neck->slides || lay_out_planes(planner, neck, step));
 }
 
+// Planes of halves take fewer multiplies than a slide. But they convert each input, and then each result
+// unless a projection wants halves, in which case it is the slide that converts its results.
+static bool prefers_halves(const Planner *planner, const Bottleneck *neck, const Node *depthwise) {
+    const WindowAxis *y = &neck->geometry.y, *x = &neck->geometry.x;
+    const double more_conversions = (double)y->stride * x->stride + (neck->projects ? -1 : 1);
+    return allows_halves(planner, depthwise) &&
+           (double)y->size * x->size >
+               planner_tuning(planner)->bottleneck.taps_per_conversion * more_conversions;
+}
+
 bool bottleneck_build(Planner *planner, const ProductKernels *kernels, Step *step) {
     static const char *const NAMES[2][2] = {{"depthwise", "depthwise + project"},
                                             {"expand + depthwise", "expand + depthwise + project"}};
@@ -392,7 +408,8 @@ bool bottleneck_build(Planner *planner, const ProductKernels *kernels, Step *ste
                          .projects = layers.project.count};
     Geometry *geometry = &neck->geometry;
     if (!neck->expands) geometry_transpose(geometry);
-    neck->slides = !neck->expands && slide_suits(geometry);
+    neck->slides =
+        !neck->expands && slide_suits(geometry) && !prefers_halves(planner, neck, layers.depthwise.nodes[0]);
     if (!init_layers(planner, neck, &layers)) return false;
     if (neck->slides &&
         (double)tensor_bytes(geometry->input) >

@@ -68,6 +68,7 @@ static void describe_floats(const Planner *planner, const Node *node, const Filt
     // Weights that come with the run are converted in each, which only many rows repay.
     if (!node->needs_direct_sums && (constant || problem->rows == MANY_ROWS))
         problem->allowed_error = allowed_error(planner);
+    if (allows_halves(planner, node)) problem->a |= VALUES_HALF;
 }
 
 Problem node_problem(const Planner *planner, const Node *node, const Filter *filter, ProductKind kind,
@@ -93,6 +94,7 @@ Problem node_problem(const Planner *planner, const Node *node, const Filter *fil
     }
     problem.a = arithmetic == MATH_INT16 ? VALUES_16_BIT : VALUES_8_BIT;
     problem.b = filter_levels(filter);
+    if (filter->tensor->constant) problem.weights = filter->tensor;
     // Winograd's transforms fill all 16 bits, and the epilogue of dynamic range corrects for no offset.
     if ((needs & CAN_WINOGRAD) || (arithmetic == MATH_DYNAMIC && problem.b != VALUES_8_BIT))
         problem.b = VALUES_16_BIT;
@@ -132,7 +134,7 @@ static bool cut_into_panels(Planner *planner, Linear *linear) {
             columns = panel_columns(linear, filter->columns - column);
             const int64_t bytes = panel_bytes(linear->kernel, filter, columns);
             linear->panels[linear->panel_count++] =
-                (Panel){group * filter->columns + column, columns, group, linear->bytes, bytes};
+                (Panel){group * filter->columns + column, columns, group, linear->bytes, bytes, NULL};
             linear->bytes += bytes;
         }
     }
@@ -228,7 +230,7 @@ bool linear_keep_weights(Planner *planner, Linear *linear) {
     else
         linear->packed = planner_alloc(planner, linear->bytes, 1);
     if (linear->packed) correct_constant_bias(linear);
-    return linear->packed != NULL;
+    return linear->packed && find_small_sums(planner, linear);
 }
 
 void linear_refresh(const Linear *linear) {

@@ -19,7 +19,8 @@ typedef struct {
 
 typedef struct {
     int column, columns, group;
-    int64_t offset, bytes; // of its packed weights
+    int64_t offset, bytes;  // of its packed weights
+    const void *small_bias; // NULL, or if its sums are small, its bias for them
 } Panel;
 
 typedef struct {
@@ -51,7 +52,7 @@ typedef struct {
 typedef struct {
     const char *data;
     const int32_t *rows, *segments;
-    int count;
+    int count, line;
     int64_t group_stride;
     const char *panel;          // NULL, or the panel's weights where the layer keeps none
     const float *scales;        // of each row, in dynamic range
@@ -72,7 +73,14 @@ typedef struct {
 
 // What the options allow a micro-kernel: see Microkernel.error.
 static inline float allowed_error(const Planner *planner) {
-    return planner->options->bf16 ? BF16_ERROR : planner->options->fast_math ? FAST_MATH_ERROR : 0;
+    if (planner->options->bf16 && !planner_machine(planner)->in_halves) return BF16_ERROR;
+    return planner->options->fast_math ? FAST_MATH_ERROR : 0;
+}
+
+// Products of two activations, such as attention's scores, are those that overflow fp16.
+static inline bool allows_halves(const Planner *planner, const Node *node) {
+    return planner_machine(planner)->in_halves && node_arithmetic(node) == MATH_FLOAT &&
+           node->inputs[1]->constant && !node->needs_direct_sums;
 }
 
 // The node's product with these weights, as the table of micro-kernels is asked about it.
@@ -89,6 +97,8 @@ bool linear_init(Planner *planner, Linear *linear, Layer layer, const Filter *fi
 bool linear_keep_weights(Planner *planner, Linear *linear);
 // Makes room in the thread's scratch for what linear_apply needs of its own.
 void linear_reserve(Linear *linear, size_t *scratch);
+// Sets the panels' `small_bias`, once the bias is corrected.
+bool find_small_sums(Planner *planner, Linear *linear);
 // Call before each run: it reads the weights and the bias if they are not constant.
 void linear_refresh(const Linear *linear);
 // Packs one panel of the weights that start at `origin`.

@@ -24,6 +24,7 @@ static void apply_in_chunks(const Linear *linear, const Panel *panel, Gemm *gemm
                             const Sink *sink) {
     const int chunk = linear->chunk_rows;
     Epilogue *epilogue = &gemm->epilogue;
+    gemm->line = 0;
     for (int row = 0; row < operand->count; row += gemm->rows) {
         const int left = operand->count - row;
         gemm->rows = left <= chunk ? left : left < chunk * 3 / 2 ? chunk / 2 : chunk;
@@ -68,6 +69,8 @@ static const void *panel_weights(const Linear *linear, const Operand *operand, c
 // Whether the kernel's own epilogue gives what the sink wants.
 static bool epilogue_suffices(const Linear *linear, const OperandFormat *inner) {
     if (!inner) return linear->post.arithmetic != MATH_INT16;
+    if (inner->format == FORMAT_HALVES && (linear->operand.format != FORMAT_HALVES || linear->post.addend))
+        return false;
     return !linear->post.chain && (!linear_is_byte_depthwise(linear) || inner->format == FORMAT_BYTES);
 }
 
@@ -119,6 +122,7 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
     for (int i = first_panel; i < last_panel; i++) {
         const Panel *panel = &linear->panels[i];
         gemm.rows = operand->count;
+        gemm.line = operand->line;
         gemm.columns = has_room ? linear_room(linear, panel->columns) : panel->columns;
         gemm.a = operand->data + panel->group * operand->group_stride;
         gemm.a_rows = operand->rows;
@@ -133,6 +137,11 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
         if (linear->zero_point_to_correct) {
             correct_bias(linear, panel, gemm.weights, gemm.bias, bias);
             gemm.bias = bias;
+        }
+        gemm.epilogue.small_sums = panel->small_bias && gemm.epilogue.format == FORMAT_BYTES;
+        if (gemm.epilogue.small_sums) {
+            gemm.bias = panel->small_bias;
+            gemm.epilogue.small_rounding = small_rounding(&gemm.epilogue.rounding);
         }
         if (suffices)
             linear->kernel->run(&gemm);

@@ -10,6 +10,8 @@ enum { LANES = 4 };
 #define MR_FOR(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : 5)
 #define BY_LANE 1
 #define KEEP_WHOLE(v) __asm__ volatile("" : "+w"(v))
+// Keeps the compiler from putting off what gives the vector.
+#define COMPUTE_HERE(v) __asm__ volatile("" : : "w"(v))
 // GCC loads a memcpy's 16 bytes as an integer, which costs an addition for the address and often a move.
 #define COPY_VECTOR(to, from) vst1q_u8((uint8_t *)(to), vld1q_u8((const uint8_t *)(from)))
 #define FMA_CYCLES 0.5F
@@ -18,6 +20,8 @@ enum { LANES = 4 };
 #define PLAIN_CYCLES 0.5F
 #define DOT_IS_UNSIGNED false
 #define INTERLEAVE 4
+#define WIDENING_MR 4
+#define USES_SMALL_SUMS 1
 
 typedef float Vec __attribute__((vector_size(16)));
 typedef int32_t VecInt __attribute__((vector_size(16)));
@@ -153,7 +157,7 @@ INLINE VecInt vec_add_pairs(VecShort v) {
     return vpaddlq_s16(v);
 }
 
-// The integer products are in assembly, as GCC moves an intrinsic's sum between registers and then runs out
+// The products are in assembly, as GCC moves an intrinsic's sum between registers and then runs out
 // of them. An instruction's lane must be a literal.
 #define WITH_LANE(lane, STATEMENT)                                                                           \
     switch (lane) {                                                                                          \
@@ -162,6 +166,18 @@ INLINE VecInt vec_add_pairs(VecShort v) {
     case 2: STATEMENT(2); break;                                                                             \
     default: STATEMENT(3); break;                                                                            \
     }
+
+INLINE Vec vec_fma_in_place(Vec a, Vec b, Vec sum) {
+    __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
+}
+
+// sum + b times one lane of a.
+INLINE Vec vec_fma_lane(Vec a, int lane, Vec b, Vec sum) {
+#define FMA(i) __asm__ volatile("fmla %0.4s, %1.4s, %2.s[" #i "]" : "+w"(sum) : "w"(b), "w"(a))
+    WITH_LANE(lane, FMA)
+    return sum;
+}
 
 // vec_dot_pairs is two instructions: one for the first of each pair, and one for the second. Unless
 // they are volatile, Clang reorders them and spills.
@@ -176,6 +192,104 @@ INLINE VecInt vec_dot_half(VecShort a, int lane, bool second, VecShort b, VecInt
     return sum;
 }
 
+// A value that two instructions make in turn has a slot, which is one of the last registers. Left to choose,
+// GCC copies it from one register to another between them.
+enum { SLOTS = 5 };
+#define WITH_SLOT(slot, STATEMENT)                                                                           \
+    switch (slot) {                                                                                          \
+    case 0: STATEMENT("v27"); break;                                                                         \
+    case 1: STATEMENT("v28"); break;                                                                         \
+    case 2: STATEMENT("v29"); break;                                                                         \
+    case 3: STATEMENT("v30"); break;                                                                         \
+    default: STATEMENT("v31"); break;                                                                        \
+    }
+
+// The products of the low or the high eight signed bytes.
+INLINE VecShort vec_multiply_bytes_in(int slot, VecByte a, VecByte b, bool high) {
+    VecShort products;
+#define MULTIPLY(name)                                                                                       \
+    {                                                                                                        \
+        register VecShort held __asm__(name);                                                                \
+        if (high)                                                                                            \
+            __asm__ volatile("smull2 %0.8h, %1.16b, %2.16b" : "=w"(held) : "w"(a), "w"(b));                  \
+        else                                                                                                 \
+            __asm__ volatile("smull %0.8h, %1.8b, %2.8b" : "=w"(held) : "w"(a), "w"(b));                     \
+        products = held;                                                                                     \
+    }
+    WITH_SLOT(slot, MULTIPLY)
+    return products;
+}
+
+INLINE VecShort vec_multiply_add_bytes_in(int slot, VecByte a, VecByte b, bool high, VecShort sum) {
+#define MULTIPLY_ADD(name)                                                                                   \
+    {                                                                                                        \
+        register VecShort held __asm__(name) = sum;                                                          \
+        if (high)                                                                                            \
+            __asm__ volatile("smlal2 %0.8h, %1.16b, %2.16b" : "+w"(held) : "w"(a), "w"(b));                  \
+        else                                                                                                 \
+            __asm__ volatile("smlal %0.8h, %1.8b, %2.8b" : "+w"(held) : "w"(a), "w"(b));                     \
+        sum = held;                                                                                          \
+    }
+    WITH_SLOT(slot, MULTIPLY_ADD)
+    return sum;
+}
+
+// sum + the two values in each lane.
+INLINE VecInt vec_accumulate_pairs(VecShort pairs, VecInt sum) {
+    __asm__ volatile("sadalp %0.4s, %1.8h" : "+w"(sum) : "w"(pairs));
+    return sum;
+}
+
+// sum + the low or the high four values.
+INLINE VecInt vec_add_widened(VecShort v, bool high, VecInt sum) {
+    if (high)
+        __asm__ volatile("saddw2 %0.4s, %0.4s, %1.8h" : "+w"(sum) : "w"(v));
+    else
+        __asm__ volatile("saddw %0.4s, %0.4s, %1.4h" : "+w"(sum) : "w"(v));
+    return sum;
+}
+
+// Each pair of bytes moves down a place, and the first becomes the last.
+INLINE VecByte vec_rotate_pairs(VecByte v) {
+    return vextq_u8(v, v, 2);
+}
+
+// The other lanes become zero.
+INLINE VecInt vec_load_first_lane(const char *from) {
+    VecInt v;
+    __asm__("ldr %s0, %1" : "=w"(v) : "m"(*(const char(*)[sizeof(int32_t)])from));
+    return v;
+}
+
+// The first pair of bytes fills the low half, and the second the high half.
+INLINE VecByte vec_spread_two_pairs(VecByte v) {
+    return vqtbl1q_u8(v, (VecByte){0, 1, 0, 1, 0, 1, 0, 1, 2, 3, 2, 3, 2, 3, 2, 3});
+}
+
+// A vector in two halves: see micro/in_order.h.
+INLINE VecInt vec_load_low(int slot, const char *from) {
+    VecInt v;
+#define LOAD_LOW(name)                                                                                       \
+    {                                                                                                        \
+        register VecInt held __asm__(name);                                                                  \
+        __asm__ volatile("ldr %d0, %1" : "=w"(held) : "m"(*(const char(*)[sizeof(uint64_t)])from));          \
+        v = held;                                                                                            \
+    }
+    WITH_SLOT(slot, LOAD_LOW)
+    return v;
+}
+
+INLINE VecInt vec_insert_high(int slot, VecInt v, uint64_t high) {
+#define INSERT_HIGH(name)                                                                                    \
+    {                                                                                                        \
+        register VecInt held __asm__(name) = v;                                                              \
+        __asm__ volatile("ins %0.d[1], %1" : "+w"(held) : "r"(high));                                        \
+        v = held;                                                                                            \
+    }
+    WITH_SLOT(slot, INSERT_HIGH)
+    return v;
+}
+
 #if DOT_GROUP
 // sum + the four products of bytes in each lane.
 INLINE VecInt vec_dot_bytes(VecInt a, VecInt b, VecInt sum) {
@@ -186,7 +300,7 @@ INLINE VecInt vec_dot_bytes(VecInt a, VecInt b, VecInt sum) {
 
 #if DOT_GROUP == 4
 INLINE VecInt vec_dot_lane(VecInt a, int lane, VecInt b, VecInt sum) {
-#define DOT(i) __asm__("sdot %0.4s, %1.16b, %2.4b[" #i "]" : "+w"(sum) : "w"(b), "w"(a))
+#define DOT(i) __asm__ volatile("sdot %0.4s, %1.16b, %2.4b[" #i "]" : "+w"(sum) : "w"(b), "w"(a))
     WITH_LANE(lane, DOT)
     return sum;
 }
@@ -271,6 +385,16 @@ INLINE VecByte vec_pack_bytes(const Vec v[4], int16_t offset) {
     UNROLL for (int i = 0; i < 4; i += 2) shorts[i / 2] = vqaddq_s16(
         vqmovn_high_s32(vqmovn_s32(vec_round_to_int(v[i])), vec_round_to_int(v[i + 1])), vdupq_n_s16(offset));
     return vqmovun_high_s16(vqmovun_s16(shorts[0]), shorts[1]);
+}
+
+// The low 16 bits of each lane, saturated to int8.
+INLINE VecByte vec_pack_low_shorts(const VecInt v[4]) {
+    VecShort shorts[2];
+    UNROLL for (int i = 0; i < 4; i += 2) shorts[i / 2] = vuzp1q_s16((VecShort)v[i], (VecShort)v[i + 1]);
+    // In assembly, as GCC puts a copy between the intrinsics.
+    __asm__("sqxtn %0.8b, %0.8h" : "+w"(shorts[0]));
+    __asm__("sqxtn2 %0.16b, %1.8h" : "+w"(shorts[0]) : "w"(shorts[1]));
+    return (VecByte)shorts[0];
 }
 
 INLINE VecByte vec_order_packed(VecByte v) {

@@ -31,6 +31,11 @@
 #define BF16_GROUP 0
 #endif
 
+// Whether it adds the micro-kernels that compute in half precision.
+#ifndef HALVES
+#define HALVES 0
+#endif
+
 // A full set has every kernel. An extension has only micro-kernels, and the build names the set that it
 // EXTENDS.
 #ifdef EXTENDS
@@ -49,6 +54,16 @@
 
 // Whether the set multiplies pairs of int16 in a way of its own. Of the extensions, only VNNI does.
 #define HAS_OWN_PAIRS (FULL_SET || (DOT_GROUP && !BY_LANE && !AMX))
+
+// Whether, for want of a dot product, it multiplies bytes into int16: see micro/gemm_smull.c.
+#ifndef WIDENS_BYTES
+#define WIDENS_BYTES 0
+#endif
+
+// Whether a conversion between integers and floats costs more than an addition: see small_sums.h.
+#ifndef USES_SMALL_SUMS
+#define USES_SMALL_SUMS 0
+#endif
 
 // The float GEMM may take wider panels than the other products.
 #ifndef WIDE_VECTORS

@@ -7,17 +7,14 @@
 //     tap 2    a2 b2 c2 d2 ...                 lane 0        lane 1
 //     tap 3    a3 b3 c3 d3 ...
 #if DOT_GROUP == 4 && !AMX
-#include "backends/cpu/kernels/epilogue_integer.h"
+#include "backends/cpu/kernels/micro/depthwise_bytes.h"
 
 enum { MAX_TAPS = 64 };
 
 // A vector holds a panel of one pixel, or of two.
 enum { PIXELS = 4 / NR_VECTORS, TILE = 4, TILE_VECTORS = TILE / PIXELS };
 
-#define EACH_QUARTER(i) UNROLL for (int i = 0; i < 4; i++)
 #define EACH_IN_TILE(t) UNROLL for (int t = 0; t < TILE_VECTORS; t++)
-
-typedef VecInt Quarters[4];
 
 // The layer's numbers, in the order of the interleaved channels.
 typedef struct {
@@ -33,12 +30,6 @@ INLINE VecInt load_pixels(const char *first, const char *last) {
     (void)last;
     return vec_load_i32((const int32_t *)first);
 #endif
-}
-
-INLINE void interleave(Quarters v) {
-    VecInt pairs[4];
-    EACH_QUARTER (i) pairs[i] = vec_zip(v[i & 2], v[(i & 2) + 1], 1, i & 1);
-    EACH_QUARTER (i) v[i] = vec_zip(pairs[i / 2], pairs[i / 2 + 2], 2, i & 1);
 }
 
 // Of every 16 channels, quarter i has the i-th four.
@@ -101,9 +92,17 @@ INLINE void add_window(Quarters *sums, const Prepared *layer, const char *const 
     if (taps % 4 == 1) add_taps(sums, layer, a, fours, variant, true);
 }
 
+INLINE VecByte requantise(const Quarters sums, const Prepared *layer, const Epilogue *epilogue) {
+#if USES_SMALL_SUMS
+    const SmallRounding *small = &epilogue->small_rounding;
+    if (epilogue->small_sums) return bound_small(pack_small(sums, layer->multipliers, small->rounder), small);
+#endif
+    return pack_sums(sums, layer->multipliers, &epilogue->rounding);
+}
+
 // The last tile overlaps the one before, or repeats the last row.
 INLINE void run_pixels(const Gemm *gemm, const Prepared *layer, int terms) {
-    const Rounding rounding = gemm->epilogue.rounding;
+    const Epilogue epilogue = gemm->epilogue;
     const int count = MIN(gemm->rows, TILE);
     int32_t few[TILE];
     for (int r = 0; r < TILE; r++) few[r] = gemm->a_rows[MIN(r, count - 1)];
@@ -113,8 +112,10 @@ INLINE void run_pixels(const Gemm *gemm, const Prepared *layer, int terms) {
         const char *a[TILE];
         UNROLL for (int r = 0; r < TILE; r++) a[r] = gemm->a + a_rows[r];
         Quarters sums[TILE_VECTORS];
-        EACH_IN_TILE (t)
+        EACH_IN_TILE (t) {
+            LOAD_AGAIN();
             EACH_QUARTER (i) sums[t][i] = layer->bias[i];
+        }
         if (PIXELS == 2 && a_rows[1] - a_rows[0] == NR && a_rows[3] - a_rows[2] == NR)
             add_window(sums, layer, a, gemm->segments, (Variant){terms, true});
         else
@@ -123,9 +124,7 @@ INLINE void run_pixels(const Gemm *gemm, const Prepared *layer, int terms) {
         char spare[TILE * NR];
         const ByteRows to = byte_rows(gemm, first, count == TILE ? NR : 0, spare);
         EACH_IN_TILE (t) {
-            Vec scaled[4];
-            EACH_QUARTER (i) scaled[i] = scale_below(sums[t][i], layer->multipliers[i], &rounding);
-            const VecByte bytes = pack_scaled(scaled, &rounding);
+            const VecByte bytes = requantise(sums[t], layer, &epilogue);
             UNROLL for (int i = 0; i < PIXELS; i++)
                 vec_store_piece(to.c + to.rows[t * PIXELS + i], bytes, i, NR);
         }
@@ -136,6 +135,12 @@ INLINE void run_pixels(const Gemm *gemm, const Prepared *layer, int terms) {
 void PER_ISA(depthwise_bytes)(const Gemm *gemm) {
     _Static_assert(sizeof(Prepared) <= GEMM_SCRATCH_BYTES, "the layer fits the scratch");
     INVARIANT(gemm->segments <= MAX_TAPS && gemm->epilogue.format == FORMAT_BYTES);
+#if BY_LANE
+    if (gemm->line >= 2 && gemm->segments == 3 * 3 && gemm->columns == NR && gemm->length == 1) {
+        PER_ISA(depthwise_3x3)(gemm);
+        return;
+    }
+#endif
     Prepared *layer = gemm->scratch;
     prepare(gemm, layer);
     const Gemm own = *gemm; // which no store of bytes can change

@@ -2,6 +2,7 @@
 // each column has its own input. Floats also hold 8-bit levels, whose sums are exact up to 258 taps.
 #ifndef EXTENDS
 #include "backends/cpu/kernels/epilogue_integer.h"
+#include "backends/cpu/kernels/micro/depthwise_lines.h"
 
 // A load for each FMA is nearly what a core can issue, so one loop serves every size, stride and dilation.
 INLINE void depthwise_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row, int rows, int vectors,
@@ -38,7 +39,29 @@ INLINE void depthwise_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_r
         store_byte_tile(gemm, whole, first_row, rows, vectors);
 }
 
+#if BY_LANE
+INLINE void line_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row, int rows, int vectors,
+                      int side) {
+    (void)prefetcher;
+    Sums sums;
+    const char *a[MAX_MR];
+    start_tile(gemm, sums, a, first_row, rows, vectors);
+    add_overlapping_windows(gemm, sums, a[0], rows, vectors, side, vec_fma_in_place);
+    run_epilogue(gemm, sums, first_row, rows, vectors);
+}
+
+static __attribute__((noinline)) void depthwise_lines(const Gemm *gemm) {
+    run_lines(gemm, line_tile, NR_VECTORS);
+}
+#endif
+
 void PER_ISA(depthwise_f32)(const Gemm *gemm) {
+#if BY_LANE
+    if (has_overlapping_windows(gemm)) {
+        depthwise_lines(gemm);
+        return;
+    }
+#endif
     run_whole_tiles(gemm, depthwise_tile, false);
 }
 

@@ -9,7 +9,11 @@ enum { LINE_FLOATS = CACHE_LINE / sizeof(float) };
 INLINE void slide_tile(const Slide *slide, const char *const *a, int64_t first, int64_t column,
                        const float *weights, int64_t width, int rows, int vectors, int tail) {
     Sums sums;
-    EACH_ACCUMULATOR (r, v) sums[r][v] = vec_load(slide->bias + column + v * LANES);
+    const float *bias = slide->bias + column;
+    EACH_ROW (r) {
+        LOAD_AGAIN();
+        EACH_VECTOR (v) sums[r][v] = vec_load(bias + v * LANES);
+    }
     for (const SlideTap *tap = slide->taps, *end = tap + slide->tap_count; tap != end; tap++) {
         const int64_t at = tap->offset + column * (int64_t)sizeof(float);
         if (tap->prefetch)

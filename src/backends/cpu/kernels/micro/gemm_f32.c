@@ -3,6 +3,7 @@
 // heights.
 #ifndef EXTENDS
 #include "backends/cpu/kernels/epilogue.h"
+#include "backends/cpu/kernels/micro/in_order.h"
 
 enum { PAGE_FLOATS = 1024 };
 
@@ -24,23 +25,38 @@ INLINE void add_products(Vec (*sums)[WIDE_VECTORS], const char *const *a, int64_
     }
 }
 
+#if BY_LANE
 // LANES values of k, for a processor that can multiply by one lane of a register: a load serves them all.
 INLINE void add_products_by_lane(Sums sums, const char *const *a, int64_t at, const float *weights, int rows,
                                  int vectors) {
     Vec x[MAX_MR];
     EACH_ROW (r) x[r] = vec_load((const float *)(a[r] + at));
-    EACH_ROW (r) KEEP_WHOLE(x[r]);
     UNROLL for (int lane = 0; lane < LANES; lane++) {
         KEEP_LOADS_HERE();
         Vec w[WIDE_VECTORS];
         EACH_VECTOR (v) w[v] = vec_load(weights + (lane * vectors + v) * LANES);
         EACH_VECTOR (v)
-            EACH_ROW (r) {
-                const Vec row = x[r]; // for x[r][lane], GCC 14 would keep all of x on the stack
-                sums[r][v] = vec_fma(vec_splat(row[lane]), w[v], sums[r][v]);
-            }
+            EACH_ROW (r) sums[r][v] = vec_fma_lane(x[r], lane, w[v], sums[r][v]);
     }
 }
+
+// The same for a whole panel, and a core that runs in order.
+INLINE void add_products_in_order(Sums sums, const char *const *a, int64_t at, const float *weights,
+                                  int rows) {
+    Vec x[MAX_MR];
+    WeightStream stream;
+    EACH_ROW (r) x[r] = vec_load((const float *)(a[r] + at));
+    stream_start(&stream, weights);
+    UNROLL for (int i = 0; i < STREAM_VECTORS; i++) EACH_ROW (r) {
+        Vec *sum = &sums[r][i % NR_VECTORS];
+        *sum = vec_fma_lane(x[r], i / NR_VECTORS, (Vec)stream.w[i], *sum);
+        stream_advance(&stream, i, r);
+    }
+}
+#else
+#define add_products_by_lane(...) (void)0
+#define add_products_in_order(...) (void)0
+#endif
 
 // Where the loop over one segment stands: a byte offset in each row of A, and the row of the panel.
 typedef struct {
@@ -74,9 +90,10 @@ INLINE void merge_ways(Sums sums, int rows, int vectors) {
 
 // K_UNROLL values of k at a time, for as long as there are so many.
 INLINE void add_unrolled(Sums sums, const char *const *a, Depth *k, Prefetcher *prefetcher, int rows,
-                         int vectors) {
+                         int vectors, bool in_order) {
     for (; k->at <= k->end - K_UNROLL_BYTES; k->at += K_UNROLL_BYTES) {
-        if (BY_LANE) add_products_by_lane(sums, a, k->at, k->weights, rows, vectors);
+        if (in_order) add_products_in_order(sums, a, k->at, k->weights, rows);
+        if (BY_LANE && !in_order) add_products_by_lane(sums, a, k->at, k->weights, rows, vectors);
         UNROLL for (int64_t i = 0; i < K_UNROLL; i++) if (!BY_LANE) add_products(
             sums, a, k->at + i * (int64_t)sizeof(float), k->weights + i * vectors * LANES, rows, vectors);
         prefetch_share(prefetcher, K_UNROLL, K_UNROLL * vectors * sizeof(Vec));
@@ -108,8 +125,7 @@ INLINE void store_segment(const Gemm *gemm, Sums sums, int64_t segment, int firs
 }
 
 INLINE void gemm_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row, int rows, int vectors,
-                      int variant) {
-    (void)variant;
+                      int in_order) {
     Sums sums;
     const char *a[MAX_MR];
     start_tile(gemm, sums, a, first_row, rows, vectors);
@@ -125,7 +141,7 @@ INLINE void gemm_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row, i
         // The last rows of a taller product sum in the order of the others, so that a row's result does not
         // depend on how the threads shared the rows.
         if (ways > 1 && gemm->rows == rows) add_in_ways(sums, a, &k, gemm->length, ways, rows, vectors);
-        if (unrolled) add_unrolled(sums, a, &k, prefetcher, rows, vectors);
+        if (unrolled) add_unrolled(sums, a, &k, prefetcher, rows, vectors, in_order);
         // The wide tile takes only lengths that leave no rest.
         if (!unrolled || (vectors <= NR_VECTORS && k.at != k.end))
             add_singly(sums, a, &k, ways == 1 && !unrolled ? prefetcher : NULL, rows, vectors);
@@ -141,6 +157,15 @@ INLINE void gemm_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row, i
 __attribute__((noinline)) void PER_ISA(gemm_f32)(const Gemm *gemm) {
     run_tiles(gemm, gemm_tile, 0, 1);
 }
+
+#if BY_LANE
+void PER_ISA(gemm_f32_in_order)(const Gemm *gemm) {
+    if (gemm->columns > NR - LANES)
+        run_rows(gemm, gemm_tile, NR_VECTORS, true, 1, MR_FOR(NR_VECTORS));
+    else
+        PER_ISA(gemm_f32)(gemm);
+}
+#endif
 
 #if WIDE_VECTORS > NR_VECTORS
 void PER_ISA(gemm_f32_wide)(const Gemm *gemm) {

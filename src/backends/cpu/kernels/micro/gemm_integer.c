@@ -2,6 +2,7 @@
 // pair of int16 or, where the set has a dot product, four bytes. Nothing saturates.
 #if DOT_GROUP != 8 && !AMX
 #include "backends/cpu/kernels/micro/gemv.h"
+#include "backends/cpu/kernels/micro/in_order.h"
 
 typedef enum { PAIRS_BY_I16, PAIRS_BY_I8, BYTES_BY_I8 } Variant;
 
@@ -21,14 +22,14 @@ INLINE void add_lane(IntegerSums sums, const VecInt *x, int lane, const int8_t *
     VecInt w[NR_VECTORS];
     EACH_VECTOR (v)
         w[v] = load_weights(weights + (lane * vectors + v) * weight_vector_bytes(variant), variant);
-    EACH_VECTOR (v) KEEP_WHOLE(w[v]);
+    EACH_VECTOR (v) COMPUTE_HERE(w[v]);
 #if DOT_GROUP == 4
     EACH_VECTOR (v)
         EACH_ROW (r) sums[r][v] = vec_dot_lane(x[r], lane, w[v], sums[r][v]);
 #else
     VecShort halves[NR_VECTORS];
     EACH_VECTOR (v) halves[v] = vec_order_pairs((VecShort)w[v]);
-    EACH_VECTOR (v) KEEP_WHOLE(halves[v]);
+    EACH_VECTOR (v) COMPUTE_HERE(halves[v]);
     EACH_VECTOR (v)
         EACH_ROW (r) sums[r][v] = vec_dot_half((VecShort)x[r], lane, false, halves[v], sums[r][v]);
     EACH_VECTOR (v)
@@ -39,7 +40,7 @@ INLINE void add_lane(IntegerSums sums, const VecInt *x, int lane, const int8_t *
 INLINE void add_k_group(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights, int rows,
                         int vectors, Variant variant) {
     VecInt x[MAX_MR];
-    EACH_ROW (r) x[r] = broadcast_word(a[r] + at);
+    EACH_ROW (r) x[r] = vec_load_first_lane(a[r] + at);
     add_lane(sums, x, 0, weights, rows, vectors, variant);
 }
 
@@ -48,7 +49,6 @@ INLINE void add_k_groups(IntegerSums sums, const char *const *a, int64_t at, con
                          int vectors, Variant variant) {
     VecInt x[MAX_MR];
     EACH_ROW (r) x[r] = vec_load_i32((const int32_t *)(a[r] + at));
-    EACH_ROW (r) KEEP_WHOLE(x[r]);
     add_lane(sums, x, 0, weights, rows, vectors, variant);
     add_lane(sums, x, 1, weights, rows, vectors, variant);
     add_lane(sums, x, 2, weights, rows, vectors, variant);
@@ -84,12 +84,29 @@ INLINE void add_k_groups(IntegerSums sums, const char *const *a, int64_t at, con
 }
 #endif
 
-INLINE void integer_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row, int rows, int vectors,
-                         int variant) {
+#if BY_LANE && DOT_GROUP
+// add_k_groups for a whole panel, and a core that runs in order.
+INLINE void add_k_groups_in_order(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights,
+                                  int rows) {
+    VecInt x[MAX_MR];
+    WeightStream stream;
+    EACH_ROW (r) x[r] = vec_load_i32((const int32_t *)(a[r] + at));
+    stream_start(&stream, weights);
+    UNROLL for (int i = 0; i < STREAM_VECTORS; i++) EACH_ROW (r) {
+        sums[r][i % NR_VECTORS] = vec_dot_lane(x[r], i / NR_VECTORS, stream.w[i], sums[r][i % NR_VECTORS]);
+        stream_advance(&stream, i, r);
+    }
+}
+#else
+#define add_k_groups_in_order(...) (void)0
+#endif
+
+INLINE void scheduled_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row, int rows, int vectors,
+                           Variant variant, bool in_order) {
     IntegerSums sums;
     const char *a[MAX_MR];
     find_rows(gemm, a, first_row, rows);
-    EACH_ACCUMULATOR (r, v) sums[r][v] = vec_load_i32((const int32_t *)gemm->bias + v * LANES);
+    start_integer_sums(gemm, sums, rows, vectors);
 
     const int8_t *weights = gemm->weights;
     const int32_t *segment = gemm->a_segments, *last_segment = segment + gemm->segments;
@@ -100,7 +117,10 @@ INLINE void integer_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row
         const bool unrolled = is_unrolled(rows, vectors);
         for (; unrolled && at <= end - K_UNROLL_BYTES; at += K_UNROLL_BYTES) {
             prefetch_share(prefetcher, K_UNROLL, K_UNROLL * group_bytes);
-            add_k_groups(sums, a, at, weights, rows, vectors, variant);
+            if (in_order)
+                add_k_groups_in_order(sums, a, at, weights, rows);
+            else
+                add_k_groups(sums, a, at, weights, rows, vectors, variant);
             weights += K_UNROLL * group_bytes;
         }
         if (unrolled && at == end) continue;
@@ -112,6 +132,11 @@ INLINE void integer_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row
     } while (++segment != last_segment);
 
     run_integer_epilogue(gemm, sums, first_row, rows, vectors, variant == BYTES_BY_I8);
+}
+
+INLINE void integer_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row, int rows, int vectors,
+                         int variant) {
+    scheduled_tile(gemm, prefetcher, first_row, rows, vectors, variant, false);
 }
 
 INLINE void integer_gemv_tile(const Gemm *gemm, int64_t first, int64_t spacing, int rows, int variant) {
@@ -146,6 +171,20 @@ void PER_ISA(gemv)(const Gemm *gemm) {
 #if DOT_GROUP == 4
 void PER_ISA(gemm_i8)(const Gemm *gemm) {
     run_tiles(gemm, integer_tile, BYTES_BY_I8, 4);
+}
+#endif
+
+#if BY_LANE && DOT_GROUP
+INLINE void tile_in_order(const Gemm *gemm, Prefetcher *prefetcher, int first_row, int rows, int vectors,
+                          int variant) {
+    scheduled_tile(gemm, prefetcher, first_row, rows, vectors, variant, rows >= LEAST_STREAMED_ROWS);
+}
+
+void PER_ISA(gemm_i8_in_order)(const Gemm *gemm) {
+    if (gemm->columns > NR - LANES)
+        run_rows(gemm, tile_in_order, NR_VECTORS, BYTES_BY_I8, 4, MR_FOR(NR_VECTORS));
+    else
+        PER_ISA(gemm_i8)(gemm);
 }
 #endif
 

@@ -7,13 +7,20 @@ GemmFunction PER_ISA(gemm_plain), PER_ISA(gemm_f32), PER_ISA(gemm_f32_wide), PER
     PER_ISA(depthwise_f32), PER_ISA(depthwise_exact), PER_ISA(depthwise_bytes), gemv_avx512vnni;
 GemmFunction PER_ISA(gemm_bf16), PER_ISA(gemm_amx_bf16), PER_ISA(gemm_amx_split);
 GemmFunction PER_ISA(gemm_i4), PER_ISA(gemm_i2), PER_ISA(gemv_i4), PER_ISA(gemv_i2);
+GemmFunction PER_ISA(gemm_f32_in_order), PER_ISA(gemm_i8_in_order), PER_ISA(gemm_smull),
+    PER_ISA(depthwise_smull);
+GemmFunction PER_ISA(gemm_f16), PER_ISA(depthwise_f16);
 double PER_ISA(low_bit_cost)(const Microkernel *kernel, const Problem *problem);
 void PER_ISA(slide_f32)(const Slide *line);
 double PER_ISA(gemm_f32_wide_cost)(const Microkernel *kernel, const Problem *problem);
 double PER_ISA(dots_f32_cost)(const Microkernel *kernel, const Problem *problem);
 double PER_ISA(depthwise_bytes_cost)(const Microkernel *kernel, const Problem *problem);
+double PER_ISA(depthwise_smull_cost)(const Microkernel *kernel, const Problem *problem);
 double PER_ISA(gemm_amx_bf16_cost)(const Microkernel *kernel, const Problem *problem);
 double PER_ISA(gemm_bf16_cost)(const Microkernel *kernel, const Problem *problem);
+double PER_ISA(gemm_f16_cost)(const Microkernel *kernel, const Problem *problem);
+double PER_ISA(depthwise_f16_cost)(const Microkernel *kernel, const Problem *problem);
+StageFunction PER_ISA(stage_halves);
 StageFunction FOR_FULL_SET(stage_floats), FOR_FULL_SET(stage_shorts), FOR_FULL_SET(stage_bytes),
     PER_ISA(stage_bf16), PER_ISA(stage_bf16_panel), PER_ISA(stage_split), PER_ISA(stage_split_panel);
 
@@ -31,6 +38,10 @@ StageFunction FOR_FULL_SET(stage_floats), FOR_FULL_SET(stage_shorts), FOR_FULL_S
 #define IN_BF16                                                                                              \
     .a = VALUES_REAL, .a_format = FORMAT_OWN, .a_size = 2, .stage = PER_ISA(stage_bf16), .b = VALUES_REAL,   \
     .stage_panel = PER_ISA(stage_bf16_panel), .packer = &PACK_BF16, .error = 0x1p-7F
+#define IN_HALVES                                                                                            \
+    .a = VALUES_HALF, .a_format = FORMAT_HALVES, .a_size = 2, .stage = PER_ISA(stage_halves),                \
+    .b = VALUES_REAL, .stage_panel = PER_ISA(stage_halves), .packer = &PACK_BF16, .nr = NR, .kr = 1,         \
+    .lanes = 2 * LANES
 
 // Taking the weights apart, and scaling each block, add about a third to the multiplies.
 #if DOT_GROUP
@@ -44,6 +55,7 @@ enum {
     MR = MR_FOR(NR_VECTORS),
     ANY_BYTES = VALUES_8_BIT | VALUES_OFFSET_8_BIT,
     ANY_LEVELS = ANY_BYTES | VALUES_16_BIT,
+    ON_BYTES = USES_SMALL_SUMS ? CAN_USE_SMALL_SUMS : 0, // the abilities of a row that takes A_BYTES
 };
 
 // clang-format off
@@ -55,6 +67,12 @@ static const Microkernel ROWS[] = {
     {.name = "gemm f32", A_REAL, .b = VALUES_REAL, .packer = &PACK_F32,
      .mr = MR, .nr = NR, .kr = 1, .lanes = LANES, .run = PER_ISA(gemm_f32), .cycles = FMA_CYCLES,
      .abilities = CAN_READ_IN_PLACE | CAN_STOP_EARLY | CAN_WINOGRAD},
+
+#if BY_LANE
+    {.name = "gemm f32 in order", A_REAL, .b = VALUES_REAL, .packer = &PACK_F32, .is_for_in_order = true,
+     .mr = MR, .nr = NR, .kr = 1, .lanes = LANES, .run = PER_ISA(gemm_f32_in_order), .cycles = FMA_CYCLES,
+     .abilities = CAN_READ_IN_PLACE | CAN_STOP_EARLY | CAN_WINOGRAD},
+#endif
 
 #if WIDE_VECTORS > NR_VECTORS
     // It loads less for each multiply, which tips the choice.
@@ -89,20 +107,46 @@ static const Microkernel ROWS[] = {
      .gemv = DOT_GROUP ? NULL : PER_ISA(gemv), .cycles = 1.1F * PAIR_CYCLES / 2},
 #endif
 
+#if WIDENS_BYTES
+    // Half the multiplies of int16, and half as many additions as that, which some cores do at the same time.
+    {.name = "gemm i8", A_BYTES, .b = VALUES_8_BIT, .needs_narrow_range = true, .packer = &PACK_I8_ROTATED,
+     .mr = WIDENING_MR, .nr = NR, .kr = 4, .lanes = LANES, .run = PER_ISA(gemm_smull),
+     .cycles = 0.6F * PAIR_CYCLES / 2, .abilities = ON_BYTES},
+
+    {.name = "depthwise i8", .kind = PRODUCT_DEPTHWISE, A_BYTES, .b = VALUES_8_BIT, .needs_narrow_range = true,
+     .packer = &PACK_I8_TAPS, .mr = WIDENING_MR, .nr = NR, .kr = 1, .lanes = LANES, .abilities = ON_BYTES,
+     .run = PER_ISA(depthwise_smull), .cycles = 0.6F * FMA_CYCLES, .cost = PER_ISA(depthwise_smull_cost)},
+#endif
+
+#if DOT_GROUP == 4 && BY_LANE
+    {.name = "gemm i8 in order", A_BYTES, .b = ANY_BYTES, .packer = &PACK_I8_WITH_SUMS, .is_for_in_order = true,
+     .mr = MR, .nr = NR, .kr = 4, .lanes = LANES, .run = PER_ISA(gemm_i8_in_order), .gemv = PER_ISA(gemv),
+     .cycles = DOT_CYCLES / 4, .abilities = ON_BYTES},
+#endif
+
 #if DOT_GROUP == 4 && !AMX
     {.name = "gemm i8", A_BYTES, .b = ANY_BYTES, .packer = &PACK_I8_WITH_SUMS,
      .mr = MR, .nr = NR, .kr = 4, .lanes = LANES, .run = PER_ISA(gemm_i8), .gemv = PER_ISA(gemv),
-     .cycles = DOT_CYCLES / 4},
+     .cycles = DOT_CYCLES / 4, .abilities = ON_BYTES},
 
     // Interleaving the taps costs most of what their dot product saves.
     {.name = "depthwise i8", .kind = PRODUCT_DEPTHWISE, A_BYTES, .b = ANY_BYTES, .packer = &PACK_I8_TAPS,
-     .mr = 4, .nr = NR, .kr = 4, .lanes = LANES,
+     .mr = 4, .nr = NR, .kr = 4, .lanes = LANES, .abilities = ON_BYTES,
      .run = PER_ISA(depthwise_bytes), .cycles = 0.67F * FMA_CYCLES, .cost = PER_ISA(depthwise_bytes_cost)},
+#endif
+
+#if HALVES
+    {.name = "gemm f16", IN_HALVES, .mr = MAX_MR,
+     .run = PER_ISA(gemm_f16), .cycles = FMA_CYCLES, .cost = PER_ISA(gemm_f16_cost)},
+
+    {.name = "depthwise f16", .kind = PRODUCT_DEPTHWISE, IN_HALVES, .mr = MR_FOR(NR_VECTORS / 2),
+     .run = PER_ISA(depthwise_f16), .cycles = FMA_CYCLES, .cost = PER_ISA(depthwise_f16_cost)},
 #endif
 
 #if DOT_GROUP == 8
     {.name = "gemm i8", A_BYTES, .b = ANY_BYTES, .packer = &PACK_I8_WITH_SUMS,
-     .mr = MR, .nr = NR, .kr = 8, .lanes = LANES, .run = PER_ISA(gemm_i8), .cycles = DOT_CYCLES / 8},
+     .mr = MR, .nr = NR, .kr = 8, .lanes = LANES, .run = PER_ISA(gemm_i8), .cycles = DOT_CYCLES / 8,
+     .abilities = ON_BYTES},
 #endif
 
 #if !AMX
