@@ -14,7 +14,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-// ---- Processors ----
+// ---- Quotas ----
 
 // The number at `position` in a file of one line, or 0 for anything else, such as "max".
 static int64_t read_number(const char *mount, const char *hierarchy, const char *group, const char *name,
@@ -59,13 +59,6 @@ int cgroup_cpus(const char *membership, const char *mount) {
     }
     fclose(file);
     return cpus;
-}
-
-int allowed_cpus(void) {
-    cpu_set_t set;
-    const int listed = sched_getaffinity(0, sizeof set, &set) ? INT_MAX : CPU_COUNT(&set);
-    const int quota = cgroup_cpus("/proc/self/cgroup", "/sys/fs/cgroup");
-    return MIN(listed, quota);
 }
 
 // ---- Caches ----
@@ -118,9 +111,95 @@ Caches caches_detect(const char *folder) {
     return (Caches){CLAMP(caches.l1, 16 << 10, 128 << 10), CLAMP(caches.l2, 128 << 10, 4 << 20)};
 }
 
-// Where cores differ, the first is usually a small one, and what fits its caches fits all.
-Caches system_caches(void) {
-    return caches_detect("/sys/devices/system/cpu/cpu0/cache");
+// ---- Processors ----
+
+enum {
+    // Linux rates the fastest processor 1024. One with less than this share of the best would hold up the end
+    // of every step by about as much as it had helped.
+    FAST_PERCENT = 60,
+    IN_ORDER_CAPACITY = 400, // for the kernels that give no rating
+    FULL_CAPACITY = 1024,
+};
+
+// By two fields of the MIDR register.
+static bool runs_in_order(long implementer, long part) {
+    enum { ARM = 0x41, QUALCOMM = 0x51 };
+    static const struct {
+        int implementer, part;
+    } CORES[] = {
+        {ARM, 0xd02},      // Cortex-A34
+        {ARM, 0xd03},      // Cortex-A53
+        {ARM, 0xd04},      // Cortex-A35
+        {ARM, 0xd05},      // Cortex-A55
+        {ARM, 0xd46},      // Cortex-A510
+        {ARM, 0xd80},      // Cortex-A520
+        {QUALCOMM, 0x801}, // Kryo 2xx Silver, an A53
+        {QUALCOMM, 0x803}, // Kryo 3xx Silver, an A55
+        {QUALCOMM, 0x805}, // Kryo 4xx Silver, an A55
+    };
+    for (int i = 0; i < COUNT_OF(CORES); i++)
+        if (CORES[i].implementer == implementer && CORES[i].part == part) return true;
+    return false;
+}
+
+// Each processor has a paragraph, with lines such as "CPU part\t: 0xd05".
+static void find_in_order(const char *cpuinfo, cpu_set_t *in_order) {
+    CPU_ZERO(in_order);
+    FILE *file = fopen(cpuinfo, "re");
+    if (!file) return;
+    long cpu = 0, implementer = 0;
+    for (char line[LINE]; fgets(line, sizeof line, file);) {
+        char *value = line;
+        const char *key = strsep(&value, ":");
+        const long number = value ? strtol(value, NULL, 0) : 0;
+        if (strstr(key, "processor") == key) cpu = CLAMP(number, 0, CPU_SETSIZE - 1);
+        if (strstr(key, "CPU implementer")) implementer = number;
+        if (strstr(key, "CPU part") && runs_in_order(implementer, number)) CPU_SET(cpu, in_order);
+    }
+    fclose(file);
+}
+
+FastCpus fast_cpus(const char *folder, const char *cpuinfo, const cpu_set_t *allowed) {
+    cpu_set_t in_order;
+    find_in_order(cpuinfo, &in_order);
+    int16_t capacities[CPU_SETSIZE] = {0};
+    FastCpus fast = {0};
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, allowed)) continue;
+        char name[16];
+        snprintf(name, sizeof name, "cpu%d", cpu);
+        int64_t capacity = read_number(folder, name, "", "cpu_capacity", 0);
+        if (capacity <= 0) capacity = CPU_ISSET(cpu, &in_order) ? IN_ORDER_CAPACITY : FULL_CAPACITY;
+        capacities[cpu] = (int16_t)MIN(capacity, FULL_CAPACITY);
+        if (capacities[cpu] > capacities[fast.fastest]) fast.fastest = cpu;
+    }
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        fast.count += 100 * capacities[cpu] >= FAST_PERCENT * capacities[fast.fastest];
+    fast.in_order = CPU_ISSET(fast.fastest, &in_order);
+    return fast;
+}
+
+#define CPU_FOLDER "/sys/devices/system/cpu"
+static FastCpus allowed_fast_cpus(void) {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed)) return (FastCpus){.count = INT_MAX};
+#ifdef __aarch64__
+    return fast_cpus(CPU_FOLDER, "/proc/cpuinfo", &allowed);
+#else
+    return (FastCpus){.count = CPU_COUNT(&allowed)}; // x86's small cores are fast enough to help
+#endif
+}
+
+int usable_cpus(void) {
+    const int fast = allowed_fast_cpus().count, quota = cgroup_cpus("/proc/self/cgroup", "/sys/fs/cgroup");
+    return MIN(fast, quota);
+}
+
+Core system_core(void) {
+    const FastCpus fast = allowed_fast_cpus();
+    char folder[64];
+    snprintf(folder, sizeof folder, CPU_FOLDER "/cpu%d/cache", fast.fastest);
+    return (Core){caches_detect(folder), fast.in_order};
 }
 
 // ---- Instruction sets ----
@@ -134,8 +213,10 @@ bool request_amx(void) {
 bool has_arm_feature(ArmFeature feature) {
     static const struct {
         int word, bit;
-    } CAPABILITIES[] = {
-        [ARM_DOTPROD] = {AT_HWCAP, 20}, [ARM_I8MM] = {AT_HWCAP2, 13}, [ARM_BF16] = {AT_HWCAP2, 14}};
+    } CAPABILITIES[] = {[ARM_DOTPROD] = {AT_HWCAP, 20},
+                        [ARM_FP16] = {AT_HWCAP, 10},
+                        [ARM_I8MM] = {AT_HWCAP2, 13},
+                        [ARM_BF16] = {AT_HWCAP2, 14}};
     return getauxval((unsigned long)CAPABILITIES[feature].word) >> CAPABILITIES[feature].bit & 1;
 }
 #endif

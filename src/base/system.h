@@ -6,20 +6,28 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// The processors that the calling thread may run on, or fewer if a quota would only throttle more threads.
-int allowed_cpus(void);
+// Where Arm's processors differ, as in big.LITTLE, both of these describe the fast ones among those that the
+// calling thread may run on.
+
+// How many there are, or fewer if a quota would only throttle more threads.
+int usable_cpus(void);
 
 typedef struct {
     int64_t l1, l2; // bytes of data cache that one core can count on
 } Caches;
 
-Caches system_caches(void);
+typedef struct {
+    Caches caches;
+    bool in_order; // it runs instructions in order
+} Core;
+
+Core system_core(void);
 
 #ifdef __x86_64__
 // Asks for the use of AMX's registers, which is then granted to the whole process.
 bool request_amx(void);
 #elif defined(__aarch64__)
-typedef enum { ARM_DOTPROD, ARM_I8MM, ARM_BF16 } ArmFeature;
+typedef enum { ARM_DOTPROD, ARM_FP16, ARM_I8MM, ARM_BF16 } ArmFeature;
 bool has_arm_feature(ArmFeature feature);
 #endif
 

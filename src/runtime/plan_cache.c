@@ -157,11 +157,12 @@ Plan *choose_plan(Execution *execution, int region, Error *error) {
     return plan && reserve_workspace(execution, plan, error) ? plan : NULL;
 }
 
-// More threads than CPUs only get in each other's way, so it takes the option to have them.
+// More threads than CPUs only get in each other's way, and slow CPUs hold up fast ones, so it takes the
+// option to have them.
 void set_threads(Execution *execution, int asked) {
     if (execution->threads && asked == execution->threads_asked) return;
     Engine *engine = execution->program->engine;
-    const int cpus = asked > 1 && !engine->options.threads ? allowed_cpus() : 1;
+    const int cpus = asked > 1 && !engine->options.threads ? usable_cpus() : 1;
     const int threads = engine->options.threads ? engine->options.threads : CLAMP(asked, 1, cpus);
     if (threads != execution->threads) drop_plans(execution);
     execution->threads_asked = asked;

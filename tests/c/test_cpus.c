@@ -41,7 +41,7 @@ int main(void) {
     if (!mkdtemp(folder) || chdir(folder)) abort();
     for (int i = 0; i < COUNT_OF(FOLDERS); i++) mkdir(FOLDERS[i], 0700);
     for (int i = 0; i < COUNT_OF(FILES); i++) write_file(FILES[i].path, FILES[i].text);
-    int failed = cgroup_cpus("absent", ".") != INT_MAX || allowed_cpus() < 1;
+    int failed = cgroup_cpus("absent", ".") != INT_MAX || usable_cpus() < 1;
     for (int i = 0; i < COUNT_OF(CASES); i++) {
         write_file("cgroup", CASES[i].membership);
         const int cpus = cgroup_cpus("cgroup", ".");

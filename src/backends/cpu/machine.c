@@ -83,8 +83,9 @@ static bool has_neon(void) {
     return true;
 }
 
+// The set includes fp16 arithmetic, which every core with a dot product has.
 static bool has_dotprod(void) {
-    return has_arm_feature(ARM_DOTPROD);
+    return has_arm_feature(ARM_DOTPROD) && has_arm_feature(ARM_FP16);
 }
 
 static bool has_i8mm(void) {
@@ -135,15 +136,22 @@ static int add_set(int set, Kernels *kernels) {
     return full;
 }
 
+// The table has the cycles of a usual core.
+static void scale_cycles(ProductKernels *products, const Tuning *tuning) {
+    for (int i = 0; i < products->microkernels.count; i++) {
+        Microkernel *row = &products->microkernels.rows[i];
+        row->cycles *= (float)(tuning->vectors.wide_cycles_factor *
+                               (row->is_for_in_order ? tuning->vectors.in_order_rows_factor : 1));
+    }
+    products->plain_cycles *= (float)tuning->vectors.wide_cycles_factor;
+}
+
 #ifdef __x86_64__
 static void add_narrow_vectors(Machine *machine) {
     add_kernels_avx2(&machine->narrow);
     if (!is_double_pumped()) return;
     machine->tuning = tuning_for(CORE_DOUBLE_PUMPED);
-    const float factor = (float)machine->tuning.vectors.wide_cycles_factor;
-    ProductKernels *wide = &machine->kernels.products;
-    for (int i = 0; i < wide->microkernels.count; i++) wide->microkernels.rows[i].cycles *= factor;
-    wide->plain_cycles = factor * machine->narrow.products.plain_cycles;
+    machine->kernels.products.plain_cycles = machine->narrow.products.plain_cycles;
 }
 #endif
 
@@ -160,16 +168,18 @@ bool machine_detect(Machine *machine, const char *cap, Error *error) {
         return FAIL(error, "option isa: '%s' is not one of %s", cap, names);
     }
     while (!TABLE[set].add || !TABLE[set].available()) set--;
-    const Caches caches = system_caches();
+    const Core core = system_core();
     memset(machine, 0, sizeof *machine);
     machine->isa = TABLE[set].name;
-    machine->l1 = caches.l1;
-    machine->l2 = caches.l2;
-    machine->tuning = tuning_for(CORE_USUAL);
+    machine->l1 = core.caches.l1;
+    machine->l2 = core.caches.l2;
+    machine->in_order = core.in_order;
+    machine->tuning = tuning_for(core.in_order ? CORE_IN_ORDER : CORE_USUAL);
 #ifdef __x86_64__
     if (add_set(set, &machine->kernels) == find_set("avx512")) add_narrow_vectors(machine);
 #else
     add_set(set, &machine->kernels);
 #endif
+    scale_cycles(&machine->kernels.products, &machine->tuning);
     return true;
 }
