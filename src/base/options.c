@@ -131,8 +131,9 @@ static const Option OPTIONS[] = {
 
     OPTION("gpu-device", TEXT("an index or a name"), FIELD(gpu.device), "",
            "GpuAcc's OpenCL device, by its index or a part of its name. Otherwise the first GPU."),
-    OPTION("reduce-fp32-to-fp16", BOOLEAN, FIELD(gpu.halves), "false",
-           "GpuAcc stores floats in 16 bits, and convolves in them if the device can."),
+    OPTION("reduce-fp32-to-fp16", BOOLEAN, FIELD(fp16), "false",
+           "GpuAcc stores floats in 16 bits, and convolves in them if the device can. On ARMv8.2 CpuAcc "
+           "multiplies in them."),
     OPTION("gpu-tuning-level", RANGE(0, 3), FIELD(gpu.tuning_level), "0",
            "How widely GpuAcc searches for the fastest work-groups. 0 does not search."),
     OPTION("gpu-tuning-file", PATH, FIELD(gpu.tuning_file), "",
@@ -252,11 +253,15 @@ bool options_set_text(Options *options, const char *text, Error *error) {
     return true;
 }
 
+bool options_list_gpu(const Options *options) {
+    for (int i = 0; i < MAX_BACKENDS; i++)
+        if (!strcmp(options->backends[i], "GpuAcc")) return true;
+    return false;
+}
+
 void options_warn(const Options *options) {
-    bool lists_gpu = false;
-    for (int i = 0; i < MAX_BACKENDS; i++) lists_gpu |= !strcmp(options->backends[i], "GpuAcc");
     for (int i = 0; i < COUNT_OF(OPTIONS); i++) {
-        const bool lacks_gpu = !lists_gpu && OPTIONS[i].field >= FIELD(gpu);
+        const bool lacks_gpu = !options_list_gpu(options) && OPTIONS[i].field >= FIELD(gpu);
         if (options->asked >> i & 1 && (lacks_gpu || OPTIONS[i].field == NEVER_DONE))
             log_message(options->log_level, LOG_WARNING, "option %s has no effect. %s", OPTIONS[i].text.key,
                         lacks_gpu ? "It is for GpuAcc, which is not among the backends."

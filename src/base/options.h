@@ -14,7 +14,7 @@ typedef struct {
     char device[OPTION_VALUE_SIZE]; // an index or part of a name; empty for the first GPU
     char tuning_file[OPTION_VALUE_SIZE];
     int tuning_level;
-    bool halves, times_kernels;
+    bool times_kernels;
 } GpuOptions;
 
 typedef struct {
@@ -22,7 +22,7 @@ typedef struct {
     char isa[OPTION_NAME_SIZE];                    // caps CpuAcc's instruction set; empty for the best
     int threads;                                   // 0 follows the host
     bool optimise;                                 // graph passes and fusion
-    bool fast_math, bf16;
+    bool fast_math, bf16, fp16;
     int max_memory_mb;
     LogLevel log_level;
     char cache_file[OPTION_VALUE_SIZE]; // of packed weights and compiled kernels
@@ -42,6 +42,8 @@ typedef struct {
 } Options;
 
 void options_init(Options *options);
+// Whether GpuAcc is among the backends.
+bool options_list_gpu(const Options *options);
 // Space around a key or a value is ignored.
 bool options_set(Options *options, const char *key, const char *value, Error *error);
 // Sets each "key=value" of a list that ends with NULL. Accepts NULL.

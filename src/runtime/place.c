@@ -136,7 +136,7 @@ bool plan_places(Plan *plan, const Engine *engine, const Plan *failed, Error *er
     if (sites) choose_sides(sites, graph, engine);
     const bool done = sites && add_transfers(sites, graph);
     // What crosses stays float32, so the kernels on either end of an island do the converting.
-    for (int i = 0; done && engine->options.gpu.halves && i < count; i++) {
+    for (int i = 0; done && engine->options.fp16 && i < count; i++) {
         Tensor *tensor = graph->tensors[i];
         if (tensor->on_device && tensor->type == TYPE_F32 && !sites[i].twin) tensor->type = TYPE_F16;
     }

@@ -33,6 +33,13 @@ static bool gains_by_bf16(const Machine *machine) {
     return false;
 }
 
+static bool gains_by_halves(const Machine *machine) {
+    const MicrokernelTable *table = &machine->kernels.products.microkernels;
+    for (int i = 0; i < table->count; i++)
+        if (table->rows[i].a == VALUES_HALF) return true;
+    return false;
+}
+
 static bool cpu_open(const Options *options, void **device, Error *error) {
     Machine *machine = malloc(sizeof *machine);
     if (!machine) return OUT_OF_MEMORY(error);
@@ -41,11 +48,18 @@ static bool cpu_open(const Options *options, void **device, Error *error) {
         return false;
     }
     log_message(options->log_level, LOG_DEBUG,
-                "CpuAcc uses %s, with %d KB of L1 and %d KB of L2 cache for a core", machine->isa,
-                (int)(machine->l1 >> 10), (int)(machine->l2 >> 10));
+                "CpuAcc uses %s, with %d KB of L1 and %d KB of L2 cache for a core%s", machine->isa,
+                (int)(machine->l1 >> 10), (int)(machine->l2 >> 10),
+                machine->in_order ? " that runs in order" : "");
     if (options->bf16 && !gains_by_bf16(machine))
         log_message(options->log_level, LOG_INFO,
                     "CpuAcc stays in float32: with %s, this processor gains nothing by bf16", machine->isa);
+    machine->in_halves = options->fp16 && gains_by_halves(machine);
+    if (options->fp16 && !machine->in_halves && !options_list_gpu(options))
+        log_message(options->log_level, LOG_WARNING,
+                    "option reduce-fp32-to-fp16 has no effect. It is for GpuAcc, and for CpuAcc from ARMv8.2 "
+                    "on, not with %s.",
+                    machine->isa);
     *device = machine;
     return true;
 }

@@ -35,7 +35,7 @@ static bool is_weight_only(const Tensor *weights, const Filter *filter) {
 // The levels of a quantised layer, its weights less their zero point, need more than a byte unless that is 0.
 static Type packed_type(const Kernel *kernel, const Tensor *weights, const Filter *filter) {
     if (is_weight_only(weights, filter)) return weights->constant->stored_type;
-    if (is_real(weights)) return kernel->planner->options->gpu.halves ? TYPE_F16 : TYPE_F32;
+    if (is_real(weights)) return kernel->planner->options->fp16 ? TYPE_F16 : TYPE_F32;
     bool narrow = weights->type == TYPE_I8 || weights->type == TYPE_I4;
     for (int c = 0; c < MAX(weights->quant.channels, 1); c++)
         narrow &= !channel_zero_point(&weights->quant, c);
