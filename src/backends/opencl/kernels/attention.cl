@@ -2,7 +2,8 @@
 // lanes of its vectors, through the keys block by block. In each block a member first scores four keys. Then
 // it weighs four columns of v by all the block's scores, which the team has shared in local memory.
 //
-// The softmax is online: weights are relative to the largest score so far, and the sums shrink when that grows.
+// The softmax is online: weights are relative to the largest score so far, and the sums shrink when that
+// grows.
 
 #define EACH(index, count) _Pragma("unroll") for (int index = 0; index < count; index++)
 

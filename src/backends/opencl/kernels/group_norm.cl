@@ -6,7 +6,8 @@
 // The mean of four channels in one slice, and their squared distances from it, by Welford's method.
 kernel void run(PARAMETERS) {
     LEAVE_IF_SPARE;
-    const int c = 4 * ITEM_X, n = channels - c, image = ITEM_Y / slices, first = ITEM_Y % slices * slice_pixels;
+    const int c = 4 * ITEM_X, n = channels - c, image = ITEM_Y / slices,
+              first = ITEM_Y % slices * slice_pixels;
     float4 mean = 0, squares = 0;
     for (int i = 0; i < min(slice_pixels, pixels - first); i++) {
         const float4 value = x4((image * pixels + first + i) * x_pitch + c, n), distance = value - mean;
