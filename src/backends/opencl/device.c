@@ -57,17 +57,17 @@ static Store open_store(const Device *device, const char *kind, const char *path
 }
 
 static void describe(Device *device) {
-    const GpuOptions *options = &device->options->gpu;
+    const Options *options = device->options;
     size_t extents[16] = {1, 1, 1};
     cl.GetDeviceInfo(device->id, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof extents, extents, NULL);
     memcpy(device->largest_group, extents, sizeof device->largest_group);
     device->shares_memory = device_number(device->id, CL_DEVICE_HOST_UNIFIED_MEMORY);
-    device->multiplies_halves = options->halves && device_has_extension(device->id, "cl_khr_fp16");
+    device->multiplies_halves = options->fp16 && device_has_extension(device->id, "cl_khr_fp16");
     device->units = (int64_t)device_number(device->id, CL_DEVICE_MAX_COMPUTE_UNITS);
     device->largest_buffer = MIN(device_number(device->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE), INT32_MAX);
-    device->binaries =
-        open_store(device, "programs", device->options->cache_file, device->options->saves_cache);
-    device->groups = open_store(device, "work-groups", options->tuning_file, options->tuning_level > 0);
+    device->binaries = open_store(device, "programs", options->cache_file, options->saves_cache);
+    device->groups =
+        open_store(device, "work-groups", options->gpu.tuning_file, options->gpu.tuning_level > 0);
 }
 
 bool device_open(const Options *options, void **opened, Error *error) {
