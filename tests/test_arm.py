@@ -111,7 +111,7 @@ HALF_LAYERS = {
         (1, 6, 6, 16),
         lambda net, x: net.inverted_residual(x, 48, 16, 3, 1, "HARD_SWISH", excite=True),
     ),
-    "narrow expansion": ((1, 6, 6, 4), lambda net, x: net.inverted_residual(x, 4, 4)),
+    "narrow expansion": ((1, 6, 6, 2), lambda net, x: net.inverted_residual(x, 16, 32)),
     "with chains": ((1, 5, 9, 20), after_tanh),
     "with an addend": ((1, 5, 9, 32), added_in_the_middle),
     "separable": ((1, 6, 7, 28), lambda net, x: net.conv(net.depthwise(x), 36)),

@@ -181,7 +181,7 @@ def attention(queries, keys, depth, width):
 
 
 @pytest.mark.parametrize("where", ROUNDING)
-@pytest.mark.parametrize("sizes", [(131, 64, 64, 64), (270, 101, 91, 67)], ids=["whole", "ragged"])
+@pytest.mark.parametrize("sizes", [(128, 64, 64, 64), (270, 101, 91, 67)], ids=["whole", "ragged"])
 def test_attention(run, where, sizes):
     net = attention(*sizes)
     inputs = host.seeded_inputs(net)
@@ -197,7 +197,7 @@ def test_attention(run, where, sizes):
 def test_attention_still_reads_no_hidden_key(run, layout):
     net = decoder(layout, 1, 3, 70)
     q, k, v, _ = host.seeded_inputs(net)
-    mask = window(70, KEYS - 110, 90)
+    mask = np.where(window(70, KEYS - 110, 90), 0, -1e38).astype(np.float32)
     expected = host.run(host.reference(net), [q, k, v, mask])
     for cache, order in zip((k, v), LAYOUTS[layout], strict=True):
         cache.transpose(np.argsort(order))[:, (mask < 0).all(0)] = np.nan

@@ -259,7 +259,7 @@ def test_a_file_saves_the_work_unless_it_is_unfit(command, tmp_path, kind):
     for content, fault in [
         (good[:-1], "truncated or damaged"),
         (good[:-1] + bytes([good[-1] ^ 1]), "truncated or damaged"),
-        (good[:16] + bytes(8) + good[24:], "for another option, version, device or driver"),
+        (good[:16] + bytes(8) + good[24:], "for another option, device or driver"),
         (b"Arm NN's file", "not in ablegate's format"),
     ]:
         kept.write_bytes(content)

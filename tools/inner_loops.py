@@ -36,7 +36,16 @@ CORES = {
     "dotprod": ("aarch64", "neoverse-n1", "cortex-a55"),
     "i8mm": ("aarch64", "neoverse-n2", "neoverse-v1", "cortex-a510"),
 }
-MULTIPLY = re.compile(r"(vfmadd\w+|vpmaddwd|vpmaddubsw|(\{vex\} )?vpdp\w+|fmla|smlal2?|smull2?|sdot|smmla) ")
+# The kernels that are meant for other cores than their set's. Those for in-order cores are not timed, since
+# llvm-mca lacks what they rely on: a load of 64 bits that issues beside a multiply.
+OWN_CORES: dict[tuple[str, str], list[str]] = {
+    ("avx512vnni", "gemm_bf16"): ["znver4"],
+    ("neon", "gemm_f32_in_order"): [],
+    ("dotprod", "gemm_i8_in_order"): [],
+}
+MULTIPLY = re.compile(
+    r"(vfmadd\w+|vpmaddwd|vpmaddubsw|(\{vex\} )?vpdp\w+|vdpbf16ps|fmla|smlal2?|smull2?|sdot|smmla|bfmmla) "
+)
 BRANCH = re.compile(r"(j\w+|b|b\.\w+|[ct]bn?z) (.*, )?0x(?P<target>\w+)$")
 
 Code = dict[int, str]  # instructions by address
@@ -146,6 +155,7 @@ def check(isa: str, name: str, code: Code, arguments: argparse.Namespace) -> boo
     if loops and name.startswith("gemm"):
         largest = max(loops, key=multiplies)
         triple, *cores = CORES[isa]
+        cores = OWN_CORES.get((isa, name), cores)
         least = LOW_BIT_SHARE if name in LOW_BIT else LEAST_SHARE
         for core in cores if arguments.all_cores else cores[:1]:
             share, *limit = shares(triple, core, largest)

@@ -22,14 +22,15 @@ INLINE void add_lane(IntegerSums sums, const VecInt *x, int lane, const int8_t *
     VecInt w[NR_VECTORS];
     EACH_VECTOR (v)
         w[v] = load_weights(weights + (lane * vectors + v) * weight_vector_bytes(variant), variant);
-    EACH_VECTOR (v) COMPUTE_HERE(w[v]);
 #if DOT_GROUP == 4
+    EACH_VECTOR (v) COMPUTE_HERE(w[v]);
     EACH_VECTOR (v)
         EACH_ROW (r) sums[r][v] = vec_dot_lane(x[r], lane, w[v], sums[r][v]);
 #else
     VecShort halves[NR_VECTORS];
+    EACH_VECTOR (v) KEEP_WHOLE(w[v]);
     EACH_VECTOR (v) halves[v] = vec_order_pairs((VecShort)w[v]);
-    EACH_VECTOR (v) COMPUTE_HERE(halves[v]);
+    EACH_VECTOR (v) KEEP_WHOLE(halves[v]);
     EACH_VECTOR (v)
         EACH_ROW (r) sums[r][v] = vec_dot_half((VecShort)x[r], lane, false, halves[v], sums[r][v]);
     EACH_VECTOR (v)
@@ -49,6 +50,8 @@ INLINE void add_k_groups(IntegerSums sums, const char *const *a, int64_t at, con
                          int vectors, Variant variant) {
     VecInt x[MAX_MR];
     EACH_ROW (r) x[r] = vec_load_i32((const int32_t *)(a[r] + at));
+    if (!DOT_GROUP)
+        EACH_ROW (r) KEEP_WHOLE(x[r]);
     add_lane(sums, x, 0, weights, rows, vectors, variant);
     add_lane(sums, x, 1, weights, rows, vectors, variant);
     add_lane(sums, x, 2, weights, rows, vectors, variant);
