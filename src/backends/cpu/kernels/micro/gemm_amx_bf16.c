@@ -125,11 +125,11 @@ INLINE void run_strips(const Gemm *gemm, bool splits) {
     find_strips(gemm, &loads, 0, &found);
 
     const int64_t steps = (int64_t)gemm->segments * gemm->length / BLOCK;
-    SideWork side = {.prefetcher = {gemm->prefetch.start},
+    SideWork side = {.prefetcher = {gemm->prefetch.start, 0},
                      .rows_per_step = (int)round_up(divide_up(2L * STRIP_ROWS, steps), EPILOGUE_ROWS)};
     if (gemm->prefetch.start)
         side.prefetcher.step =
-            round_up(gemm->prefetch.bytes / (divide_up(rows, found.rows) * steps), CACHE_LINE);
+            round_up(gemm->prefetch.bytes / (divide_up(rows, MAX(found.rows, 1)) * steps), CACHE_LINE);
     do {
         for (int row = 0; gemm->prefetch_c_bytes && row < found.rows; row++)
             prefetch_results(gemm, found.first_row + row, 1);

@@ -24,9 +24,13 @@ enum {
 
 _Static_assert(2 * LAG < SLOTS, "each unfinished product has a slot");
 
-// Products are numbered by step, then vector, then row.
+// Products are numbered by step, then vector, then row. Clang sees that these are constants only while they
+// are apart from the arrays.
 typedef struct {
     int steps, rows, vectors;
+} Counts;
+
+typedef struct {
     const int8_t *weights;
     VecByte x[STEPS][WIDENING_MR], w[STEPS * NR_VECTORS];
     VecShort products[MOST_PRODUCTS];
@@ -37,43 +41,44 @@ INLINE VecByte load_bytes(const void *from) {
 }
 
 // Loads the weights, and rotates the row, that later products need.
-INLINE void start_product(Pipeline *line, int i) {
-    const int r = i % line->rows, w = i / line->rows, step = w / line->vectors;
-    if (r == 0 && w + 1 < line->steps * line->vectors)
+INLINE void start_product(Pipeline *line, Counts n, int i) {
+    const int r = i % n.rows, w = i / n.rows, step = w / n.vectors;
+    if (r == 0 && w + 1 < n.steps * n.vectors)
         line->w[w + 1] = load_bytes(line->weights + (w + 1) * sizeof(Vec));
     line->products[i] = vec_multiply_bytes_in(i % SLOTS, line->x[step][r], line->w[w], false);
-    if (w % line->vectors == line->vectors - 1 && step + 1 < line->steps)
+    if (w % n.vectors == n.vectors - 1 && step + 1 < n.steps)
         line->x[step + 1][r] = vec_rotate_pairs(line->x[step][r]);
 }
 
-INLINE void finish_product(Pipeline *line, int i) {
-    const int r = i % line->rows, w = i / line->rows;
-    line->products[i] = vec_multiply_add_bytes_in(i % SLOTS, line->x[w / line->vectors][r], line->w[w], true,
-                                                  line->products[i]);
+INLINE void finish_product(Pipeline *line, Counts n, int i) {
+    const int r = i % n.rows, w = i / n.rows;
+    line->products[i] =
+        vec_multiply_add_bytes_in(i % SLOTS, line->x[w / n.vectors][r], line->w[w], true, line->products[i]);
 }
 
-INLINE void advance(Pipeline *line, IntegerSums sums, int i) {
-    const int count = line->steps * line->vectors * line->rows, done = i - 2 * LAG;
+INLINE void advance(Pipeline *line, Counts n, IntegerSums sums, int i) {
+    const int count = n.steps * n.vectors * n.rows, done = i - 2 * LAG;
     KEEP_LOADS_HERE();
-    if (i < count) start_product(line, i);
-    if (i >= LAG && i - LAG < count) finish_product(line, i - LAG);
+    if (i < count) start_product(line, n, i);
+    if (i >= LAG && i - LAG < count) finish_product(line, n, i - LAG);
     if (done < 0 || done >= count) return;
-    VecInt *sum = &sums[done % line->rows][done / line->rows % line->vectors];
+    VecInt *sum = &sums[done % n.rows][done / n.rows % n.vectors];
     *sum = vec_accumulate_pairs(line->products[done], *sum);
 }
 
 // Four values of k for each step. The single steps at the end of a segment do broadcast their pairs.
 INLINE void add_steps(IntegerSums sums, const char *const *a, int64_t at, const int8_t *weights, int steps,
                       int rows, int vectors) {
+    const Counts n = {steps, rows, vectors};
     Pipeline line;
-    line.steps = steps, line.rows = rows, line.vectors = vectors, line.weights = weights;
+    line.weights = weights;
     line.w[0] = load_bytes(weights);
     EACH_ROW (r) line.x[0][r] = steps == 1 ? (VecByte)vec_load_first_lane(a[r] + at) : load_bytes(a[r] + at);
     if (steps == 1)
         EACH_ROW (r) line.x[0][r] = vec_spread_two_pairs(line.x[0][r]);
     const int count = steps * vectors * rows;
-    UNROLL for (int i = 0; i < MOST_PRODUCTS; i++) if (i < count) advance(&line, sums, i);
-    UNROLL for (int i = 0; i < 2 * LAG; i++) advance(&line, sums, count + i);
+    UNROLL for (int i = 0; i < MOST_PRODUCTS; i++) if (i < count) advance(&line, n, sums, i);
+    UNROLL for (int i = 0; i < 2 * LAG; i++) advance(&line, n, sums, count + i);
 }
 
 INLINE void widening_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_row, int rows, int vectors,
