@@ -222,3 +222,25 @@ def test_attention_skips_only_the_keys_that_every_row_hides(kind, queries, threa
         return net.matmul(net.unary("SOFTMAX", scores, beta=1.0), net.input((2, 150, 21)))
 
     assert kernels(build("f32", (2, queries, 24), layers), tmp_path, threads=threads) == ["attention"]
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+@pytest.mark.parametrize(
+    ("shape", "size", "isa"), [((1, 1, 1, 40), 1, NATIVE[-1]), ((1, 23, 18, 67), 3, "portable")]
+)
+@pytest.mark.parametrize("activation", ["NONE", "RELU"])
+def test_a_gain_joins_dynamic_range_scales_unless_a_clamp_is_between(
+    activation, shape, size, isa, rows, tmp_path
+):
+    def layers(net, x):
+        y = net.conv(x, 75, size, activation=activation)
+        scaled = net.binary("MUL", y, net.constant(np.linspace(-2, 2, 75), "float32"))
+        return net.binary("ADD", scaled, net.input(y.shape))
+
+    assert len(kernels(build("dyn", (rows, *shape[1:]), layers), tmp_path, isa=isa)) == 1
+
+
+@pytest.mark.parametrize("form", ["dyn", "i8"])
+@pytest.mark.parametrize("columns", [32 * 15 + 5, 32 * 18])
+def test_one_row_deals_every_panel_to_a_stream(columns, form, tmp_path):
+    assert kernels(build(form, (1, 100), lambda net, x: net.dense(x, columns)), tmp_path) == ["gemm"]

@@ -61,6 +61,26 @@ static bool take_slope(Planner *planner, PostOps *post, const Node *node) {
     return true;
 }
 
+// A gain for each channel, such as a vision transformer's layer scale, joins the weights' scales and the
+// bias.
+static bool fits_scales(const PostOps *post, const Tensor *gain, OperandKind kind) {
+    const Tensor *bias = node_input(post->node, 2);
+    return post->arithmetic == MATH_DYNAMIC && post->columns == post->channels && (!bias || bias->constant) &&
+           gain && gain->constant && kind == OPERAND_COLUMNS;
+}
+
+static bool take_gain(Planner *planner, PostOps *post, const Tensor *gain) {
+    float *scales = PLANNER_NEW(planner, float, post->columns + MAX_NR), *bias = post->bias;
+    if (!scales) return false;
+    constant_read_floats(gain, 0, post->columns, scales);
+    for (int c = 0; c < post->columns; c++) {
+        bias[c] *= scales[c];
+        scales[c] *= post->epilogue.multipliers[c];
+    }
+    post->epilogue.multipliers = scales;
+    return true;
+}
+
 // Whether the epilogue, whose order is fixed, still has a place for the node.
 static bool fits_epilogue(const PostOps *post, const Tensor *result, const Node *node) {
     const Epilogue *epilogue = &post->epilogue;
@@ -69,6 +89,7 @@ static bool fits_epilogue(const PostOps *post, const Tensor *result, const Node 
     const bool linear = !epilogue->slope && !epilogue->clamps;
     if (epilogue->hard_swish || (operand && operand->type != TYPE_F32)) return false;
     switch (node->function) {
+    case FN_MUL: return linear && !post->addend && fits_scales(post, operand, kind);
     case FN_ADD: return linear && !post->addend && kind == OPERAND_FULL;
     case FN_PRELU:
         return linear && node->inputs[0] == result && operand && operand->constant &&
@@ -83,6 +104,7 @@ static bool fits_epilogue(const PostOps *post, const Tensor *result, const Node 
 static bool add_to_epilogue(Planner *planner, PostOps *post, const Tensor *result, const Node *node) {
     take_clamp(&post->epilogue, node);
     post->epilogue.hard_swish = node->function == FN_HARD_SWISH;
+    if (node->function == FN_MUL) return take_gain(planner, post, chain_operand(result, node));
     if (node->function == FN_ADD) {
         Tensor *addend = chain_operand(result, node);
         post->addend = addend;

@@ -7,20 +7,27 @@
 //     stream    a a a   b b b   c c c   d  d  d
 //     tile      0 1 2   0 1 2   0 1 2   0  1  2    3
 //
-// That also gives the row enough independent sums.
+// That also gives the row enough independent sums. The panels that are left over go to half as many streams.
 #pragma once
 
 #include "backends/cpu/kernels/epilogue_integer.h"
 
-enum { GEMV_STREAMS = 4, GEMV_PREFETCH_DISTANCE = 512 };
+enum {
+    GEMV_STREAMS = LANES == 16 ? 8 : 4, // as many as the registers have sums for
+    GEMV_PREFETCH_DISTANCE = 512,
+};
 
 // Takes panels `first`, `first + spacing` and so on. `rows`, which counts them, and `variant` are constants.
 typedef void (*GemvTile)(const Gemm *gemm, int64_t first, int64_t spacing, int rows, int variant);
 
 INLINE void run_streams(const Gemm *gemm, GemvTile tile, int variant) {
-    const int64_t panels = gemm->columns / NR, spacing = panels / GEMV_STREAMS;
-    for (int64_t first = 0; first < spacing; first++) tile(gemm, first, spacing, GEMV_STREAMS, variant);
-    for (int64_t first = spacing * GEMV_STREAMS; first < panels; first++) tile(gemm, first, 0, 1, variant);
+    int64_t first = 0;
+    UNROLL for (int halvings = 0; halvings < 4; halvings++) if (GEMV_STREAMS >> halvings) {
+        const int streams = GEMV_STREAMS >> halvings;
+        const int64_t spacing = (gemm->columns / NR - first) / streams;
+        for (int64_t i = 0; i < spacing; i++) tile(gemm, first + i, spacing, streams, variant);
+        first += spacing * streams;
+    }
 }
 
 // Call for every run of `bytes`, a constant, that a stream reads.
