@@ -87,6 +87,22 @@ def test_the_largest_products_are_exact(run, core, weight, depth, bias):
     host.assert_agree(run(core, net, inputs), on_reference(net, inputs))
 
 
+@pytest.mark.parametrize("core", ["a53", "a76"])
+@pytest.mark.parametrize("zero_point", [-3, 4])
+@pytest.mark.parametrize("weight", [1, 100])
+def test_ties_and_saturation_keep_their_bits(run, core, zero_point, weight):
+    """Half the sums are ties. With weights of 1 the levels fit int16, though their type cannot promise it."""
+    net = Model()
+    x = net.input((1, 16, 16, 16), Type("int8", 1.0, 0))
+    for name, shape in [("CONV_2D", (16, 1, 1, 16)), ("DEPTHWISE_CONV_2D", (1, 3, 3, 16))]:
+        weights = net.constant(np.full(shape, weight), Type("int8", 1.0, 0))
+        biases = net.constant(np.arange(16), Type("int32", 1.0, 0))
+        net.output(net.op(name, [x, weights, biases], Type("int8", 2.0, zero_point), shape=x.shape))
+    inputs = host.seeded_inputs(net)
+    inputs[0][0, :3], inputs[0][0, -3:] = -128, 127
+    np.testing.assert_array_equal(run(core, net, inputs), on_reference(net, inputs))
+
+
 # ---- fp16
 
 

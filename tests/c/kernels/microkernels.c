@@ -283,7 +283,7 @@ static void correct_for_zero_points(const Bench *bench, const Case *test, int32_
 // Where the sums happen to be small. Multipliers that are powers of two make many ties.
 static void use_small_sums(const Bench *bench, const Case *test, const Results *results, Gemm *gemm) {
     Epilogue *epilogue = &gemm->epilogue;
-    if (epilogue->format != FORMAT_BYTES || !suits_small_sums(&epilogue->rounding)) return;
+    if (epilogue->format != FORMAT_BYTES) return;
     int32_t *bias = memcpy(take(bench, MAX_NR * 4L), gemm->bias, MAX_NR * 4L);
     for (int column = 0; column < test->columns; column++) {
         float *multiplier = (float *)&epilogue->multipliers[column];
@@ -294,6 +294,10 @@ static void use_small_sums(const Bench *bench, const Case *test, const Results *
         }
         bias[column] += MAGIC_BITS;
     }
+    float *multipliers = memcpy(take(bench, MAX_NR * 4L), epilogue->multipliers, MAX_NR * 4L);
+    for (int column = 0; column < test->columns && negates_multipliers(&epilogue->rounding); column++)
+        multipliers[column] *= -1;
+    epilogue->multipliers = multipliers;
     gemm->bias = bias;
     epilogue->small_sums = true;
     epilogue->small_rounding = small_rounding(&epilogue->rounding);

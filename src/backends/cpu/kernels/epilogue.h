@@ -46,7 +46,7 @@ INLINE void run_epilogue(const Gemm *gemm, Sums sums, int first_row, int rows, i
     const int32_t *c_rows = rows_from(gemm->c_rows, first_row);
     if (tail == LANES) {
         EACH_ROW (r) {
-            float *to = (float *)(c + c_rows[r]);
+            float *to = run_at(c, c_rows[r]);
             EACH_VECTOR (v) vec_store(to + v * LANES, sums[r][v]);
         }
         return;

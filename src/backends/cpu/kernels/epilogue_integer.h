@@ -116,7 +116,8 @@ INLINE VecByte pack_small(const VecInt sums[4], const Vec multipliers[4], float 
 // The rest of it, unless the rounding `fills_int8`.
 INLINE VecByte bound_small(VecByte packed, const SmallRounding *rounding) {
     const VecByte most = (VecByte){0} + rounding->most;
-    return (VecByte)vec_extreme((VecInt)packed, (VecInt)most, false, 1, true) + rounding->offset;
+    return (VecByte)vec_extreme((VecInt)(packed ^ rounding->flip), (VecInt)most, false, 1, true) +
+           rounding->offset;
 }
 
 INLINE void store_small_tile(const Gemm *gemm, IntegerSums sums, int first_row, int rows, int vectors) {

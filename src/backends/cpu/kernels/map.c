@@ -168,7 +168,7 @@ static __attribute__((noinline)) void run_rows(const Map *given, const Params *p
 
 static void look_up(const Map *given, const Params *params) {
     const Map map = flattened(given, 1);
-    uint8_t table[256]; // a copy, which the stores cannot alias, can stay in registers
+    uint8_t table[256]; // a copy, which the stores cannot alias, may stay in registers
     memcpy(table, params->table, sizeof table);
     for (int64_t row = 0; row < map.rows; row++) {
         const uint8_t *from = (const uint8_t *)map.in[0].data + row * map.in[0].pitch;

@@ -51,7 +51,8 @@ typedef struct {
     Format format;
     const float *multipliers; // for each column
     Rounding rounding;
-    // Only for bytes, with CAN_USE_SMALL_SUMS: all the sums are small, and the bias includes MAGIC_BITS.
+    // Only for bytes, with CAN_USE_SMALL_SUMS: all the sums are small, and the bias and the multipliers are
+    // as small_sums.h wants them.
     bool small_sums;
     SmallRounding small_rounding;
 

@@ -45,7 +45,14 @@ INLINE int32_t read_integer(const char *from, int64_t index, Type type) {
 INLINE void stage_part(const char *from, char *to, int64_t count, Type type, Format format,
                        int32_t zero_point) {
     if (format == FORMAT_WHOLE_FLOATS) vec_store((float *)to, vec_splat(0));
-    for (int64_t at = 0; at < count; at++) {
+    int64_t at = 0;
+    for (; format == FORMAT_BYTES && at + 8 <= count; at += 8) { // channels mostly come in eights
+        uint8_t values __attribute__((vector_size(8)));
+        memcpy(&values, from + at, sizeof values);
+        values -= (uint8_t)zero_point;
+        memcpy(to + at, &values, sizeof values);
+    }
+    for (; at < count; at++) {
         const int32_t value = read_integer(from, at, type) - zero_point;
         if (format == FORMAT_WHOLE_FLOATS)
             ((float *)to)[at] = (float)value;

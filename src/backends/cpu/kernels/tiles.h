@@ -80,6 +80,14 @@ INLINE const int32_t *rows_from(const int32_t *table, int first_row) {
     return table;
 }
 
+// `base + offset`, for a few vectors that lie at constant distances from there. Arm's loads and stores can
+// add a constant for nothing, but if GCC sees the sum it adds each constant to the offset instead.
+INLINE float *run_at(const char *base, int64_t offset) {
+    char *start = (char *)base + offset;
+    if (BY_LANE) __asm__("" : "+r"(start));
+    return (float *)start;
+}
+
 INLINE void find_rows(const Gemm *gemm, const char **a, int first_row, int rows) {
     const int32_t *a_rows = rows_from(gemm->a_rows, first_row);
     EACH_ROW (r) a[r] = gemm->a + a_rows[r];

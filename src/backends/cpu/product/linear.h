@@ -38,8 +38,9 @@ typedef struct {
     bool shared;        // between threads, so that another core may hold the lines that results go to
     int64_t bytes;      // of all the panels
     const char *packed; // set by linear_keep_weights
-    Type narrow;        // TYPE_NONE, or that in which float weights are kept: see packing/narrow.h
-    int64_t widened;    // the offset in the thread's scratch of the panel that is in use
+    const float *small_multipliers; // for the panels that have a small_bias
+    Type narrow;     // TYPE_NONE, or that in which float weights are kept: see packing/narrow.h
+    int64_t widened; // the offset in the thread's scratch of the panel that is in use
     // For the zero-point correction:
     int32_t zero_point_to_correct; // the operand's, unless the bias has taken it off already
     const int8_t *offsets; // NULL, or a panel one vector wide in which every weight is the filter's offset

@@ -141,6 +141,7 @@ void linear_apply(const Linear *linear, const Operand *operand, int first_panel,
         gemm.epilogue.small_sums = panel->small_bias && gemm.epilogue.format == FORMAT_BYTES;
         if (gemm.epilogue.small_sums) {
             gemm.bias = panel->small_bias;
+            gemm.epilogue.multipliers = linear->small_multipliers + panel->column;
             gemm.epilogue.small_rounding = small_rounding(&gemm.epilogue.rounding);
         }
         if (suffices)

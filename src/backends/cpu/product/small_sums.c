@@ -3,16 +3,39 @@
 
 #include <stdlib.h>
 
+// Beyond it a layer spends too little time in its epilogue to repay reading its weights.
+enum { MOST_DEPTH_TO_READ = 256 };
+
+// Of a column's weights.
+static double total_magnitude(const Filter *filter, int column) {
+    int64_t total = 0;
+    for (int segment = 0; segment < filter->segments; segment++) {
+        const int64_t start = filter->segments_at[segment];
+        for (int k = 0; k < filter->length; k += FILTER_RUN) {
+            int16_t levels[FILTER_RUN];
+            filter_read_integers(filter, column, start + k * filter->k_stride,
+                                 MIN(filter->length - k, FILTER_RUN), levels);
+            for (int i = 0; i < FILTER_RUN; i++) total += abs(levels[i]);
+        }
+    }
+    return (double)total;
+}
+
 // A sum is the corrected bias, plus products of a signed byte and a weight.
+static bool is_small_with(const PostOps *post, int column, double magnitude) {
+    const double most = magnitude * -INT8_MIN + fabs((double)((const int32_t *)post->bias)[column]);
+    return most < SMALL_SUM && most * fabsf(post->epilogue.multipliers[column]) < SMALL_LEVEL;
+}
+
+// The weights' type is often enough to tell.
 static bool is_small(const Linear *linear, const Panel *panel) {
     const Filter *filter = &linear->filter;
-    const double products =
-        (double)filter->segments * filter->length * -INT8_MIN * (-INT8_MIN + abs(filter_offset(filter)));
-    for (int c = panel->column; c < panel->column + panel->columns; c++) {
-        const double most = products + fabs((double)((const int32_t *)linear->post.bias)[c]);
-        if (most >= SMALL_SUM || most * fabsf(linear->post.epilogue.multipliers[c]) >= SMALL_LEVEL)
+    const double depth = (double)filter->segments * filter->length;
+    const bool may_read = filter->tensor->constant && depth <= MOST_DEPTH_TO_READ;
+    for (int c = panel->column; c < panel->column + panel->columns; c++)
+        if (!is_small_with(&linear->post, c, depth * (-INT8_MIN + abs(filter_offset(filter)))) &&
+            !(may_read && is_small_with(&linear->post, c, total_magnitude(filter, c))))
             return false;
-    }
     return true;
 }
 
@@ -20,11 +43,14 @@ bool find_small_sums(Planner *planner, Linear *linear) {
     const PostOps *post = &linear->post;
     const Tensor *given = node_input(post->node, 2);
     if (!(linear->kernel->abilities & CAN_USE_SMALL_SUMS) || post->arithmetic != MATH_INT8 ||
-        linear->zero_point_to_correct || (given && !given->constant) ||
-        !suits_small_sums(&post->epilogue.rounding))
+        linear->zero_point_to_correct || (given && !given->constant))
         return true;
     uint32_t *bias = PLANNER_NEW(planner, uint32_t, post->columns + MAX_NR);
-    if (!bias) return false;
+    float *multipliers = PLANNER_NEW(planner, float, post->columns + MAX_NR);
+    if (!bias || !multipliers) return false;
+    const float sign = negates_multipliers(&post->epilogue.rounding) ? -1 : 1;
+    for (int c = 0; c < post->columns; c++) multipliers[c] = sign * post->epilogue.multipliers[c];
+    linear->small_multipliers = multipliers;
     for (int c = 0; c < post->columns; c++) bias[c] = ((const uint32_t *)post->bias)[c] + MAGIC_BITS;
     for (Panel *panel = linear->panels; panel < linear->panels + linear->panel_count; panel++)
         if (is_small(linear, panel)) panel->small_bias = bias + panel->column;

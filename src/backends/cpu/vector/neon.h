@@ -435,9 +435,7 @@ INLINE void vec_look_up(const uint8_t table[256], const uint8_t *from, uint8_t *
     const VecByte index = vld1q_u8(from);
     VecByte found = {0};
     UNROLL for (int i = 0; i < 256; i += 64) {
-        const uint8_t *at = table + i;
-        const uint8x16x4_t part = {{vld1q_u8(at), vld1q_u8(at + 16), vld1q_u8(at + 32), vld1q_u8(at + 48)}};
-        found = vqtbx4q_u8(found, part, index - (uint8_t)i);
+        found = vqtbx4q_u8(found, vld1q_u8_x4(table + i), index - (uint8_t)i);
     }
     vst1q_u8(to, found);
 }

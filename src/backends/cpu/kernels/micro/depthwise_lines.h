@@ -22,13 +22,15 @@ INLINE void add_overlapping_windows(const Gemm *gemm, Sums sums, const char *a, 
     const float *weights = gemm->weights;
     const int32_t *tap = gemm->a_segments, *last_tap = tap + gemm->segments;
     do {
-        const float *inputs = (const float *)(a + *tap);
+        const float *inputs = run_at(a, *tap);
         EACH_VECTOR (v) {
             KEEP_LOADS_HERE();
             Vec x[LONGEST_TILE + WIDEST_WINDOW - 1];
-            UNROLL for (int64_t i = 0; i < COUNT_OF(x); i++) if (i < rows + side - 1) x[i] =
+            UNROLL for (int64_t i = 0; i < COUNT_OF(x); i++) if (i < rows - 1) x[i] =
                 vec_load(inputs + (i * vectors + v) * LANES);
             UNROLL for (int64_t t = 0; t < WIDEST_WINDOW; t++) if (t < side) {
+                KEEP_LOADS_HERE();
+                x[rows - 1 + t] = vec_load(inputs + ((rows - 1 + t) * vectors + v) * LANES);
                 const Vec w = vec_load(weights + (t * vectors + v) * LANES);
                 EACH_ROW (r) sums[r][v] = multiply_add(x[r + t], w, sums[r][v]);
             }

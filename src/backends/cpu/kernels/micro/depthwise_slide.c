@@ -46,8 +46,11 @@ INLINE int64_t slide_tiles(const Slide *slide, int64_t first, int rows) {
         for (; column + NR <= slide->columns; column += NR, weights += slide->window * (int64_t)NR)
             slide_tile(slide, a, first, column, weights, NR, rows, NR_VECTORS, LANES);
         const int64_t width = round_up(slide->columns - column, LANES);
-        for (; column + LANES <= slide->columns; column += LANES, weights += LANES)
-            slide_tile(slide, a, first, column, weights, width, rows, 1, LANES);
+        const int left = (int)(slide->columns - column) / LANES;
+        WITH_CONSTANT(vectors, NR_VECTORS - 1, left,
+                      slide_tile(slide, a, first, column, weights, width, rows, vectors, LANES));
+        column += (int64_t)left * LANES;
+        weights += (int64_t)left * LANES;
         if (column < slide->columns)
             slide_tile(slide, a, first, column, weights, width, rows, 1,
                        (int)(slide->columns - column) & (LANES - 1));

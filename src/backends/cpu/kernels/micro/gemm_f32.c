@@ -118,7 +118,7 @@ INLINE void store_segment(const Gemm *gemm, Sums sums, int64_t segment, int firs
     const int32_t *c_rows = rows_from(gemm->c_rows, first_row);
     merge_ways(sums, rows, vectors);
     EACH_ROW (r) {
-        float *to = (float *)(c + c_rows[r]);
+        float *to = run_at(c, c_rows[r]);
         EACH_VECTOR (v) vec_store(to + v * LANES, sums[r][v]);
         EACH_VECTOR (v) sums[r][v] = vec_splat(0);
     }

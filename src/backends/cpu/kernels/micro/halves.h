@@ -79,14 +79,17 @@ INLINE void store_as_halves(const Gemm *gemm, HalfSums sums, int first_row, int 
         EACH_ACCUMULATOR (r, v)
             sums[r][v] =
                 vbslq_f16(vcltzq_f16(sums[r][v]), vmulq_f16(sums[r][v], scratch->slope[v]), sums[r][v]);
-    if (epilogue->clamps)
-        EACH_ACCUMULATOR (r, v) sums[r][v] = clamp_halves(sums[r][v], scratch->low, scratch->high);
+    if (epilogue->clamps) {
+        EACH_ACCUMULATOR (r, v) sums[r][v] = vmaxq_f16(sums[r][v], scratch->low);
+        if (epilogue->high < INFINITY)
+            EACH_ACCUMULATOR (r, v) sums[r][v] = vminq_f16(sums[r][v], scratch->high);
+    }
     if (epilogue->hard_swish)
         EACH_ACCUMULATOR (r, v) sums[r][v] = hard_swish_halves(sums[r][v]);
     char *c = gemm->c;
     const int32_t *c_rows = rows_from(gemm->c_rows, first_row);
     EACH_ROW (r) {
-        int32_t *to = (int32_t *)(c + c_rows[r]);
+        int32_t *to = (int32_t *)run_at(c, c_rows[r]);
         EACH_VECTOR (v) vec_store_i32(to + v * LANES, (VecInt)sums[r][v]);
     }
 }
