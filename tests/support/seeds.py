@@ -2,6 +2,7 @@
 each target."""
 
 import io
+import struct
 import sys
 from pathlib import Path
 
@@ -82,6 +83,16 @@ def arrays():
             yield file.getvalue()
 
 
+def weight_file():
+    """Two weights of zeros. The fuzzer's target fills in the directory's checksum."""
+    entries = [struct.pack("<4Q", key, 128 + 320 * key, 64, 0) for key in range(2)]
+    return (
+        struct.pack("<16sQ24s2Q", b"ablegate cpu 1\n", 768, b"portable", 2, 0)
+        + b"".join(entries)
+        + bytes(640)
+    )
+
+
 def main(folder):
     options = "backends=CpuAcc,CpuRef, number-of-threads=2u,logging-severity=info,isa=avx2,profile-file=a"
     unnamed = {
@@ -95,6 +106,7 @@ def main(folder):
             for kind in ("", containers.PREFILL_DECODE)
         ],
         "npy": arrays(),
+        "weight_file": [weight_file(), weight_file() + b"ablegate gpu 1\n"],
         "text": [b"1 2 3 4 5 6", b"\xef\xbb\xbf-1.5e3,\t0x10;inf\r\n\r\nnan 0 1,"],
     }
     for target, seeds in ({"model": models()} | {k: enumerate(v) for k, v in unnamed.items()}).items():
