@@ -58,7 +58,7 @@ const Value *execution_forecast(const Execution *execution, int output);
 typedef void *(*OutputSink)(void *context, int output, const Tensor *planned, Error *error);
 
 // Reads and writes the caller's buffers directly, and nothing outside them. It allocates only for shapes that
-// are new.
+// are new, and to start a team of threads.
 bool execution_run(Execution *execution, int threads, OutputSink sink, void *context, Error *error);
 // Makes a run that has started fail soon. Any thread may call it, and so may a signal handler.
 void execution_cancel(Execution *execution);
