@@ -415,3 +415,11 @@ def test_says_why_a_file_does_not_fit(tmp_path, name, shape, reason):
     np.savez(tmp_path / "both.npz", PIXELS, PIXELS)
     with pytest.raises(ValueError, match=f"{name} cannot be input 'x', float32 .*{reason}"):
         files.load(tmp_path / name, port(shape), None)
+
+
+def test_memory_counts_what_an_engine_takes_from_the_freed_heap(tmp_path):
+    """Checking the outputs has freed arrays of the size that the interpreter then asks for."""
+    model, shape = Model(), [1 << 22]
+    path = save(model.output(model.op("NEG", [model.input(shape)], shape=shape)), tmp_path)
+    (record,) = json.loads(compare(path, "--json"))["models"]
+    assert min(engine["memory_mb"] for engine in record["engines"].values()) > 2 * 16  # the two tensors

@@ -1,6 +1,7 @@
-"""Turns results of `python -m ablegate --json` into a Markdown table, on standard output, and an SVG chart.
+"""Turns results of `python -m ablegate --json` or decoder_speeds.py into Markdown tables, on standard output,
+and an SVG chart.
 
-python tools/performance_page.py one-thread.json two-threads.json --chart docs/performance.svg
+python tools/performance_page.py Vision.json Decoders.json --chart docs/performance.svg
 """
 
 import argparse
@@ -25,11 +26,11 @@ NAMES = {
     "openvino": "OpenVINO",
     "openvino-default": "OpenVINO's default",
 }
-COLOURS = {"ablegate": "#1f6feb", "openvino": "#b0b7c0"}
 
 
 def sound(results: Record) -> list[Record]:
-    return [x for x in results["models"] if "failure" not in x and x["accuracy"]["agrees"]]
+    unchecked = "per_token" in results
+    return [x for x in results["models"] if unchecked or ("failure" not in x and x["accuracy"]["agrees"])]
 
 
 def share(model: Record, engine: str, key: str) -> float:
@@ -55,7 +56,20 @@ def openvino_errors(models: list[Record]) -> list[str]:
     ]
 
 
+def token_table(results: Record) -> str:
+    lines = [
+        line(["Model", "ablegate, tokens/s", "XNNPACK, tokens/s", "Speed-up"]),
+        line(["---", *["---:"] * 3]),
+    ]
+    for model in results["models"]:
+        ours, theirs = (1e3 / model["engines"][engine]["ms"] for engine in ("ablegate", "xnnpack"))
+        lines.append(line([model["name"], f"{ours:.0f}", f"{theirs:.0f}", f"**{ours / theirs:.2f}**"]))
+    return "\n".join(lines)
+
+
 def table(results: Record) -> str:
+    if "per_token" in results:
+        return token_table(results)
     models = sound(results)
     engines = [name for name in NAMES if any(name in model["engines"] for model in models)]
     shares = [column for column in SHARES if column[2] in models[0]["engines"]["ablegate"]]
@@ -83,50 +97,49 @@ def table(results: Record) -> str:
     return "\n".join([*text, "", *lines])
 
 
-def chart(results: Record) -> str:
-    """Horizontal bars of speed relative to XNNPACK."""
-    models = sorted(sound(results), key=lambda model: -model["speedup"])
-    left, span, top, row = 240, 440, 52, 28
-    speeds = [{x: 1 / share(model, x, "ms") for x in COLOURS if x in model["engines"]} for model in models]
-    unit = span / max(1, *(speed for each in speeds for speed in each.values()))
-    width, height = left + span + 60, top + row * len(models) + 24
+def label(x: float, y: float, text: str, style: str = "") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{html.escape(text)}</text>'
 
-    def label(x: float, y: float, text: str, style: str = "") -> str:
-        return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{html.escape(text)}</text>'
 
-    def bar(x: float, y: float, length: float, engine: str) -> str:
-        return f'<rect x="{x:.0f}" y="{y:.0f}" width="{length:.1f}" height="11" fill="{COLOURS[engine]}"/>'
-
-    parts = [f'<rect width="{width}" height="{height}" fill="white"/>']
-    title = f"Speed relative to XNNPACK, {results['threads']} thread(s) on {results['cpu']}"
-    parts.append(label(12, 20, title, 'font-weight="bold"'))
-    for place, engine in enumerate(x for x in COLOURS if any(x in each for each in speeds)):
-        parts += [bar(left + 110 * place, 31, 11, engine), label(left + 110 * place + 16, 41, NAMES[engine])]
-    parts.append(
-        f'<path d="M{left + unit:.1f} {top - 4}V{height - 22}" stroke="#57606a" stroke-dasharray="3"/>'
-    )
-    parts.append(label(left + unit, height - 8, "XNNPACK", 'text-anchor="middle"'))
-    for index, (model, each) in enumerate(zip(models, speeds, strict=True)):
-        parts.append(label(left - 8, top + row * index + 14, model["name"], 'text-anchor="end"'))
-        for place, (engine, speed) in enumerate(each.items()):
-            y = top + row * index + 12 * place
-            parts.append(bar(left, y, speed * unit, engine))
-            parts.append(label(left + max(speed, 1) * unit + 4, y + 9, f"{speed:.2f}", 'font-size="10"'))
-    size = f'width="{width}" height="{height}" font-family="sans-serif" font-size="12"'
+def chart(groups: dict[str, Record]) -> str:
+    """A panel for each group, of bars that show speed relative to XNNPACK."""
+    names, span, top, row, longest = 205, 120, 50, 15, 4  # pixels, and the speed-up that fills the span
+    panel, unit = names + span + 35, span / longest
+    width, height = panel * len(groups), top + row * max(len(sound(x)) for x in groups.values()) + 8
+    first = next(iter(groups.values()))
+    title = f"Speed relative to XNNPACK (dashed), {first['threads']} thread(s) on {first.get('cpu', 'a CPU')}"
+    parts = [f'<rect width="{width}" height="{height}" fill="white"/>', label(8, 16, title, 'font-size="13"')]
+    for place, (heading, results) in enumerate(groups.items()):
+        left = place * panel + names
+        speeds = {model["name"]: 1 / share(model, "ablegate", "ms") for model in sound(results)}
+        mean = statistics.geometric_mean(speeds.values())
+        parts.append(label(left, 40, f"{heading}: {mean:.1f}x", 'font-weight="bold" text-anchor="middle"'))
+        for index, name in enumerate(sorted(speeds, key=lambda name: -speeds[name])):
+            y, length = top + row * index, min(speeds[name], longest) * unit
+            parts.append(label(left - 6, y + 9, name, 'text-anchor="end"'))
+            parts.append(f'<rect x="{left}" y="{y}" width="{length:.1f}" height="11" fill="#1f6feb"/>')
+            parts.append(label(left + max(length, unit) + 4, y + 9, f"{speeds[name]:.2f}"))
+        path = f"M{left + unit:.1f} {top - 3}v{row * len(speeds) + 2}"
+        parts.append(f'<path d="{path}" stroke="black" stroke-dasharray="3"/>')
+    size = f'width="{width}" height="{height}" font-family="sans-serif" font-size="10"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("results", nargs="+", type=Path, help="JSON files; each gives a table")
-    parser.add_argument("--chart", type=Path, help="where to write the chart of the first")
+    parser.add_argument(
+        "--chart", type=Path, help="where to write a chart, with a panel named after each file"
+    )
     arguments = parser.parse_args()
     results = [json.loads(path.read_text()) for path in arguments.results]
     if not all(map(sound, results)):
         parser.error("a file has no model that ran and agreed")
     print(*map(table, results), sep="\n\n")
     if arguments.chart:
-        arguments.chart.write_text(chart(results[0]))
+        arguments.chart.write_text(
+            chart({x.stem: each for x, each in zip(arguments.results, results, strict=True)})
+        )
 
 
 if __name__ == "__main__":

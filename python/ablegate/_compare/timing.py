@@ -1,5 +1,6 @@
 """Latency, time to the first result, and memory."""
 
+import ctypes
 import mmap
 import statistics
 import time
@@ -30,6 +31,7 @@ def _warmed(job: Job, inputs: Arrays, name: str) -> Engine:
 
 def start_up(job: Job, inputs: Arrays, name: str) -> Figures:
     """Meaningful in a process that has not yet opened a model."""
+    ctypes.CDLL(None).malloc_trim(0)  # or an engine would get the parent's freed heap for nothing
     memory, began = _resident_mb(), time.perf_counter()
     engine = _warmed(job, inputs, name)
     figures = {"start_ms": 1e3 * (time.perf_counter() - began), "memory_mb": _resident_mb() - memory}
