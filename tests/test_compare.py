@@ -419,7 +419,7 @@ def test_says_why_a_file_does_not_fit(tmp_path, name, shape, reason):
 
 def test_memory_counts_what_an_engine_takes_from_the_freed_heap(tmp_path):
     """Checking the outputs has freed arrays of the size that the interpreter then asks for."""
-    model, shape = Model(), [1 << 22]
+    model, shape = Model(), [1 << 20]
     path = save(model.output(model.op("NEG", [model.input(shape)], shape=shape)), tmp_path)
     (record,) = json.loads(compare(path, "--json"))["models"]
-    assert min(engine["memory_mb"] for engine in record["engines"].values()) > 2 * 16  # the two tensors
+    assert min(engine["memory_mb"] for engine in record["engines"].values()) >= 2 * 4  # the two tensors

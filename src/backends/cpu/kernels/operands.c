@@ -204,12 +204,13 @@ static void range(const float *values, int64_t count, float *low, float *high) {
         lows = vec_min(vec_min(a, b), lows);
         highs = vec_max(vec_max(a, b), highs);
     }
+    for (; at < count; at += LANES) {
+        const Vec a = vec_load_some(values + at, (int)MIN(count - at, LANES));
+        lows = vec_min(a, lows);
+        highs = vec_max(a, highs);
+    }
     *low = -vec_highest(-lows);
     *high = vec_highest(highs);
-    for (; at < count; at++) {
-        *low = MIN(*low, values[at]);
-        *high = MAX(*high, values[at]);
-    }
 }
 
 INLINE void quantise_vector(Format format, Vec x, float multiplier, Rounding rounding, void *to, int64_t at) {

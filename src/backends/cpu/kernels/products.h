@@ -89,7 +89,8 @@ typedef struct {
     void (*pack)(const FloatPatch *patch);
     void (*widen)(const NarrowPanel *panel);
 
-    // Dynamic range: widens [*low, *high] to hold the values; quantises them, less their zero point.
+    // Dynamic range: widens [*low, *high], which holds 0, to hold the values; quantises them, less their zero
+    // point.
     void (*range)(const float *values, int64_t count, float *low, float *high);
     void (*quantise)(const float *values, int64_t count, float multiplier, const Rounding *rounding,
                      int16_t *to);
