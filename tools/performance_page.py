@@ -108,6 +108,7 @@ def chart(groups: dict[str, Record]) -> str:
     width, height = panel * len(groups), top + row * max(len(sound(x)) for x in groups.values()) + 8
     first = next(iter(groups.values()))
     title = f"Speed relative to XNNPACK (dashed), {first['threads']} thread(s) on {first.get('cpu', 'a CPU')}"
+    title += f". Bars stop at {longest}."
     parts = [f'<rect width="{width}" height="{height}" fill="white"/>', label(8, 16, title, 'font-size="13"')]
     for place, (heading, results) in enumerate(groups.items()):
         left = place * panel + names
