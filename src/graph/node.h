@@ -354,6 +354,18 @@ static inline Tensor *node_input(const Node *node, int index) {
     return index < node->input_count ? node->inputs[index] : NULL;
 }
 
+// Of an OP_MATMUL, or of a fully connected layer, which is a product with the transpose of its weights.
+static inline Product node_product(const Node *node) {
+    if (node->op == OP_MATMUL) return node->product;
+    const int32_t n = node->inputs[1]->shape.dim[0], k = node->inputs[1]->shape.dim[1];
+    return (Product){.m = (int32_t)(tensor_count(node->outputs[0]) / n),
+                     .n = n,
+                     .k = k,
+                     .a = {.row = k, .column = 1},
+                     .b = {.row = 1, .column = k},
+                     .c = {.row = n, .column = 1}};
+}
+
 static inline bool node_is_control(const Node *node) {
     return node->op >= OP_LOAD;
 }

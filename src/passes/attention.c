@@ -35,17 +35,6 @@ static bool is_product(const Node *node) {
     return (node->op == OP_MATMUL || dense) && is_float(node) && !node_clamps(node);
 }
 
-static Product product_of(const Node *node) {
-    if (node->op == OP_MATMUL) return node->product;
-    const int32_t n = node->inputs[1]->shape.dim[0], k = node->inputs[1]->shape.dim[1];
-    return (Product){.m = (int32_t)(tensor_count(node->outputs[0]) / n),
-                     .n = n,
-                     .k = k,
-                     .a = {.row = k, .column = 1},
-                     .b = {.row = 1, .column = k},
-                     .c = {.row = n, .column = 1}};
-}
-
 static bool is_selection(const Node *node) {
     return node && node->op == OP_ELEMENTWISE && node->function == FN_SELECT;
 }
@@ -264,7 +253,7 @@ static void unfold_heads(const Scores *scores, Product *first, Product *second) 
 }
 
 static void try_attention(Rewriter *rewriter, Node *node) {
-    Product second = product_of(node);
+    Product second = node_product(node);
     const Tensor *weights = behind_views(node->inputs[0]);
     const Node *softmax = privately_written_by(weights, OP_SOFTMAX);
     if (!softmax || !is_float(softmax) || tensor_columns(weights) != second.k ||
@@ -272,12 +261,12 @@ static void try_attention(Rewriter *rewriter, Node *node) {
         return;
     Scores scores = {.scale = softmax->alpha};
     if (!find_scores(softmax->inputs[0], &scores, 0)) return;
-    Product first = product_of(scores.product);
+    Product first = node_product(scores.product);
     const bool reversed = scores.transpose;
     if (reversed && !transposes(scores.transpose, first.m, first.n)) return;
     if (reversed) {
         absorb_layouts(rewriter, scores.product); // which may make the columns of q adjacent
-        first = product_of(scores.product);
+        first = node_product(scores.product);
         first = swapped(&first);
     }
 

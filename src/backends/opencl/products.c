@@ -242,20 +242,8 @@ static bool multiply_supports(const Node *node, Error *reason) {
             FAIL(reason, "no GPU kernel mixes float and quantised values"));
 }
 
-// A fully connected layer whose weights come at run time is a product with their transpose.
-static Product product_of(const Node *node) {
-    if (node->op == OP_MATMUL) return node->product;
-    const int32_t n = node->inputs[1]->shape.dim[0], k = node->inputs[1]->shape.dim[1];
-    return (Product){.m = (int32_t)(tensor_count(node->outputs[0]) / n),
-                     .n = n,
-                     .k = k,
-                     .a = {.row = k, .column = 1},
-                     .b = {.row = 1, .column = k},
-                     .c = {.row = n, .column = 1}};
-}
-
 static bool multiply_build(Kernel *kernel, const Node *node) {
-    const Product product = product_of(node), *p = &product;
+    const Product product = node_product(node), *p = &product;
     Walk batches = walk_point();
     for (int d = p->batch.rank - 1; d >= 0; d--)
         walk_extend(&batches, p->batch.dim[d],
