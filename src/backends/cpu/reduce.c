@@ -109,7 +109,8 @@ static void reduce_every_window(const Reducer *state, const TapGrid *grid, const
 
 // A part of a vector is slow to load, so each window takes a whole one, which runs over into the next pixels.
 // The last windows, which have too few of those, are done as given.
-static void reduce_spilling(const Reducer *state, const TapGrid *grid, const Params *params, char *scratch) {
+static void reduce_overrunning(const Reducer *state, const TapGrid *grid, const Params *params,
+                               char *scratch) {
     const int64_t size = element_bytes(state), pitch = state->vector_bytes;
     const int64_t end = grid->outputs - divide_up(pitch - grid->channels * size, grid->from_stride);
     for (int64_t first = 0; first < grid->outputs;) {
@@ -215,7 +216,7 @@ static size_t arrange_pool(Reducer *state, int lanes) {
         return (size_t)(PIECE * grid->from_stride);
     }
     if (size >= 4 || pixel >= state->vector_bytes) return 0;
-    state->run = reduce_spilling;
+    state->run = reduce_overrunning;
     return (size_t)(PIECE * state->vector_bytes);
 }
 

@@ -27,9 +27,9 @@ INLINE void compute_vectors(Kind kind, Operands *in, int count, const Params *pa
 
 // Returns how many columns it has done.
 INLINE int64_t map_unrolled(Kind kind, Operands *in, int64_t columns, char *to, const Params *params) {
-    const int64_t matrix = (int64_t)INTERLEAVE * lanes_of(kind);
+    const int64_t step = (int64_t)INTERLEAVE * lanes_of(kind);
     int64_t i = 0;
-    for (; i + matrix <= columns; i += matrix) {
+    for (; i + step <= columns; i += step) {
         Vec results[INTERLEAVE];
         compute_vectors(kind, in, INTERLEAVE, params, results);
         store_results(kind, to + i * element_size(kind.to), results, params);
@@ -155,8 +155,8 @@ static __attribute__((noinline)) void run_repeating(Loop loop, Map *map, const P
 }
 
 // What every kernel starts with.
-static __attribute__((noinline)) void run_rows(const Map *given, const Params *params, MapKernel rows,
-                                               int lanes, int from_size, int to_size) {
+static __attribute__((noinline)) void arrange_rows(const Map *given, const Params *params, MapKernel rows,
+                                                   int lanes, int from_size, int to_size) {
     const Loop loop = {rows, lanes, from_size, to_size};
     Map map = flattened(given, to_size);
     if (map.rows > 1) run_repeating(loop, &map, params);
@@ -213,7 +213,7 @@ static void look_up(const Map *given, const Params *params) {
     }                                                                                                        \
     static void name(const Map *map, const Params *params) {                                               \
         const int lanes = lanes_of((Kind){function, from, to, packed, false});                               \
-        run_rows(map, params, name##_rows, lanes, element_size(from), element_size(to));                    \
+        arrange_rows(map, params, name##_rows, lanes, element_size(from), element_size(to));                    \
     }
 #define DEFINE_MAP(type, function)                                                                           \
     DEFINE(map_##function##_##type, function, type, (function) >= FN_EQUAL ? TYPE_BOOL : (type),             \

@@ -46,9 +46,9 @@ INLINE void copy_rows(MatrixMove matrix, int64_t bytes, int piece) {
         copy_run(matrix.to + row * matrix.to_pitch, matrix.from + row * matrix.from_pitch, bytes, 1, piece);
 }
 
-// Rows that go end to end take one move each, wider than they are: the next row mends what it spills. Leaves
+// Rows that go end to end take one move each, wider than they are: the next row mends its overrun. Leaves
 // the last row, after which there may be nothing to read or write.
-INLINE void copy_spilling(MatrixMove *matrix, int64_t bytes, int piece) {
+INLINE void copy_overrunning(MatrixMove *matrix, int64_t bytes, int piece) {
     const int64_t pitch = matrix->from_pitch;
     const char *from = matrix->from;
     char *to = matrix->to;
@@ -61,12 +61,12 @@ INLINE void copy_spilling(MatrixMove *matrix, int64_t bytes, int piece) {
 void PER_ISA(copy_matrix)(const MatrixMove *given) {
     MatrixMove rest = *given, *matrix = &rest;
     const int64_t bytes = matrix->columns * matrix->size;
-    const bool spills =
+    const bool overruns =
         matrix->rows > 4 && matrix->to_pitch == bytes && matrix->from_pitch >= bytes && bytes & (bytes - 1);
-    if (spills && bytes < 16)
-        bytes < 4   ? copy_spilling(matrix, bytes, 4)
-        : bytes < 8 ? copy_spilling(matrix, bytes, 8)
-                    : copy_spilling(matrix, bytes, 16);
+    if (overruns && bytes < 16)
+        bytes < 4   ? copy_overrunning(matrix, bytes, 4)
+        : bytes < 8 ? copy_overrunning(matrix, bytes, 8)
+                    : copy_overrunning(matrix, bytes, 16);
     if (bytes < LONG_RUN)
         WITH_PIECE(bytes, copy_rows, *matrix, bytes);
     else
@@ -120,12 +120,12 @@ INLINE void blend_four(float *to, const char *first, const char *second, float w
 // A narrow pixel is still done as a vector of `lanes`, which runs over into the next pixels, for as long as
 // there are such pixels. Returns how many are done.
 INLINE int64_t interpolate_narrow(Type type, Resample row, int lanes) {
-    const int64_t spill = (lanes - 1) / row.channels, end = row.taps[row.pixels - 1].second - spill;
+    const int64_t overrun = (lanes - 1) / row.channels, end = row.taps[row.pixels - 1].second - overrun;
     if (row.from_pitch != row.channels * element_size(type) ||
         row.to_pitch != row.channels * (int)sizeof(float))
         return 0;
     int64_t x = 0;
-    for (; x < row.pixels - spill && row.taps[x].second <= end; x++) {
+    for (; x < row.pixels - overrun && row.taps[x].second <= end; x++) {
         const ResizeTap tap = row.taps[x];
         const char *first = row.from + tap.first * row.from_pitch,
                    *second = row.from + tap.second * row.from_pitch;

@@ -183,7 +183,7 @@ INLINE void transpose_triples_tile(const char *from, int64_t from_pitch, char *t
     store_hands(hands, to, to_pitch, 4, 1);
 }
 
-// The tiles stop two elements short of each edge, and what comes after a tile mends what it spills.
+// The tiles stop two elements short of each edge, and what comes after a tile mends its overrun.
 INLINE bool transpose_triples(MatrixMove matrix) {
     const int64_t rows = (matrix.rows - 2) / 4 * 4, columns = (matrix.columns - 2) / 4 * 4;
     if (!rows || !columns || !SHUFFLES_BYTES) return false;

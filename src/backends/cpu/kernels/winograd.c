@@ -65,7 +65,7 @@ INLINE int span(int m) {
 // Transforms a grid of vectors, and runs STORE for each row y of the `result`. LOAD reads the vector at
 // (y, x) of the columns from `first` to `last`; the others are zero. The columns go through `middle`, which
 // is too large for the registers; unless made to store it at once, GCC spills it and copies it there.
-#define TRANSFORMAT_GRID(Vector, transform, in_rows, in_columns, out_rows, first, last, LOAD, STORE)         \
+#define TRANSFORM_GRID(Vector, transform, in_rows, in_columns, out_rows, first, last, LOAD, STORE)           \
     do {                                                                                                     \
         Vector middle[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], result[MAX_SPAN];                                 \
         EACH (x, in_columns) {                                                                               \
@@ -101,12 +101,12 @@ INLINE void transform_input(int down, int across, bool exact, const WinogradInpu
         char *run = tile.to + channel * (int64_t)sizeof(Vec) / step;
 #define PIXEL (tile.rows[y] + (start + x * tile.pixel_stride))
         if (exact)
-            TRANSFORMAT_GRID(VecShort, input_shorts, span(down), span(across), span(down), tile.first,
-                             tile.last, (vec_widen_i8((const int8_t *)PIXEL) & mask) - zero_point,
-                             STORE_POSITIONS);
+            TRANSFORM_GRID(VecShort, input_shorts, span(down), span(across), span(down), tile.first,
+                           tile.last, (vec_widen_i8((const int8_t *)PIXEL) & mask) - zero_point,
+                           STORE_POSITIONS);
         else
-            TRANSFORMAT_GRID(Vec, input_floats, span(down), span(across), span(down), tile.first, tile.last,
-                             vec_load((const float *)PIXEL), STORE_POSITIONS);
+            TRANSFORM_GRID(Vec, input_floats, span(down), span(across), span(down), tile.first, tile.last,
+                           vec_load((const float *)PIXEL), STORE_POSITIONS);
     }
 }
 
@@ -121,9 +121,9 @@ INLINE void transform_weights(int down, int across, bool exact, const char *taps
     const int rows = down == 1 ? 1 : 3;
     for (int64_t at = 0; at < bytes; at += sizeof(Vec)) {
         if (exact)
-            TRANSFORMAT_GRID(VecShort, weight_shorts, rows, 3, span(down), 0, 3, TAP, STORE_USED_POSITIONS);
+            TRANSFORM_GRID(VecShort, weight_shorts, rows, 3, span(down), 0, 3, TAP, STORE_USED_POSITIONS);
         else
-            TRANSFORMAT_GRID(Vec, weight_floats, rows, 3, span(down), 0, 3, TAP, STORE_USED_POSITIONS);
+            TRANSFORM_GRID(Vec, weight_floats, rows, 3, span(down), 0, 3, TAP, STORE_USED_POSITIONS);
     }
 }
 
@@ -196,13 +196,13 @@ INLINE void transform_vector(int down, int across, bool exact, const WinogradOut
     EACH (y, span(down)) __asm__("" : "+r"(rows[y])); // or GCC keeps an offset for each position on the stack
 
     if (exact)
-        TRANSFORMAT_GRID(VecBits, output_integers, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
-                         if (y >= place.height) break;
-                         if (dequantises) store_dequantised(band, down, across, result, RESULT_ROW);
-                         else store_integers(band, down, across, result, RESULT_ROW));
+        TRANSFORM_GRID(VecBits, output_integers, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
+                       if (y >= place.height) break;
+                       if (dequantises) store_dequantised(band, down, across, result, RESULT_ROW);
+                       else store_integers(band, down, across, result, RESULT_ROW));
     else
-        TRANSFORMAT_GRID(Vec, output_floats, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
-                         if (y < place.height) store_floats(band, across, result, RESULT_ROW));
+        TRANSFORM_GRID(Vec, output_floats, span(down), span(across), down, 0, MAX_SPAN, PRODUCT,
+                       if (y < place.height) store_floats(band, across, result, RESULT_ROW));
 }
 
 INLINE void transform_output(int down, int across, bool exact, const WinogradOutput *given) {

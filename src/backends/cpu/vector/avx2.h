@@ -144,7 +144,7 @@ INLINE void vec_store_piece(char *to, VecByte v, int64_t index, int size) {
         _mm_storel_epi64((void *)to, index % 2 ? _mm_unpackhi_epi64(half, half) : half);
 }
 
-INLINE VecInt vec_load_halves(const char *low, const char *high) {
+INLINE VecInt vec_load_two_parts(const char *low, const char *high) {
     return (VecInt)_mm256_inserti128_si256(_mm256_castsi128_si256(_mm_loadu_si128((const void *)low)),
                                            _mm_loadu_si128((const void *)high), 1);
 }

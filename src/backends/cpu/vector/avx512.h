@@ -161,7 +161,7 @@ INLINE void vec_store_piece(char *to, VecByte v, int64_t index, int size) {
                          index % 2 ? _mm256_extracti128_si256(half, 1) : _mm256_castsi256_si128(half));
 }
 
-INLINE VecInt vec_load_halves(const char *low, const char *high) {
+INLINE VecInt vec_load_two_parts(const char *low, const char *high) {
     return (VecInt)_mm512_inserti64x4(_mm512_castsi256_si512(_mm256_loadu_si256((const void *)low)),
                                       _mm256_loadu_si256((const void *)high), 1);
 }

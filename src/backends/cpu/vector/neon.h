@@ -317,7 +317,7 @@ INLINE VecInt vec_dot_bf16_matrices(VecInt a, VecInt b, VecInt sum) {
     return sum;
 }
 
-INLINE VecInt vec_load_halves(const char *low, const char *high) {
+INLINE VecInt vec_load_two_parts(const char *low, const char *high) {
     return (VecInt)vcombine_s8(vld1_s8((const int8_t *)low), vld1_s8((const int8_t *)high));
 }
 

@@ -25,7 +25,7 @@ typedef struct {
 
 INLINE VecInt load_pixels(const char *first, const char *last) {
 #if NR_VECTORS == 2
-    return vec_load_halves(first, last);
+    return vec_load_two_parts(first, last);
 #else
     (void)last;
     return vec_load_i32((const int32_t *)first);

@@ -24,7 +24,7 @@ INLINE void add_step(IntegerSums sums, const char *const *a, int64_t at, const c
         KEEP_LOADS_HERE();
         VecInt x[MAX_MR];
         EACH_ROW (r)
-            if (r % 2 == 0) x[r] = vec_load_halves(a[r] + at, a[MIN(r + 1, rows - 1)] + at);
+            if (r % 2 == 0) x[r] = vec_load_two_parts(a[r] + at, a[MIN(r + 1, rows - 1)] + at);
         UNROLL for (int v = 0; v < GROUP_VECTORS; v++) {
             const VecInt w = load_weights(step, group, v, bits);
             EACH_ROW (r)

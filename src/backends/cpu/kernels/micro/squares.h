@@ -54,7 +54,7 @@ INLINE void sum_squares(const Gemm *gemm, Prefetcher *prefetcher, Squares square
         }
         if (at == end) continue;
         VecInt last[MAX_MR / 2];
-        EACH_ROW_PAIR(p) last[p] = vec_load_halves(a[2 * p] + at, a[MIN(2 * p + 1, rows - 1)] + at);
+        EACH_ROW_PAIR(p) last[p] = vec_load_two_parts(a[2 * p] + at, a[MIN(2 * p + 1, rows - 1)] + at);
         add_squares(squares, last, weights, rows, vectors, is_bf16);
         weights += 2 * vectors * LANES;
     } while (++segment != last_segment);
