@@ -20,14 +20,18 @@ enum {
 // Takes panels `first`, `first + spacing` and so on. `rows`, which counts them, and `variant` are constants.
 typedef void (*GemvTile)(const Gemm *gemm, int64_t first, int64_t spacing, int rows, int variant);
 
+// Deals out as many of the panels from `first` on as go evenly, and gives the panel after them.
+INLINE int64_t deal_panels(const Gemm *gemm, GemvTile tile, int64_t first, int streams, int variant) {
+    const int64_t spacing = (gemm->columns / NR - first) / streams;
+    for (int64_t i = 0; i < spacing; i++) tile(gemm, first + i, spacing, streams, variant);
+    return first + spacing * streams;
+}
+
 INLINE void run_streams(const Gemm *gemm, GemvTile tile, int variant) {
-    int64_t first = 0;
-    UNROLL for (int halvings = 0; halvings < 4; halvings++) if (GEMV_STREAMS >> halvings) {
-        const int streams = GEMV_STREAMS >> halvings;
-        const int64_t spacing = (gemm->columns / NR - first) / streams;
-        for (int64_t i = 0; i < spacing; i++) tile(gemm, first + i, spacing, streams, variant);
-        first += spacing * streams;
-    }
+    int64_t done = deal_panels(gemm, tile, 0, GEMV_STREAMS, variant);
+    if (GEMV_STREAMS > 4) done = deal_panels(gemm, tile, done, 4, variant);
+    done = deal_panels(gemm, tile, done, 2, variant);
+    deal_panels(gemm, tile, done, 1, variant);
 }
 
 // Call for every run of `bytes`, a constant, that a stream reads.
