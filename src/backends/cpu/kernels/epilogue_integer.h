@@ -38,7 +38,10 @@ INLINE void store_some_bytes(char *to, Vec scaled, int32_t zero_point, int count
 
 typedef VecInt IntegerSums[MAX_MR][NR_VECTORS];
 
-INLINE void start_integer_sums(const Gemm *gemm, IntegerSums sums, int rows, int vectors) {
+// As start_tile.
+INLINE void start_integer_tile(const Gemm *gemm, IntegerSums sums, const char **a, int first_row, int rows,
+                               int vectors) {
+    find_rows(gemm, a, first_row, rows);
     const int32_t *bias = gemm->bias;
     EACH_ROW (r) {
         LOAD_AGAIN();

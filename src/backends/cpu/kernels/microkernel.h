@@ -152,6 +152,10 @@ typedef struct {
     int32_t zero_point; // to be taken off
 } Staging;
 
+static inline char *staged_row(const Staging *staging, int64_t row) {
+    return (char *)staging->to + (staging->to_rows ? staging->to_rows[row] : row * staging->to_pitch);
+}
+
 typedef void StageFunction(const Staging *staging);
 
 // ---- The table

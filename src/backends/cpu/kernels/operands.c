@@ -2,10 +2,6 @@
 #include "backends/cpu/kernels/epilogue_integer.h"
 #include "graph/constant.h"
 
-INLINE char *staged_row(const Staging *staging, int64_t row) {
-    return (char *)staging->to + (staging->to_rows ? staging->to_rows[row] : row * staging->to_pitch);
-}
-
 // Converts as many values as fill one vector of the staged format.
 INLINE void stage_vector(const char *from, char *to, int64_t at, Type type, Format format,
                          int32_t zero_point) {

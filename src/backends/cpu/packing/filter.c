@@ -128,23 +128,28 @@ void filter_read_floats(const Filter *filter, int column, int64_t at, int count,
     }
 }
 
+ColumnTotals filter_column_totals(const Filter *filter, int column) {
+    ColumnTotals totals = {0};
+    for (int segment = 0; segment < filter->segments; segment++)
+        for (int k = 0; k < filter->length; k += FILTER_RUN) {
+            int16_t values[FILTER_RUN], magnitudes = 0, sum = 0;
+            filter_read_integers(filter, column, filter->segments_at[segment] + k * filter->k_stride,
+                                 MIN(filter->length - k, FILTER_RUN), values);
+            for (int i = 0; i < FILTER_RUN; i++) {
+                magnitudes = (int16_t)(magnitudes + abs(values[i]));
+                sum = (int16_t)(sum + values[i]);
+            }
+            totals.magnitudes += magnitudes;
+            totals.sum += sum;
+        }
+    return totals;
+}
+
 int64_t filter_largest_sum(const Filter *filter) {
     int64_t largest = 0;
-    const int64_t total = (int64_t)filter->segments * filter->length;
     for (int column = 0; column < filter->columns; column++) {
-        int64_t magnitudes = 0, sum = 0;
-        for (int64_t first = 0; first < total; first += FILTER_RUN) {
-            int16_t values[FILTER_RUN], part_magnitudes = 0, part = 0;
-            const int count = (int)MIN(FILTER_RUN, total - first);
-            filter_read_integers(filter, column, first, count, values);
-            for (int i = 0; i < FILTER_RUN; i++) {
-                part_magnitudes = (int16_t)(part_magnitudes + abs(values[i]));
-                part = (int16_t)(part + values[i]);
-            }
-            magnitudes += part_magnitudes;
-            sum += part;
-        }
-        largest = MAX(largest, (magnitudes + llabs(sum)) / 2);
+        const ColumnTotals totals = filter_column_totals(filter, column);
+        largest = MAX(largest, (totals.magnitudes + llabs(totals.sum)) / 2);
     }
     return largest;
 }

@@ -33,8 +33,14 @@ Values filter_levels(const Filter *filter);
 // A level less its zero point is a byte plus this, which is 0 for the usual weights: int8 around 0, and uint8
 // around 128.
 int32_t filter_offset(const Filter *filter);
-// The largest magnitude that a column's positive weights add up to, or its negative ones. For constant 8-bit
-// weights with a k_stride of 1.
+
+typedef struct {
+    int64_t magnitudes, sum;
+} ColumnTotals;
+
+// Both are for constant 8-bit weights, less their zero point.
+ColumnTotals filter_column_totals(const Filter *filter, int column);
+// The largest magnitude that a column's positive weights add up to, or its negative ones.
 int64_t filter_largest_sum(const Filter *filter);
 
 // ---- For packers

@@ -6,21 +6,6 @@
 // Beyond it a layer spends too little time in its epilogue to repay reading its weights.
 enum { MOST_DEPTH_TO_READ = 256 };
 
-// Of a column's weights.
-static double total_magnitude(const Filter *filter, int column) {
-    int64_t total = 0;
-    for (int segment = 0; segment < filter->segments; segment++) {
-        const int64_t start = filter->segments_at[segment];
-        for (int k = 0; k < filter->length; k += FILTER_RUN) {
-            int16_t levels[FILTER_RUN];
-            filter_read_integers(filter, column, start + k * filter->k_stride,
-                                 MIN(filter->length - k, FILTER_RUN), levels);
-            for (int i = 0; i < FILTER_RUN; i++) total += abs(levels[i]);
-        }
-    }
-    return (double)total;
-}
-
 // A sum is the corrected bias, plus products of a signed byte and a weight.
 static bool is_small_with(const PostOps *post, int column, double magnitude) {
     const double most = magnitude * -INT8_MIN + fabs((double)((const int32_t *)post->bias)[column]);
@@ -34,7 +19,8 @@ static bool is_small(const Linear *linear, const Panel *panel) {
     const bool may_read = filter->tensor->constant && depth <= MOST_DEPTH_TO_READ;
     for (int c = panel->column; c < panel->column + panel->columns; c++)
         if (!is_small_with(&linear->post, c, depth * (-INT8_MIN + abs(filter_offset(filter)))) &&
-            !(may_read && is_small_with(&linear->post, c, total_magnitude(filter, c))))
+            !(may_read &&
+              is_small_with(&linear->post, c, (double)filter_column_totals(filter, c).magnitudes)))
             return false;
     return true;
 }

@@ -52,7 +52,7 @@ INLINE void stage_rows(const Staging *given, StoreStaged store, int size) {
     const Staging staging = *given; // which the stores cannot change
     for (int64_t row = 0; row < staging.rows; row++) {
         const float *from = (const float *)((const char *)staging.from + row * staging.from_pitch);
-        char *to = (char *)staging.to + (staging.to_rows ? staging.to_rows[row] : row * staging.to_pitch);
+        char *to = staged_row(&staging, row);
         int64_t k = 0;
         for (; k + BF16_LANES <= staging.columns; k += BF16_LANES)
             store(to + k * size, vec_load(from + k), vec_load(from + k + LANES));

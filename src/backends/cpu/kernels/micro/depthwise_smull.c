@@ -32,8 +32,7 @@ INLINE void add_taps(IntegerSums sums, const char *const *a, const int32_t *taps
 INLINE void widening_tile(const Gemm *gemm, int first_row, int rows) {
     IntegerSums sums;
     const char *a[MAX_MR];
-    find_rows(gemm, a, first_row, rows);
-    start_integer_sums(gemm, sums, rows, NR_VECTORS);
+    start_integer_tile(gemm, sums, a, first_row, rows, NR_VECTORS);
     const int32_t *weights = gemm->weights, *tap = gemm->a_segments, *end = tap + gemm->segments;
     for (; end - tap >= 2; tap += 2, weights += 2 * LANES) add_taps(sums, a, tap, weights, 2, rows);
     if (tap != end) add_taps(sums, a, tap, weights, 1, rows);

@@ -108,8 +108,7 @@ INLINE void scheduled_tile(const Gemm *gemm, Prefetcher *prefetcher, int first_r
                            Variant variant, bool in_order) {
     IntegerSums sums;
     const char *a[MAX_MR];
-    find_rows(gemm, a, first_row, rows);
-    start_integer_sums(gemm, sums, rows, vectors);
+    start_integer_tile(gemm, sums, a, first_row, rows, vectors);
 
     const int8_t *weights = gemm->weights;
     const int32_t *segment = gemm->a_segments, *last_segment = segment + gemm->segments;

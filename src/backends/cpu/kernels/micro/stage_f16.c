@@ -5,7 +5,7 @@
 INLINE void round_rows(Staging staging, int64_t columns) {
     for (int64_t row = 0; row < staging.rows; row++) {
         const float *from = (const float *)((const char *)staging.from + row * staging.from_pitch);
-        char *to = (char *)staging.to + (staging.to_rows ? staging.to_rows[row] : row * staging.to_pitch);
+        char *to = staged_row(&staging, row);
         int64_t k = 0;
         for (; k + HALF_LANES <= columns; k += HALF_LANES, to += sizeof(VecHalf))
             vec_store_i32((int32_t *)to, (VecInt)load_as_halves(from + k));
